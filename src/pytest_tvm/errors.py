@@ -1,0 +1,28 @@
+"""The errors that say whose fault something is."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(Exception):
+    """An option, a settings file or a stored file is wrong. The text names the fix."""
+
+
+class InvalidModelError(Exception):
+    """One model's file, data or settings are broken. The rest of the zoo still runs."""
+
+
+class PluginError(Exception):
+    """A bug in pytest-tvm itself."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that points from a mistyped name to the nearest real one."""
+    names = sorted(set(known))
+    if not names:
+        return ""
+    lowered = {known_name.lower(): known_name for known_name in names}
+    nearest = difflib.get_close_matches(name.lower(), lowered, n=1, cutoff=0.4)
+    if nearest:
+        return f" Did you mean {lowered[nearest[0]]!r}?"
+    return f" Known: {', '.join(map(repr, names[:8]))}{', …' if len(names) > 8 else ''}."

@@ -1,0 +1,50 @@
+"""Keeping text from a model inert in terminals, Markdown, TOML and file names."""
+
+import json
+import re
+
+
+def printable(text: str) -> str:
+    """One line with control characters spelled out, so that it cannot drive a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(printable(line.expandtabs(4)) for line in text.splitlines())
+
+
+def quoted(name: str) -> str:
+    return '"' + printable(shorten(name, 120)) + '"'
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "-", text).strip("-")[:40]
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def toml_string(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def markdown_code(text: str) -> str:
+    """An inline code span that the text cannot close."""
+    ticks = _more_backticks_than_in(text, 1)
+    padding = " " if len(ticks) > 1 else ""
+    return f"{ticks}{padding}{printable(text)}{padding}{ticks}"
+
+
+def markdown_block(text: str, language: str = "text") -> str:
+    """A fenced block that the text cannot close."""
+    fence = _more_backticks_than_in(text, 3)
+    return f"{fence}{language}\n{printable_lines(text.rstrip())}\n{fence}"
+
+
+def _more_backticks_than_in(text: str, at_least: int) -> str:
+    return "`" * max([at_least, *(len(run) + 1 for run in re.findall("`+", text))])

@@ -1,0 +1,1 @@
+"""Finding and reading models, their stored data and their settings."""
