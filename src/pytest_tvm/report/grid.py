@@ -1,0 +1,115 @@
+"""The model × configuration table."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pytest_tvm.report.news import has_several_tvms, news_kind
+from pytest_tvm.result import Result
+
+
+class Column(NamedTuple):
+    """Shapes are no part of it: each model has its own, so they share a cell."""
+
+    target: str
+    pipeline: str
+    opset: str
+    shape_mode: str
+    #: Last, so that releases stand side by side.
+    tvm: str
+
+
+@dataclass(frozen=True)
+class Cell:
+    #: Each case, with what tells it from the others in the cell.
+    cases: list[tuple[Result, str]]
+    #: Set where the column does not name it.
+    opset: int | None
+
+
+@dataclass(frozen=True)
+class Row:
+    model: str
+    cells: list[Cell]
+
+
+@dataclass(frozen=True)
+class Grid:
+    #: What all columns have in common.
+    common: list[str]
+    #: The lines of each column's heading.
+    headings: list[list[str]]
+    rows: list[Row]
+
+
+def build_grid(cases: list[Result]) -> Grid:
+    """Models with news come first, then those with known failures."""
+    by_model: dict[str, list[Result]] = defaultdict(list)
+    for case in cases:
+        by_model[case.model].append(case)
+    shared = _shared_opsets(by_model)
+    with_tvm = has_several_tvms(cases)
+    placed: dict[tuple[str, Column], list[Result]] = defaultdict(list)
+    for case in cases:
+        placed[case.model, _column_of(case, shared, with_tvm)].append(case)
+
+    columns = sorted({column for _, column in placed}, key=_natural_order)
+    varies = [len(set(values)) > 1 for values in zip(*columns, strict=True)]
+    models = sorted(by_model, key=lambda model: (min(map(_urgency, by_model[model])), model))
+    return Grid(
+        common=_parts(columns[0], [not flag for flag in varies]) if columns else [],
+        headings=[_parts(column, varies) or ["result"] for column in columns],
+        rows=[
+            Row(model, [_cell(placed.get((model, column), []), shared) for column in columns])
+            for model in models
+        ],
+    )
+
+
+def _shared_opsets(by_model: dict[str, list[Result]]) -> set[int]:
+    """The opsets that most models were converted to. Native ones would each add a bare column."""
+    per_model = [{case.opset for case in cases if case.opset} for cases in by_model.values()]
+    converted = [opsets for opsets in per_model if len(opsets) > 1]
+    uses = Counter(opset for opsets in converted for opset in opsets)
+    return {opset for opset, models in uses.items() if models > len(converted) / 2}
+
+
+def _column_of(case: Result, shared: set[int], with_tvm: bool) -> Column:
+    other = "other opset" if shared else ""
+    return Column(
+        target=case.target,
+        pipeline=f"{case.pipeline} pipeline",
+        opset=f"opset {case.opset}" if case.opset in shared else other,
+        shape_mode=case.shape_mode,
+        tvm=f"TVM {case.tvm or 'unknown'}" if with_tvm else "",
+    )
+
+
+def _natural_order(column: Column) -> list[str]:
+    """Numbers by their value, and static before dynamic."""
+    parts = ("" if part == "static" else part for part in column)
+    return [re.sub(r"\d+", lambda digits: digits[0].zfill(8), part) for part in parts]
+
+
+def _parts(column: Column, wanted: list[bool]) -> list[str]:
+    return [part for part, keep in zip(column, wanted, strict=True) if keep and part]
+
+
+def _urgency(case: Result) -> tuple[bool, bool]:
+    return news_kind(case) is None, not case.status.is_red
+
+
+def _cell(cases: list[Result], shared: set[int]) -> Cell:
+    opsets = {case.opset for case in cases}
+    opset = opsets.pop() if len(opsets) == 1 else None
+    return Cell(list(zip(cases, _labels(cases), strict=True)), None if opset in shared else opset)
+
+
+def _labels(cases: list[Result]) -> list[str]:
+    """The words of each id that not all of them have. This suits users' own tests too."""
+    if len(cases) < 2:
+        return [""] * len(cases)
+    ids = [re.split(r"::|[-\[\]]", case.id) for case in cases]
+    common = set(ids[0]).intersection(*ids)
+    return [" ".join(word for word in words if word and word not in common) for words in ids]

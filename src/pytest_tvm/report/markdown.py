@@ -1,0 +1,127 @@
+"""summary.md, for a GitHub job summary.
+
+Text from a report appears only in code spans, and never in a table, where a pipe would end one.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from pytest_tvm.report import news
+from pytest_tvm.report.causes import (
+    Cause,
+    MissingOperator,
+    count_models,
+    group_by_cause,
+    rank_missing_operators,
+)
+from pytest_tvm.result import Report, Result
+from pytest_tvm.text import count, markdown_code, shorten
+
+#: GitHub drops a summary over 1 MiB. There are nine lists at most, and each gets its own share,
+#: so that a flood of one kind of news cannot push out another.
+LIST_BYTES = 100_000
+MOST_ENTRIES = 100
+MOST_EXAMPLES = 5
+LONGEST_TEXT = 300
+SIGNS: dict[news.Tone, str] = {"bad": "❌", "warn": "⚠️", "good": "✅"}
+
+T = TypeVar("T")
+
+
+def render_summary(report: Report) -> str:
+    headline = news.headline(report)
+    with_tvm = news.has_several_tvms(report.cases)
+    blocks = [f"## {SIGNS[headline.tone]} pytest-tvm: {headline.text}"]
+    if warning := news.interruption(report):
+        blocks.append(f"> **Incomplete.** {warning}")
+    blocks.append(_totals(report.cases))
+
+    for topic in news.gather_news(report.cases):
+        blocks.append(f"### {topic.title} ({topic.cases:,})")
+        blocks.append(_list(topic.stories, lambda story: _story(story, with_tvm), "group"))
+    if report.gone:
+        blocks.append(f"### {news.GONE_TITLE} ({len(report.gone):,})")
+        blocks.append(_list(report.gone, lambda id_: f"- {_code(id_)}", "case"))
+    known = group_by_cause(case for case in report.cases if case.baseline == "known")
+    if known:
+        title = f"Known failures: {count(len(known), 'cause')}"
+        blocks.append(_folded(title, _list(known, _known_cause, "cause")))
+    if operators := rank_missing_operators(report.cases):
+        blocks.append("### Unsupported operators, by the models they block")
+        blocks.append(_list(operators, _operator, "operator"))
+    if libraries := list(report.environment.items()):
+        versions = _list(libraries, lambda pair: f"- {_code(' '.join(pair))}", "version")
+        blocks.append(_folded("Versions", versions))
+    blocks.append("`report.html` in the results folder has every case, with graphs, logs and IR.")
+    return "\n\n".join(blocks) + "\n"
+
+
+def _totals(cases: list[Result]) -> str:
+    text = f"{count(len(cases), 'case')} of {count(count_models(cases), 'model')}"
+    if tally := news.tally(cases):
+        text += ": " + ", ".join(f"{number:,} {status}" for status, number in tally.items())
+    if cached := sum(case.cached for case in cases):
+        text += f" ({cached:,} cached)"
+    return text + "."
+
+
+def _story(story: news.Story, with_tvm: bool) -> str:
+    case = story.example
+    details = [f"moved: {_code(line)}" for line in case.moved[:MOST_EXAMPLES]]
+    if len(case.moved) > MOST_EXAMPLES:
+        details.append(f"{count(len(case.moved) - MOST_EXAMPLES, 'more change')} left out")
+    details += [
+        _code(each.id) + (f" on TVM {_code(each.tvm)}" if with_tvm else "")
+        for each in story.cases[:MOST_EXAMPLES]
+    ]
+    if len(story.cases) > MOST_EXAMPLES:
+        details.append(f"{count(len(story.cases) - MOST_EXAMPLES, 'more case')} left out")
+    if case.reproducer:
+        details.append(f"reproducer: {_code(case.reproducer)}")
+    # A command that is cut short would run something else.
+    if case.status.is_red and 0 < len(case.rerun) <= LONGEST_TEXT:
+        details.append(f"rerun: {_code(case.rerun)}")
+    return "\n  - ".join([f"- {_outcome(case)}", *details])
+
+
+def _known_cause(cause: Cause) -> str:
+    reach = f"{count(len(cause.cases), 'case')} of {count(cause.models, 'model')}"
+    return f"- {_outcome(cause.example)} ({reach}, such as {_code(cause.example.model)})"
+
+
+def _outcome(case: Result) -> str:
+    text = f"**{case.status}**"
+    if case.culprit and case.culprit.op:
+        text += f" in {_code(case.culprit.op)}"
+    if case.culprit and case.culprit.pass_name:
+        text += f" at pass {_code(case.culprit.pass_name)}"
+    return f"{text}: {_code(case.message)}" if case.message else text
+
+
+def _operator(operator: MissingOperator) -> str:
+    examples = ", ".join(map(_code, operator.models[:MOST_EXAMPLES]))
+    if len(operator.models) > MOST_EXAMPLES:
+        examples += f" and {len(operator.models) - MOST_EXAMPLES:,} more"
+    return f"- {_code(operator.op)} blocks {count(len(operator.models), 'model')}: {examples}"
+
+
+def _list(items: Sequence[T], describe: Callable[[T], str], noun: str) -> str:
+    entries: list[str] = []
+    room = LIST_BYTES
+    for entry in map(describe, items[:MOST_ENTRIES]):
+        room -= len(entry.encode()) + 1
+        if room < 0:
+            break
+        entries.append(entry)
+    if left_out := len(items) - len(entries):
+        entries.append(f"- *{count(left_out, f'more {noun}')} left out: see `report.html`.*")
+    return "\n".join(entries)
+
+
+def _folded(title: str, body: str) -> str:
+    return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
+
+
+def _code(text: str) -> str:
+    # Markdown has no empty code span.
+    return markdown_code(shorten(text, LONGEST_TEXT) or " ")

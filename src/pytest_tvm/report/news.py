@@ -1,0 +1,112 @@
+"""What in a report deserves attention, and the sentence that sums it up."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from pytest_tvm.report.causes import best_example, cause_key, count_models
+from pytest_tvm.result import Report, Result, Status
+from pytest_tvm.text import count
+
+Kind = Literal["new", "changed", "failing", "lost", "fixed"]
+Tone = Literal["bad", "warn", "good"]
+
+TITLES: dict[Kind, str] = {
+    "new": "New failures",
+    "changed": "Failing in a different way",
+    "failing": "Failures",
+    "fixed": "Fixed",
+    "lost": "Lost coverage: passed before, skipped now",
+}
+GONE_TITLE = "Lost coverage: passed before, gone now"
+
+
+@dataclass(frozen=True)
+class Story:
+    """Cases with one cause, for which the same things moved since the baseline."""
+
+    cases: list[Result]
+    example: Result
+    models: int
+
+
+@dataclass(frozen=True)
+class Topic:
+    kind: Kind
+    title: str
+    stories: list[Story]
+    cases: int
+
+
+@dataclass(frozen=True)
+class Headline:
+    text: str
+    tone: Tone
+
+
+def news_kind(case: Result) -> Kind | None:
+    if case.baseline is None:
+        return "failing" if case.status.is_red else None
+    if case.baseline == "known":
+        return None
+    if case.baseline == "changed" and case.status.is_skip:
+        return "lost"
+    return case.baseline
+
+
+def gather_news(cases: Iterable[Result]) -> list[Topic]:
+    groups: dict[Kind, dict[Hashable, list[Result]]] = defaultdict(lambda: defaultdict(list))
+    for case in cases:
+        if kind := news_kind(case):
+            groups[kind][cause_key(case), *case.moved].append(case)
+    return [_topic(kind, list(groups[kind].values())) for kind in TITLES if kind in groups]
+
+
+def headline(report: Report) -> Headline:
+    kinds = Counter(map(news_kind, report.cases))
+    lost = kinds["lost"] + len(report.gone)
+    phrases = [
+        (kinds["new"], count(kinds["new"], "new failure")),
+        (kinds["changed"], count(kinds["changed"], "changed failure")),
+        (kinds["failing"], count(kinds["failing"], "failure")),
+        (kinds["fixed"], f"{kinds['fixed']:,} fixed"),
+        (lost, f"{count(lost, 'case')} no longer checked"),
+    ]
+    text = ", ".join(phrase for number, phrase in phrases if number)
+    if kinds["new"] or kinds["changed"] or kinds["failing"]:
+        return Headline(text, "bad")
+
+    known = sum(case.baseline == "known" for case in report.cases)
+    passed = sum(case.status is Status.PASSED for case in report.cases)
+    if not (text or known or passed):
+        return Headline("Every case was skipped" if report.cases else "No case ran", "warn")
+    if not text:
+        text = f"No news: {count(known, 'known failure')}" if known else "No failures"
+    return Headline(text, "warn" if lost or interruption(report) else "good")
+
+
+def interruption(report: Report) -> str:
+    """A warning that cases are missing, or nothing."""
+    stopped = sum(not run.complete for run in report.runs)
+    if not stopped:
+        return ""
+    which = "The run"
+    if len(report.runs) > 1:
+        which = f"{stopped:,} of {len(report.runs):,} merged runs"
+    return f"{which} stopped early. Only the cases that finished are here."
+
+
+def tally(cases: Iterable[Result]) -> dict[Status, int]:
+    counts = Counter(case.status for case in cases)
+    return {status: counts[status] for status in Status if counts[status]}
+
+
+def has_several_tvms(cases: Iterable[Result]) -> bool:
+    return len({case.tvm for case in cases if case.tvm}) > 1
+
+
+def _topic(kind: Kind, groups: list[list[Result]]) -> Topic:
+    stories = [Story(group, best_example(group), count_models(group)) for group in groups]
+    stories.sort(key=lambda story: (-story.models, -len(story.cases), story.example.id))
+    return Topic(kind, TITLES[kind], stories, sum(map(len, groups)))

@@ -1,0 +1,43 @@
+import shutil
+
+import pytest
+
+from pytest_tvm.report.html import render_html
+
+BROWSER_NAMES = ("chromium", "chromium-browser", "google-chrome")
+
+
+# Not per session: Playwright keeps an event loop running, which other tests should not meet.
+@pytest.fixture(scope="module")
+def browser():
+    api = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
+    path = next(filter(None, map(shutil.which, BROWSER_NAMES)), None)
+    if path is None:
+        pytest.skip(f"none of {', '.join(BROWSER_NAMES)} is on PATH")
+    with api.sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=path, args=["--disable-gpu", "--disable-quic"]
+        )
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Open a report from disk. Any script error, alert or network request fails the test."""
+    page = browser.new_page()
+    problems = []
+    page.on("pageerror", problems.append)
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("dialog", lambda alert: (problems.append(alert.message), alert.dismiss()))
+    page.on("request", lambda sent: sent.url.startswith("file:") or problems.append(sent.url))
+
+    def show(report):
+        path = tmp_path / "report.html"
+        path.write_text(render_html(report, tmp_path), encoding="utf-8")
+        page.goto(path.as_uri())
+        return page
+
+    yield show
+    page.close()
+    assert problems == []
