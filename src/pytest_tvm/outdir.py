@@ -66,6 +66,8 @@ class OutDir:
 
     def __init__(self, path: Path, run_id: str) -> None:
         self.path = path
+        #: Temporary files that the processes of this run share.
+        self.scratch = Path(tempfile.gettempdir()) / f"pytest-tvm-run-{run_id}"
         self._run_id = run_id
         self._manifest = path / MANIFEST
 
@@ -90,12 +92,12 @@ class OutDir:
     @contextlib.contextmanager
     def lock(self, name: str) -> Iterator[None]:
         """Keep out the other processes of this run."""
-        self._locks.mkdir(exist_ok=True)
-        with FileLock(self._locks / name):
+        self.scratch.mkdir(mode=0o700, exist_ok=True)
+        with FileLock(self.scratch / f"{name}.lock"):
             yield
 
     def end(self) -> None:
-        shutil.rmtree(self._locks, ignore_errors=True)
+        shutil.rmtree(self.scratch, ignore_errors=True)
 
     def wrote(self, name: str) -> bool:
         return name in self._read_manifest()[1] and (self.path / name).exists()
@@ -112,10 +114,6 @@ class OutDir:
             self._claim(target)
             (self.path / target).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, self.path / target)
-
-    @property
-    def _locks(self) -> Path:
-        return Path(tempfile.gettempdir()) / f"pytest-tvm-locks-{self._run_id}"
 
     def _claim(self, name: str) -> None:
         if not self._is_inside(name):

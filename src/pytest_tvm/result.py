@@ -42,6 +42,14 @@ class Status(enum.StrEnum):
         return self.is_fault or self.is_error
 
 
+def fails_alike(
+    status: Status, cause: str | None, new_status: Status, new_cause: str | None
+) -> bool:
+    """Where a limit strikes is chance, so for limits the status alone decides."""
+    is_limit = status in (Status.TIMEOUT, Status.OUT_OF_MEMORY)
+    return status is new_status and (is_limit or cause is None or cause == new_cause)
+
+
 BaselineVerdict = Literal["new", "known", "changed", "fixed"]
 
 
@@ -73,6 +81,10 @@ class Difference(Struct, frozen=True):
     worst: list[WrongValue] = []
     #: The share of wrong values in each of up to 64 equal runs of the flattened output.
     spread: list[float] = []
+
+    @property
+    def worst_lines(self) -> list[str]:
+        return [f"at {w.index}: TVM {w.actual}, expected {w.expected}" for w in self.worst]
 
 
 class Remedy(Struct, frozen=True):
@@ -109,6 +121,8 @@ class Result(Struct, frozen=True, kw_only=True):
     baseline: BaselineVerdict | None = None
     cached: bool = False
     seconds: dict[str, float] = {}
+    #: Whether the compile and run of another opset served, the imported modules being equal.
+    shared_build: bool = False
     #: The TVM version, which differs between cases once matrix legs are merged.
     tvm: str = ""
     model_sha256: str = ""

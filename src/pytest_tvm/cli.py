@@ -1,0 +1,74 @@
+"""The pytest-tvm command. Exit status: 0 fine, 1 a regression or a missing shard, 2 bad usage."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from pytest_tvm import __version__
+from pytest_tvm.errors import UsageError
+from pytest_tvm.releases import GOOD_PAIRS
+from pytest_tvm.report.diff import diff_reports, render_diff
+from pytest_tvm.report.merge import merge
+from pytest_tvm.report.news import headline, interruption
+from pytest_tvm.report.store import read_report
+from pytest_tvm.reproduce.versions import default_cache, replay
+from pytest_tvm.text import count
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        return int(options.run(options))
+    except (UsageError, OSError) as error:
+        print(f"pytest-tvm: error: {error}", file=sys.stderr)
+        return 2
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="pytest-tvm", description=__doc__)
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    command = commands.add_parser("merge", help="join the results of shards and matrix legs")
+    command.add_argument("out", type=Path, metavar="OUT", help="the folder to write")
+    command.add_argument("folders", type=Path, nargs="+", metavar="DIR", help="results folders")
+    command.set_defaults(run=_merge)
+
+    command = commands.add_parser("diff", help="list regressions, fixes and changed failures")
+    command.add_argument("old", type=Path, metavar="OLD", help="a results folder")
+    command.add_argument("new", type=Path, metavar="NEW", help="a results folder")
+    command.set_defaults(run=_diff)
+
+    command = commands.add_parser("versions", help="replay a reproducer on several TVM releases")
+    command.add_argument("folder", type=Path, metavar="REPRODUCER", help="its repro.py is run")
+    command.add_argument("--releases", default=",".join(GOOD_PAIRS), help="default: %(default)s")
+    command.add_argument(
+        "--cache-dir", type=Path, default=default_cache(), help="default: %(default)s"
+    )
+    command.set_defaults(run=_versions)
+    return parser
+
+
+def _merge(options: argparse.Namespace) -> bool:
+    report, complaints = merge(options.out, options.folders)
+    print(f"{count(len(report.cases), 'case')} in {options.out}. {headline(report).text}.")
+    for complaint in complaints:
+        print(f"pytest-tvm: {complaint}", file=sys.stderr)
+    return bool(complaints)
+
+
+def _diff(options: argparse.Namespace) -> bool:
+    old, new = read_report(options.old), read_report(options.new)
+    for folder, report in ((options.old, old), (options.new, new)):
+        if warning := interruption(report):
+            print(f"pytest-tvm: {folder}: {warning}", file=sys.stderr)
+    diff = diff_reports(old, new)
+    print(render_diff(diff))
+    return bool(diff.regressions)
+
+
+def _versions(options: argparse.Namespace) -> bool:
+    releases = [release.strip() for release in options.releases.split(",")]
+    print(replay(options.folder, releases, options.cache_dir, lambda line: print(line, flush=True)))
+    return False

@@ -1,0 +1,169 @@
+"""--tvm-cache: reusing a pass whose every ingredient is unchanged.
+
+The key covers the case. An entry also lists, by content, every module and shared library that
+the worker had loaded. That covers a source build of TVM and whatever a user's pass imports, and
+lets a hit be confirmed without importing TVM.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import importlib.util
+import os
+import pickle
+import platform
+import sys
+import time
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from pytest_tvm.case import BUILT_IN_PIPELINES, Case, Outcome, Shapes
+from pytest_tvm.outdir import write_atomically
+from pytest_tvm.reproduce.script import pipeline_file
+from pytest_tvm.result import Status
+from pytest_tvm.zoo.model import file_digest
+from pytest_tvm.zoo.stored import stored_files
+
+MAX_PASSES, MAX_FILE_LISTS = 20_000, 50
+_LIBRARIES = ("tvm", "tvm_ffi", "onnx", "onnxruntime", "numpy", "sitecustomize")
+_VARIABLES = ("TVM_", "ORT_", "LD_", "DYLD_", "CUDA_VISIBLE", "CC", "CXX")
+
+T = TypeVar("T")
+
+
+class _Pass(Struct):
+    key: str
+    #: The digest of the list of loaded files.
+    files: str
+    environment: dict[str, str]
+    shapes: Shapes
+    notes: list[str]
+
+
+class PassCache:
+    def __init__(self, folder: Path, start: Path) -> None:
+        """`start` is where pytest runs."""
+        self._folder = folder
+        self._start = start
+        self._began = time.time_ns()
+        self._intact: dict[str, bool] = {}
+        #: path: (its size, times and inode, its digest), so that unchanged files are not read.
+        layout = dict[str, tuple[list[int], str]]
+        self._digests = self._read(folder / "digests", layout) or {}
+        self._has_new_digests = False
+
+    def key(self, case: Case, model_digest: str) -> str:
+        assert isinstance(case.source, Path)
+        settings = dataclasses.replace(case, source=b"", feeds=())
+        stored = [
+            (f.parent.name.removeprefix(case.source.parent.name), f.name, file_digest(f))
+            for f in stored_files(case.source)
+        ]
+        is_users = case.pipeline not in BUILT_IN_PIPELINES
+        pipeline = pipeline_file(case.pipeline, self._start) if is_users else None
+        facts = (settings, model_digest, stored, str(pipeline), _surroundings())
+        return _sha256(repr(facts).encode() + pickle.dumps(case.feeds))
+
+    def get(self, key: str) -> tuple[Outcome, dict[str, str]] | None:
+        path = self._folder / "passes" / key
+        entry = self._read(path, _Pass)
+        if entry is None or entry.key != key or not self._is_intact(entry.files):
+            return None
+        with contextlib.suppress(OSError):
+            path.touch()
+        outcome = Outcome(Status.PASSED, notes=tuple(entry.notes), shapes=entry.shapes)
+        return outcome, entry.environment
+
+    def put(
+        self, key: str, outcome: Outcome, environment: dict[str, str], files: list[str]
+    ) -> None:
+        digests = {file: self._digest(file) for file in files}
+        # A file that changed during this run may not be the one that was loaded.
+        if any(not d or self._digests[file][0][2] > self._began for file, d in digests.items()):
+            return
+        name = _sha256(msgspec.json.encode(digests))
+        if not self._intact.get(name):
+            self._write(self._folder / "files" / name, digests)
+            self._intact[name] = True
+        entry = _Pass(key, name, environment, outcome.shapes, list(outcome.notes))
+        self._write(self._folder / "passes" / key, entry)
+
+    def close(self) -> None:
+        if self._has_new_digests:
+            alive = {file: known for file, known in self._digests.items() if Path(file).exists()}
+            self._write(self._folder / "digests", alive)
+        for name, limit in (("passes", MAX_PASSES), ("files", MAX_FILE_LISTS)):
+            with contextlib.suppress(OSError):  # another run may be pruning too
+                entries = list((self._folder / name).iterdir())
+                if len(entries) > limit:
+                    for path in sorted(entries, key=lambda path: path.stat().st_mtime)[:-limit]:
+                        path.unlink()
+
+    def _is_intact(self, name: str) -> bool:
+        if name not in self._intact:
+            path = self._folder / "files" / name
+            listed = self._read(path, dict[str, str]) or {}
+            self._intact[name] = bool(listed) and all(
+                self._digest(f) == d for f, d in listed.items()
+            )
+            with contextlib.suppress(OSError):
+                os.utime(path)
+        return self._intact[name]
+
+    def _digest(self, file: str) -> str | None:
+        try:
+            status = os.stat(file)  # noqa: PTH116
+            stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+            if file not in self._digests or self._digests[file][0] != stamp:
+                self._digests[file] = stamp, file_digest(Path(file))
+                self._has_new_digests = True
+        except OSError:
+            return None
+        return self._digests[file][1]
+
+    @staticmethod
+    def _read(path: Path, layout: type[T]) -> T | None:
+        """None for a file that is missing or damaged."""
+        try:
+            checksum, _, body = path.read_bytes().partition(b"\n")
+            is_whole = checksum == _sha256(body).encode()
+            return msgspec.json.decode(body, type=layout) if is_whole else None
+        except (OSError, msgspec.DecodeError):
+            return None
+
+    @staticmethod
+    def _write(path: Path, content: object) -> None:
+        body = msgspec.json.encode(content)
+        with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
+            write_atomically(path, _sha256(body).encode() + b"\n" + body)
+
+
+@functools.cache
+def _surroundings() -> list[object]:
+    """The plugin, the CPU, and what decides which libraries load."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    specs = map(importlib.util.find_spec, _LIBRARIES)
+    return [
+        _sha256(b"".join(source.read_bytes() for source in sources)),
+        [spec and spec.origin for spec in specs],
+        sorted((name, value) for name, value in os.environ.items() if name.startswith(_VARIABLES)),
+        sys.version,
+        cpu_description(),
+    ]
+
+
+def cpu_description() -> str:
+    wanted = ("model name", "flags", "Features", "CPU part")
+    try:
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+    except OSError:
+        return f"{platform.machine()} {platform.processor()} {platform.node()}"
+    return " ".join(sorted({line for line in lines if line.startswith(wanted)}))
+
+
+def _sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

@@ -1,0 +1,58 @@
+"""The Hypothesis strategies behind --tvm-explore and `pytest_tvm.strategies`."""
+
+import math
+from collections.abc import Collection
+
+from hypothesis import strategies as st
+
+from pytest_tvm.case import InputSetting, Pattern, Shapes, ShapeSet
+from pytest_tvm.check.compare import is_float
+from pytest_tvm.check.roles import Usage
+from pytest_tvm.check.shapes import ShapeSpace
+
+#: Every small size, then primes and the neighbours of vector widths.
+_NEAR_WIDTHS = [width + step for width in (32, 48, 64, 128, 256) for step in (-1, 0, 1)]
+SIZES = sorted([*range(1, 18), 19, 23, 29, 37, 97, *_NEAR_WIDTHS])
+MAX_ELEMENTS = 2**20
+#: Attention grows with the square of a dim, so the product of the dims has a bound of its own.
+_MAX_PRODUCT, _MAX_PRODUCT_FOR_IMAGES = 2**11, 2**16
+_SCALES = (1.0, 10.0, 0.1, 100.0, 1e-3, 1e4, 1e-6)
+_PATTERNS: tuple[Pattern, ...] = ("zeros", "ones", "ties", "random", "random", "random")
+
+
+def sizes(max_size: int) -> st.SearchStrategy[int]:
+    allowed = [size for size in SIZES if size <= max_size] or [1]
+    return st.one_of(st.sampled_from(allowed[:8]), st.sampled_from(allowed))
+
+
+@st.composite
+def shapes(draw: st.DrawFn, usage: Usage, fixed: ShapeSet, max_elements: int) -> Shapes:
+    space = ShapeSpace(usage, fixed)
+    most = _MAX_PRODUCT_FOR_IMAGES if usage.convolutions else _MAX_PRODUCT
+    chosen = dict.fromkeys(space.free, 1)
+    for index, dim in enumerate(space.free):
+
+        def fits(size: int, dim: str = dim) -> bool:
+            trial = chosen | {dim: size}
+            elements = sum(map(math.prod, space.shapes(trial).values()))
+            return elements <= max_elements and math.prod(set(trial.values())) <= most
+
+        fresh = sizes(max(filter(fits, SIZES), default=1))
+        earlier = [size for size in dict.fromkeys(list(chosen.values())[:index]) if fits(size)]
+        chosen[dim] = draw(st.one_of(fresh, st.sampled_from(earlier)) if earlier else fresh)
+    return space.shapes(chosen)
+
+
+@st.composite
+def patterns(
+    draw: st.DrawFn, usage: Usage, names: Collection[str], nonfinite: bool
+) -> dict[str, InputSetting]:
+    settings = {}
+    for name in names:
+        dtype = usage.signature.inputs[name].dtype
+        is_real = dtype is not None and is_float(dtype)
+        extra: tuple[Pattern, ...] = ("nonfinite",) if nonfinite and is_real else ()
+        pattern = draw(st.sampled_from(_PATTERNS + extra))
+        scale = draw(st.sampled_from(_SCALES)) if is_real and pattern != "zeros" else 1.0
+        settings[name] = InputSetting(pattern=pattern, scale=scale, seed=draw(st.integers(0, 9999)))
+    return settings

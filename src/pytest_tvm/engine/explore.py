@@ -1,0 +1,168 @@
+"""--tvm-explore: Hypothesis looks for the shapes and values that nobody listed."""
+
+import contextlib
+import random
+import time
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import hypothesis
+import msgspec
+import numpy as np
+from hypothesis import strategies as st
+from hypothesis.errors import NoSuchExample, Unsatisfiable
+
+from pytest_tvm.case import Case, InputSetting, Outcome, Shapes, ShapeSet, Values
+from pytest_tvm.check.roles import Usage
+from pytest_tvm.engine import draws
+from pytest_tvm.outdir import write_atomically
+from pytest_tvm.reproduce.specimen import Progress
+from pytest_tvm.result import Status
+from pytest_tvm.text import count
+from pytest_tvm.worker.checker import Checker
+from pytest_tvm.zoo.model import load_model
+from pytest_tvm.zoo.plan import settings_lines
+
+Example = tuple[Shapes, dict[str, InputSetting]]
+_SHRINK_SECONDS = 120
+_MOSTLY = 0.9
+_LISTED_ELEMENTS = 32
+
+
+class Explorer:
+    def __init__(
+        self, checker: Checker, case: Case, memory: Path | None, nonfinite: bool, progress: Progress
+    ) -> None:
+        """`memory` is the file that holds the failure found last time."""
+        self._checker = checker
+        self._case = case
+        self._memory = memory
+        self._nonfinite = nonfinite
+        self._progress = progress
+        self._seen: dict[str, Outcome] = {}
+        self._tally: Counter[Status] = Counter()
+        self._first: Outcome | None = None
+        self._deadline = float("inf")
+
+    def explore(self) -> tuple[Case, Outcome]:
+        """The simplest failing example as an ordinary case, or a summary of all that were tried."""
+        notes: list[str] = []
+        outcome = self._checker.examine(self._case)
+        if (
+            self._case.shape_mode == "dynamic"
+            and self._fails_to_build(outcome)
+            and self._case.explore_static
+        ):
+            notes.append("explored with frozen dims, since the dynamic build fails")
+            self._case = replace(self._case, shape_mode="static")
+            outcome = self._checker.examine(self._case)
+        if outcome.status.is_error or outcome.status in (Status.SKIPPED, Status.UNCONVERTIBLE):
+            return self._case, outcome
+        example = self._remembered_failure() or self._search()
+        if example is not None:
+            case = self._as_case(example)
+            failure = self._checker.examine(case, keep_runs=True)
+            if failure.status.is_fault:
+                self._remember(example)
+                notes.append(f"pin it in tvm-zoo.toml:\n{self._pin(example, failure)}")
+                return case, replace(failure, notes=(*failure.notes, *notes))
+            notes.append("one example failed, but not when it ran alone")
+        return self._case, outcome if outcome.status.is_fault else self._summary(outcome, notes)
+
+    @staticmethod
+    def _fails_to_build(outcome: Outcome) -> bool:
+        return outcome.status.is_fault and outcome.position.stage in ("import", "compile")
+
+    def _as_case(self, example: Example) -> Case:
+        shapes, patterns = example
+        inputs = patterns | self._case.inputs
+        sets = (ShapeSet(shapes=shapes),)
+        return replace(self._case, shape_sets=sets, inputs=inputs, feeds=(), is_trial=True)
+
+    def _search(self) -> Example | None:
+        usage = Usage(load_model(self._case.source))
+        names = [name for name in usage.signature.inputs if name not in self._case.inputs]
+        examples = st.tuples(
+            draws.shapes(usage, ShapeSet(), draws.MAX_ELEMENTS),
+            draws.patterns(usage, names, self._nonfinite),
+        )
+        settings = hypothesis.settings(
+            max_examples=self._case.explore,
+            database=None,
+            deadline=None,
+            derandomize=False,
+            phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
+            verbosity=hypothesis.Verbosity.quiet,
+        )
+        with contextlib.suppress(NoSuchExample, Unsatisfiable):
+            source = random.Random(self._case.seed)
+            return hypothesis.find(examples, self._fails, settings=settings, random=source)
+        return None
+
+    def _fails(self, example: Example) -> bool:
+        key = repr(example)
+        if key not in self._seen:
+            if time.monotonic() > self._deadline:
+                return False
+            self._progress(f"exploring {self._case.model}: {count(len(self._seen), 'example')}")
+            self._seen[key] = self._checker.probe(self._as_case(example))
+            self._tally[self._seen[key].status] += 1
+        outcome = self._seen[key]
+        if not outcome.status.is_fault:
+            return False
+        if self._first is None:
+            self._first, self._deadline = outcome, time.monotonic() + _SHRINK_SECONDS
+        return _essence(outcome) == _essence(self._first)
+
+    def _summary(self, ordinary: Outcome, notes: list[str]) -> Outcome:
+        tried, passed = self._tally.total(), self._tally[Status.PASSED]
+        unclear = self._tally[Status.INCONCLUSIVE]
+        discarded = (
+            sum(n for status, n in self._tally.items() if not status.is_fault) - passed - unclear
+        )
+        counts = f"{passed} passed, {unclear} inconclusive, {discarded} discarded"
+        message = f"{count(tried, 'example')}: {counts}"
+        if discarded >= _MOSTLY * tried:
+            notes.append("onnxruntime rejected nearly every example, so little was explored")
+        status = Status.PASSED if passed else Status.INCONCLUSIVE
+        return Outcome(status, message, tuple(notes), ordinary.shapes, ordinary.seconds)
+
+    def _remembered_failure(self) -> Example | None:
+        try:
+            stored = self._memory.read_bytes() if self._memory else b""
+            example: Example = msgspec.json.decode(stored, type=Example)
+        except (OSError, msgspec.DecodeError):
+            return None
+        inputs = Usage(load_model(self._case.source)).signature.inputs
+        fits = example[0].keys() == inputs.keys() >= example[1].keys()
+        if not fits or any(inputs[name].misfit(shape) for name, shape in example[0].items()):
+            return None
+        return example if self._checker.probe(self._as_case(example)).status.is_fault else None
+
+    def _remember(self, example: Example) -> None:
+        if self._memory:
+            with contextlib.suppress(OSError):
+                write_atomically(self._memory, msgspec.json.encode(example))
+
+    def _pin(self, example: Example, failure: Outcome) -> str:
+        feed: Values = failure.runs[0][0].feed if failure.runs else {}
+        inputs = {name: _as_setting(how, feed.get(name)) for name, how in example[1].items()}
+        return settings_lines(self._case.model, example[0], inputs)
+
+
+def _essence(outcome: Outcome) -> tuple[object, ...]:
+    """A mismatch may go from values to shape as it shrinks, but must stay with its operator."""
+    symptom = outcome.symptom
+    assert symptom
+    return symptom.status, symptom.op, symptom.status is Status.MISMATCH or symptom.detail
+
+
+def _as_setting(how: InputSetting, value: object) -> dict[str, Any]:
+    if isinstance(value, np.ndarray) and value.size and value.dtype.kind in "biuf":
+        if (value == value.flat[0]).all():
+            return {"value": value.flat[0].item()}
+        if value.size <= _LISTED_ELEMENTS:
+            return {"value": value.tolist()}
+    return {"pattern": how.pattern, "scale": how.scale, "seed": how.seed}

@@ -1,0 +1,118 @@
+"""Small questions about ONNX graphs."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, numpy_helper
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+def opset_of(model: ModelProto) -> int | None:
+    return next((o.version for o in model.opset_import if o.domain in STANDARD_DOMAINS), None)
+
+
+def copy_of(model: ModelProto) -> ModelProto:
+    copy = ModelProto()
+    copy.CopyFrom(model)
+    return copy
+
+
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
+    yield graph
+    for node in graph.node:
+        for body in subgraphs(node):
+            yield from all_graphs(body)
+
+
+def all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
+    for each in all_graphs(graph):
+        yield from each.node
+
+
+def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    for graph in all_graphs(model.graph):
+        yield from graph.initializer
+    function_nodes = (node for function in model.functions for node in function.node)
+    for node in (*all_nodes(model.graph), *function_nodes):
+        for attribute in node.attribute:
+            if attribute.HasField("t"):
+                yield attribute.t
+            yield from attribute.tensors
+
+
+def count_nodes(model: ModelProto) -> int:
+    return sum(1 for _ in all_nodes(model.graph))
+
+
+def reads(node: NodeProto) -> list[str]:
+    """The values a node needs, with those that its bodies take from outside."""
+    names = [name for name in node.input if name]
+    for body in subgraphs(node):
+        names += captures(body)
+    return list(dict.fromkeys(names))
+
+
+def writes(node: NodeProto) -> list[str]:
+    return [name for name in node.output if name]
+
+
+def captures(body: GraphProto) -> list[str]:
+    own = {value.name for value in body.input} | {tensor.name for tensor in body.initializer}
+    own.update(name for node in body.node for name in node.output)
+    used = [name for node in body.node for name in reads(node)] + [v.name for v in body.output]
+    return [name for name in used if name not in own]
+
+
+def fed_inputs(graph: GraphProto) -> list[ValueInfoProto]:
+    """The inputs that a caller must supply. Old models list their weights as inputs too."""
+    weights = {tensor.name for tensor in graph.initializer}
+    weights.update(sparse.values.name for sparse in graph.sparse_initializer)
+    return [value for value in graph.input if value.name not in weights]
+
+
+def producer_of(graph: GraphProto, value: str) -> NodeProto | None:
+    return next((node for node in graph.node if value in node.output), None)
+
+
+def label_of(node: NodeProto) -> str:
+    return str(node.name or next(iter(writes(node)), ""))
+
+
+def constants_of(graphs: Iterable[GraphProto]) -> dict[str, TensorProto]:
+    tensors = {}
+    for graph in graphs:
+        tensors.update({tensor.name: tensor for tensor in graph.initializer})
+        for node in graph.node:
+            if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
+                tensors[node.output[0]] = node.attribute[0].t
+    return tensors
+
+
+def small_array(tensor: TensorProto | None, limit: int = 64) -> NDArray[np.generic] | None:
+    if tensor is None or tensor.external_data or np.prod(tensor.dims) > limit:
+        return None
+    return numpy_helper.to_array(tensor)
+
+
+def attributes_of(node: NodeProto) -> dict[str, object]:
+    return {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
+
+
+def frozen(model: ModelProto, shapes: dict[str, list[int]]) -> ModelProto:
+    """A copy whose inputs have these shapes."""
+    model = copy_of(model)
+    for value in model.graph.input:
+        if value.name in shapes and value.type.HasField("tensor_type"):
+            element = value.type.tensor_type.elem_type
+            value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shapes[value.name]))
+    return model

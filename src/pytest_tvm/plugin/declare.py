@@ -1,0 +1,63 @@
+"""The options, each with its ini twin. This is loaded in every run, so it imports only pytest."""
+
+from typing import Any, Literal, NamedTuple
+
+import pytest
+
+
+class Option(NamedTuple):
+    name: str
+    kind: Literal["linelist", "string", "int", "float", "bool"]
+    metavar: str
+    help: str
+
+    @property
+    def flag(self) -> str:
+        return f"--tvm-{self.name}"
+
+    @property
+    def key(self) -> str:
+        return f"tvm_{self.name.replace('-', '_')}"
+
+
+OPTIONS = (
+    Option("models", "linelist", "PATH", "a folder, model, archive or hf://org/repo[@rev][/path]"),
+    Option("opsets", "linelist", "LIST", "opsets to convert to, such as native,13,21"),
+    Option("dim", "linelist", "NAME=SIZES", "sizes for a symbolic dim, such as N=1,4"),
+    Option("input-shapes", "linelist", "SHAPES", 'one shape set: "data:[1,3,224,224] mask:[1,8]"'),
+    Option("shape-modes", "linelist", "LIST", "static, dynamic or both (default: both)"),
+    Option("target", "linelist", "TARGET", "a name, JSON or 'llvm -mcpu=…' (default: llvm)"),
+    Option("pipeline", "linelist", "NAME", "default, fused, tuned or package.module:function"),
+    Option("tolerance", "float", "X", "allowed error as a share of the output's largest magnitude"),
+    Option("seed", "int", "N", "decides the inputs (default: 0)"),
+    Option("timeout", "float", "SECONDS", "time limit for one case (default: 900)"),
+    Option("memory", "float", "GB", "memory limit for one case (default: 4/5 of the machine's)"),
+    Option("reduce", "float", "SECONDS", "time to shrink each distinct failure (default: 60)"),
+    Option("out", "string", "DIR", "where results go (default: tvm-results)"),
+    Option("baseline", "string", "FILE", "known failures"),
+    Option("update-baseline", "bool", "", "rewrite the baseline from this run"),
+    Option("shard", "string", "I/N", "run share I of N, counted from 1"),
+    Option("cache", "bool", "", "reuse a pass whose every ingredient is unchanged"),
+    Option("explore", "int", "N", "one more case per model, in which Hypothesis tries N examples"),
+    Option("explore-nonfinite", "bool", "", "let --tvm-explore draw NaN and infinity too"),
+    Option("tune-trials", "int", "N", "MetaSchedule trials in the tuned pipeline (default: 8)"),
+)
+
+
+def add_options(parser: pytest.Parser) -> None:
+    group = parser.getgroup("tvm", "checking Apache TVM against onnxruntime")
+    for option in OPTIONS:
+        ways: dict[str, dict[str, Any]] = {
+            "bool": {"action": "store_true"},
+            "linelist": {"action": "append"},
+            "int": {"type": int},
+            "float": {"type": float},
+        }
+        way = ways.get(option.kind, {}) | ({"metavar": option.metavar} if option.metavar else {})
+        text = option.help + ("; repeatable" if option.kind == "linelist" else "")
+        group.addoption(option.flag, dest=option.key, default=None, help=text, **way)
+        parser.addini(option.key, option.help, type=option.kind, default=None)
+
+
+def names_models(config: pytest.Config) -> bool:
+    return bool(config.getoption("tvm_models") or config.getini("tvm_models"))

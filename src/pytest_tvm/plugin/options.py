@@ -1,0 +1,178 @@
+"""Reading and checking the options."""
+
+import contextlib
+import hashlib
+import math
+import os
+import re
+import shlex
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_tvm.errors import UsageError
+from pytest_tvm.plugin.briefing import path_option
+from pytest_tvm.plugin.declare import OPTIONS, Option
+from pytest_tvm.zoo.settings import Layer, parse_dim, parse_shapes, to_settings
+
+_BY_NAME = {option.name: option for option in OPTIONS}
+#: These decide how a run is split, stored and judged, not what a case does.
+_NOT_FOR_RERUNS = ("shard", "update-baseline", "cache")
+
+
+def _words(values: list[str]) -> list[str]:
+    return [word for value in values for word in re.split(r"[\s,]+", value) if word]
+
+
+def _opsets(values: list[str]) -> list[int | str]:
+    words = _words(values)
+    if bad := [word for word in words if word != "native" and not word.isdecimal()]:
+        raise ValueError(f"{bad[0]!r} is neither native nor an opset's number")
+    return [word if word == "native" else int(word) for word in words]
+
+
+def _modes(values: list[str]) -> list[str]:
+    modes = _words([value.replace("both", "static,dynamic") for value in values])
+    if bad := [mode for mode in modes if mode not in ("static", "dynamic")]:
+        raise ValueError(f"{bad[0]!r} is neither static nor dynamic")
+    return modes
+
+
+def _dims(values: list[str]) -> dict[str, list[int]]:
+    dims: dict[str, list[int]] = {}
+    for name, sizes in map(parse_dim, values):
+        dims.setdefault(name, []).extend(sizes)
+    return dims
+
+
+#: option: (its key in tvm-zoo.toml, how to read it)
+_SETTINGS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "opsets": ("opsets", _opsets),
+    "dim": ("dims", _dims),
+    "input-shapes": ("input-shapes", lambda values: [parse_shapes(v) for v in values]),
+    "shape-modes": ("shape-modes", _modes),
+    "target": ("targets", list),
+    "pipeline": ("pipelines", list),
+    "tolerance": ("tolerance", float),
+    "seed": ("seed", int),
+    "timeout": ("timeout", float),
+    "memory": ("memory", float),
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    #: Weaker and stronger than tvm-zoo.toml.
+    ini: list[Layer]
+    command_line: list[Layer]
+    out: Path
+    baseline: Path | None
+    update_baseline: bool
+    shard: tuple[int, int] | None
+    cache: bool
+    reduce: float
+    explore: int
+    explore_nonfinite: bool
+    tune_trials: int
+
+    @property
+    def matrix(self) -> str:
+        settings = [layer.settings for layer in (*self.ini, *self.command_line)]
+        return hashlib.sha256(repr((settings, self.explore)).encode()).hexdigest()[:12]
+
+
+@contextlib.contextmanager
+def usage_errors() -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+def read_options(config: pytest.Config) -> Options:
+    def get(name: str, default: Any = None) -> Any:
+        option = _BY_NAME[name]
+        values = (config.getoption(option.key), _ini(config, option), default)
+        return next((value for value in values if value is not None), None)
+
+    def at_least(name: str, least: int, default: int) -> Any:
+        if not least <= get(name, default) < math.inf:
+            raise UsageError(f"--tvm-{name} must be {least} or more, not {get(name)}.")
+        return get(name, default)
+
+    options = Options(
+        ini=_layers(lambda option: _ini(config, option), lambda option: f"ini {option.key}"),
+        command_line=_layers(lambda option: config.getoption(option.key), lambda o: o.flag),
+        out=path_option(config, "tvm_out") or config.invocation_params.dir / "tvm-results",
+        baseline=path_option(config, "tvm_baseline"),
+        update_baseline=get("update-baseline", False),
+        shard=_shard(get("shard")),
+        cache=get("cache", False),
+        reduce=at_least("reduce", 0, 60),
+        explore=at_least("explore", 0, 0),
+        explore_nonfinite=get("explore-nonfinite", False),
+        tune_trials=at_least("tune-trials", 1, 8),
+    )
+    if options.update_baseline and not options.baseline:
+        raise UsageError("--tvm-update-baseline needs --tvm-baseline=FILE.")
+    if options.cache and not config.pluginmanager.hasplugin("cacheprovider"):
+        raise UsageError("--tvm-cache needs pytest's cache: drop -p no:cacheprovider.")
+    return options
+
+
+def rerun_command(item: pytest.Item) -> str:
+    config, node_id = item.config, item.nodeid
+    if isinstance(item, pytest.Function):
+        node_id = f"{shown_path(config, item.path).as_posix()}::{node_id.partition('::')[2]}"
+    words = ["pytest"]
+    if config.option.inifilename:
+        words += ["-c", config.option.inifilename]
+    words += [w for value in config.option.override_ini or () for w in ("-o", value)]
+    for option in OPTIONS:
+        given = config.getoption(option.key)
+        if given is not None and option.name not in _NOT_FOR_RERUNS:
+            values = given if isinstance(given, list) else [given]
+            words += [option.flag if v is True else f"{option.flag}={v}" for v in values]
+    if config.getoption("tvm_update_baseline"):
+        words = [word for word in words if not word.startswith("--tvm-baseline=")]
+    words.append(f"./{node_id}" if node_id.startswith(("-", "@")) else node_id)
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+
+
+def shown_path(config: pytest.Config, path: Path) -> Path:
+    start = config.invocation_params.dir
+    return Path(os.path.relpath(path, start)) if path.is_relative_to(start) else path
+
+
+def _ini(config: pytest.Config, option: Option) -> Any:
+    try:
+        return config.getini(option.key)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"ini {option.key}: {error}.") from None
+
+
+def _layers(value_of: Callable[[Option], Any], origin_of: Callable[[Option], str]) -> list[Layer]:
+    """One for each option, so that an error can name it. Whole shapes outrank dims."""
+    layers = []
+    for name, (key, parse) in _SETTINGS.items():
+        value, origin = value_of(_BY_NAME[name]), origin_of(_BY_NAME[name])
+        if value is not None and value != []:
+            try:
+                layers.append(Layer(to_settings({key: parse(value)}, origin), origin))
+            except ValueError as error:
+                raise UsageError(f"{origin}: {error}.") from None
+    return layers
+
+
+def _shard(text: str | None) -> tuple[int, int] | None:
+    if not text:
+        return None
+    parts = re.fullmatch(r"\s*([0-9]+)\s*/\s*([0-9]+)\s*", text)
+    if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
+        raise UsageError(f"--tvm-shard: {text!r} is not I/N with I from 1 to N, such as 1/4.")
+    return int(parts[1]), int(parts[2])

@@ -1,0 +1,58 @@
+"""Which items belong to the plugin, and which of them belong to this shard."""
+
+from collections import defaultdict
+from typing import Any
+
+import pytest
+
+from pytest_tvm.zoo.plan import Model
+
+#: The model of a zoo case.
+MODEL = pytest.StashKey[Model]()
+#: A case costs a start-up, and then about as much again for each of this many bytes.
+_BYTES_PER_UNIT = 2_000_000
+
+
+def prepare_item(item: pytest.Item) -> None:
+    """Mark a test that uses the fixtures, and lift Hypothesis's deadline of 200 ms."""
+    if not _uses_fixtures(item):
+        return
+    if not item.get_closest_marker("tvm"):
+        item.add_marker(pytest.mark.tvm)
+    test: Any = getattr(item, "function", None)
+    if current := getattr(test, "_hypothesis_internal_use_settings", None):
+        test._hypothesis_internal_use_settings = type(current)(current, deadline=None)
+
+
+def apply_shard(config: pytest.Config, items: list[pytest.Item], index: int, total: int) -> bool:
+    """Keep this shard's TVM items, and all other tests. False if it gets no TVM item."""
+    groups = {item: group for item in items if (group := _group_of(item))}
+    costs: dict[str, int] = defaultdict(int)
+    for name, size in groups.values():
+        costs[name] += 1 + size // _BYTES_PER_UNIT
+    shares = share_out(costs, total)
+    others = {item for item, (name, _) in groups.items() if shares[name] != index - 1}
+    config.hook.pytest_deselected(items=[item for item in items if item in others])
+    items[:] = [item for item in items if item not in others]
+    return len(others) < len(groups) or not groups
+
+
+def share_out(costs: dict[str, int], total: int) -> dict[str, int]:
+    """The dearest first, each to the shard that has the least so far."""
+    loads = [0] * min(total, len(costs))
+    shares = {}
+    for name in sorted(costs, key=lambda name: (-costs[name], name)):
+        shares[name] = loads.index(min(loads))
+        loads[shares[name]] += costs[name]
+    return shares
+
+
+def _uses_fixtures(item: pytest.Item) -> bool:
+    return not {"tvm_case", "tvm_check"}.isdisjoint(getattr(item, "fixturenames", ()))
+
+
+def _group_of(item: pytest.Item) -> tuple[str, int] | None:
+    planned = item.callspec.params.get("tvm_case") if hasattr(item, "callspec") else None
+    if model := item.stash.get(MODEL, planned[0] if isinstance(planned, tuple) else None):
+        return model.file.label, model.size
+    return (item.nodeid, 0) if _uses_fixtures(item) else None

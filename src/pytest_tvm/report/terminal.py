@@ -1,0 +1,118 @@
+"""The text of a failure, and the table that closes a run."""
+
+from pathlib import PurePath
+
+from pytest_tvm.report.causes import group_by_cause
+from pytest_tvm.report.news import gather_news, headline, tally
+from pytest_tvm.result import Report, Result, Status
+from pytest_tvm.text import count, printable, printable_lines, quoted
+
+_LABEL_WIDTH = 14
+_LISTED = 15
+_SHOWS_LOG = (Status.CRASH, Status.TIMEOUT, Status.OUT_OF_MEMORY, Status.PLUGIN_ERROR)
+
+
+def one_line(result: Result) -> str:
+    joint = " in " if result.message.startswith("output ") else ": "
+    return printable_lines(f"{result.status}{joint}{result.message}")
+
+
+def failure_text(result: Result, out: PurePath) -> str:
+    """`out` is the results folder as the user would type it."""
+    rows = [("worst", line) for each in result.differences[:1] for line in each.worst_lines[:3]]
+    if error := next((each.error for each in result.differences[:1]), None):
+        rows.append(("", f"--tvm-tolerance={error:g} would pass this output"))
+    rows += [("culprit", _culprit(result)), ("shapes", _shapes(result))]
+    if result.baseline:
+        rows += [("baseline", result.baseline), *(("", line) for line in result.moved)]
+    rows += [("note", note) for note in result.notes]
+    rows += _reproducer(result, out)
+    rows += _remedies(result)
+    if result.status in _SHOWS_LOG:
+        rows.append(("traceback" if result.status.is_error else "stderr", result.log))
+    rows.append(("rerun", result.rerun))
+    lines, last_label = [one_line(result)], ""
+    for label, text in rows:
+        for line in printable_lines(text).splitlines():
+            prefix = f"{label}:" if label and label != last_label else ""
+            lines.append(f"{prefix:<{_LABEL_WIDTH}}{line}")
+            last_label = label
+    return "\n".join(lines)
+
+
+def closing_lines(report: Report) -> list[tuple[str, dict[str, bool]]]:
+    """Each line with its colour, as pytest's terminal writer takes it."""
+    lines: list[tuple[str, dict[str, bool]]] = []
+    for status, number in tally(report.cases).items():
+        cases = [case for case in report.cases if case.status is status]
+        counts = {
+            "known": sum(case.baseline == "known" for case in cases),
+            "cached": sum(case.cached for case in cases),
+            "with notes": sum(bool(case.notes) for case in cases) * (status is Status.PASSED),
+        }
+        details = [f"{amount:,} {word}" for word, amount in counts.items() if amount]
+        if status.is_fault:
+            details.insert(0, count(len(group_by_cause(cases)), "cause"))
+        is_news = status.is_red and counts["known"] < number
+        colour = "green" if status is Status.PASSED else "red" if is_news else "yellow"
+        lines.append((f"{status:<15}{number:>6,}  {', '.join(details)}".rstrip(), {colour: True}))
+    return lines + [(printable(line), {}) for line in _news(report)]
+
+
+def _news(report: Report) -> list[str]:
+    if not report.gone and not any(case.baseline for case in report.cases):
+        return []
+    lines = [
+        f"{topic.kind}: {case.id} ({'; '.join([case.status, *case.moved])})"
+        for topic in gather_news(report.cases)
+        for story in topic.stories
+        for case in story.cases
+    ]
+    lines += [f"gone: {case_id} (it passed in the baseline)" for case_id in report.gone]
+    more = [f"and {len(lines) - _LISTED:,} more"] if len(lines) > _LISTED else []
+    return ["", f"baseline: {headline(report).text}", *lines[:_LISTED], *more]
+
+
+def _culprit(result: Result) -> str:
+    culprit = result.culprit
+    if culprit is None:
+        return ""
+    node = " ".join(filter(None, [culprit.op, culprit.node and quoted(culprit.node)]))
+    after = "wrong after pass" if result.status is Status.MISMATCH else "in pass"
+    step = (
+        "in code generation" if culprit.pass_name == "codegen" else f"{after} {culprit.pass_name}"
+    )
+    return ", ".join(filter(None, [node, culprit.pass_name and step]))
+
+
+def _shapes(result: Result) -> str:
+    shapes = [f"{name}:{shape}".replace(" ", "") for name, shape in result.shapes.items()]
+    return " ".join(shapes[:6] + ["…"] * (len(shapes) > 6))
+
+
+def _reproducer(result: Result, out: PurePath) -> list[tuple[str, str]]:
+    reduction = result.reduction
+    if not result.reproducer or not reduction:
+        return []
+    size = count(reduction.nodes_before, "node")
+    if reduction.nodes_after != reduction.nodes_before:
+        size += f" → {reduction.nodes_after:,}"
+    rows = [
+        ("reproducer", f"{(out / result.reproducer).as_posix()}/   {size}, {reduction.verified}")
+    ]
+    if reduction.holds_weights:
+        rows.append(("", "it still holds your weights: check before you share it"))
+    return rows
+
+
+def _remedies(result: Result) -> list[tuple[str, str]]:
+    rows = []
+    for remedy in result.remedies:
+        if remedy.helps:
+            is_static = remedy.name == "frozen dims"
+            name = "frozen dims (static passes, dynamic fails)" if is_static else remedy.name
+            rows.append(("passes with", f"{name}: {remedy.lines}" if remedy.lines else name))
+    if result.remedies and not rows:
+        tried = ", ".join(remedy.name for remedy in result.remedies)
+        rows.append(("passes with", f"nothing tried helps ({tried})"))
+    return rows

@@ -1,0 +1,114 @@
+"""One failure, from its symptom to its cause and its smallest form. Each step runs when needed."""
+
+import hashlib
+import time
+from functools import cached_property
+from pathlib import Path
+
+from onnx import ModelProto
+
+from pytest_tvm.case import Case, Outcome, Subject
+from pytest_tvm.graph import label_of
+from pytest_tvm.reproduce.reduce import Reduced, locate, needs_no_operator, reduce, whole
+from pytest_tvm.reproduce.specimen import Bench, Progress, Specimen
+from pytest_tvm.result import Culprit, Status
+from pytest_tvm.text import slug
+from pytest_tvm.worker.checker import Checker
+from pytest_tvm.worker.client import WorkerDiedError
+
+#: In a larger model, a known failure keeps its recorded cause as long as its symptom is the same.
+_QUICKLY_LOCATED_NODES = 30
+#: Operators that only carry shapes and values to the one that matters.
+_PLUMBING = frozenset(
+    "Shape Size Gather Cast Unsqueeze Squeeze Concat Slice Constant Identity".split()
+)
+
+
+class Investigation:
+    def __init__(
+        self, checker: Checker, case: Case, outcome: Outcome, scratch: Path, progress: Progress
+    ) -> None:
+        assert outcome.symptom
+        self._checker = checker
+        self._case = case
+        self._outcome = outcome
+        self._symptom = outcome.symptom
+        self._scratch = scratch
+        self._progress = progress
+        self._seconds_locating: float | None = None
+        #: The operator that names the cause.
+        self._origin = outcome.symptom.op
+        self.culprit = outcome.culprit or Culprit()
+        self.notes: list[str] = []
+
+    @cached_property
+    def subject(self) -> Subject:
+        subject: Subject = self._checker.call("subject", self._case, self._outcome.position)
+        return subject
+
+    def find_cause(self, recorded: str | None, seconds: float) -> str:
+        """The operator, the status and a digest of the symptom. `recorded` is the baseline's cause."""
+        symptom, wrong_pass = self._symptom, None
+        if symptom.status is Status.MISMATCH and self._case.pipeline != "default":
+            wrong_pass = self._first_wrong_pass()
+            self.culprit = Culprit(self.culprit.op, self.culprit.node, wrong_pass)
+        facts = repr((symptom.detail, symptom.op, symptom.traits, wrong_pass))
+        ending = f"{symptom.status}-{hashlib.sha256(facts.encode()).hexdigest()[:6]}"
+        # Any other error may surface far from the node that set it up.
+        if symptom.op is None or symptom.status is Status.IMPORT_ERROR:
+            is_large = len(self._bench.start.model.graph.node) > _QUICKLY_LOCATED_NODES
+            if recorded and recorded.endswith(ending) and is_large:
+                return recorded
+            self._locate(seconds)
+        return f"{slug(self._origin).lower()}-{ending}".lstrip("-") if self._origin else ending
+
+    def reduce(self, seconds: float) -> list[Reduced]:
+        if not seconds or not self._is_reducible:
+            return [whole(self._bench)]
+        if self._seconds_locating is None:
+            self._locate(seconds * 0.75)
+        return reduce(self._bench, max(seconds - (self._seconds_locating or 0), seconds / 4))
+
+    def _locate(self, seconds: float) -> None:
+        began = time.monotonic()
+        is_minimal = self._is_reducible and locate(self._bench, seconds)
+        best = self._bench.best
+        nodes = list(best.model.graph.node)
+        if nodes and (is_minimal or len(nodes) == 1):
+            origin = next((node for node in nodes if node.op_type not in _PLUMBING), nodes[-1])
+            self._origin = origin.op_type
+            if self.culprit.op is None:
+                judged = best.outcome.culprit
+                named = (
+                    judged if judged and judged.op else Culprit(origin.op_type, label_of(origin))
+                )
+                self.culprit = Culprit(named.op, named.node, self.culprit.pass_name)
+            if 1 < len(nodes) <= 12:
+                chain = ", ".join(node.op_type for node in nodes)
+                self.notes.append(f"the fault needs these together: {chain}")
+            elif self._symptom.op is None and self._is_reducible and needs_no_operator(self._bench):
+                self._origin = None
+                self.notes.append("no operator is needed: Identity fails alike on these inputs")
+        self._seconds_locating = time.monotonic() - began
+
+    @property
+    def _is_reducible(self) -> bool:
+        """Every candidate must run in onnxruntime."""
+        return self.subject.sample.computed is not None
+
+    @cached_property
+    def _bench(self) -> Bench:
+        model = ModelProto.FromString(self.subject.model)
+        start = Specimen(model, self.subject.sample.feed, self._case.shape_mode, self._outcome)
+        return Bench(self._checker, self._case, start, self._scratch, self._progress)
+
+    def _first_wrong_pass(self) -> str | None:
+        self._progress(f"looking for the first wrong pass for {self._case.model}")
+        try:
+            name: str | None = self._checker.call(
+                "first_wrong_pass", self._case, self._outcome.position, None
+            )
+        except WorkerDiedError:
+            return None
+        self._checker.worker.retire()
+        return name

@@ -1,0 +1,58 @@
+"""Hypothesis strategies for ONNX models: the ones that --tvm-explore uses."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hypothesis import strategies as st
+
+from pytest_tvm.case import ShapeSet
+from pytest_tvm.check.inputs import make_value
+from pytest_tvm.check.roles import Usage
+from pytest_tvm.engine import draws
+from pytest_tvm.errors import suggest
+from pytest_tvm.zoo.model import ModelLike, as_proto
+
+__all__ = ["inputs", "shapes", "sizes"]
+
+
+def sizes(max_size: int = 257) -> st.SearchStrategy[int]:
+    """Sizes for a dim, from 1 up: small, odd, prime and around vector widths."""
+    if max_size < 1:
+        raise ValueError(f"max_size must be at least 1, not {max_size}")
+    return draws.sizes(max_size)
+
+
+def shapes(
+    model: ModelLike,
+    *,
+    dims: Mapping[str, int] | None = None,
+    max_elements: int = draws.MAX_ELEMENTS,
+) -> st.SearchStrategy[dict[str, list[int]]]:
+    """A shape for each input of a ModelProto, a path or ONNX text. `dims` fixes some sizes."""
+    usage = Usage(as_proto(model))
+    return draws.shapes(usage, _fixed(usage, dims), max_elements)
+
+
+def inputs(
+    model: ModelLike,
+    *,
+    dims: Mapping[str, int] | None = None,
+    max_elements: int = draws.MAX_ELEMENTS,
+    nonfinite: bool = False,
+) -> st.SearchStrategy[dict[str, Any]]:
+    """An array for each input, valid for its use in the graph. `nonfinite` adds NaN and inf."""
+    usage = Usage(as_proto(model))
+    return st.builds(
+        lambda chosen, how: {
+            name: make_value(usage, name, chosen, 0, how[name]) for name in chosen
+        },
+        draws.shapes(usage, _fixed(usage, dims), max_elements),
+        draws.patterns(usage, usage.signature.inputs, nonfinite),
+    )
+
+
+def _fixed(usage: Usage, dims: Mapping[str, int] | None) -> ShapeSet:
+    for name in dims or ():
+        if name not in usage.signature.dims:
+            raise ValueError(f"The model has no dim {name!r}.{suggest(name, usage.signature.dims)}")
+    return ShapeSet(dict(dims or {}))

@@ -1,0 +1,82 @@
+"""The models of one run, read once, with their cases."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pytest_tvm.case import Case
+from pytest_tvm.result import Status
+from pytest_tvm.zoo.labels import is_under
+from pytest_tvm.zoo.plan import Model, plan_cases, read_model, unusable_setting
+from pytest_tvm.zoo.settings import Layer, SettingsFiles
+from pytest_tvm.zoo.sources import find_models
+
+
+@dataclass(frozen=True)
+class Zoo:
+    #: The labels of the sources.
+    roots: list[str]
+    models: list[Model]
+
+
+class Catalog:
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._settings = SettingsFiles()
+        self._found: dict[tuple[str, str | None], tuple[str, list[Model]]] = {}
+        #: Tables in tvm-zoo.toml that match no model.
+        self.warnings: list[str] = []
+
+    def find(self, sources: Sequence[str], labels: dict[str, str], start: Path) -> Zoo:
+        roots, models = [], {}
+        for source in sources:
+            key = (source, labels.get(source))
+            if key not in self._found:
+                root, files = find_models(*key, start, self._scratch)
+                self._found[key] = root, [read_model(file) for file in files]
+            root, found = self._found[key]
+            roots.append(root)
+            models.update({model.file.label: model for model in found})
+        return Zoo(roots, [models[label] for label in sorted(models)])
+
+    def plan(
+        self, zoo: Zoo, below: Sequence[Layer], above: Sequence[Layer], base: dict[str, Any]
+    ) -> list[tuple[Model, list[Case]]]:
+        """`below` and `above` are the layers that are weaker and stronger than tvm-zoo.toml."""
+        tables = {model.file.label: self._settings.layers_for(model.file) for model in zoo.models}
+        matched: dict[Layer, list[Model]] = {}
+        for model in zoo.models:
+            for layer in tables[model.file.label]:
+                matched.setdefault(layer, []).append(model)
+        searched = _searched_folders(zoo)
+        # A wildcard outside what was searched may be meant for models that are not in this run.
+        problems = {
+            layer: unusable_setting(layer, models)
+            for layer, models in matched.items()
+            if layer.folder in searched or not set("*?") & set(layer.glob)
+        }
+        self.warnings += [
+            f"{layer.origin} matches no model."
+            for layer in self._settings.all_layers()
+            if layer.folder in searched and layer not in matched
+        ]
+        planned = []
+        for model in zoo.models:
+            layers = tables[model.file.label]
+            cases = plan_cases(model, [*below, *layers, *above], base)
+            if problem := next(filter(None, map(problems.get, layers)), None):
+                verdict = (Status.INVALID_MODEL, problem)
+                cases = [replace(case, settled=case.settled or verdict) for case in cases]
+            planned.append((model, cases))
+        return planned
+
+
+def _searched_folders(zoo: Zoo) -> set[Path]:
+    folders: set[Path] = set()
+    for model in zoo.models:
+        label = model.file.label
+        root = min((r for r in zoo.roots if is_under(label, r)), key=len)
+        depth = label.count("/") - (root.count("/") if root != "." else -1)
+        folders.update(folder for folder, rest in model.file.scopes if rest.count("/") < depth)
+    return folders

@@ -1,0 +1,76 @@
+"""hf://org/repo[@revision][/path] sources, through huggingface_hub and its cache."""
+
+import glob
+import posixpath
+import re
+from pathlib import Path
+from urllib.parse import unquote
+
+from pytest_tvm.errors import InvalidModelError, UsageError
+from pytest_tvm.zoo.archives import is_archive_name
+from pytest_tvm.zoo.model import MODEL_SUFFIXES, is_model_name, read_header
+from pytest_tvm.zoo.weights import is_external
+
+_SOURCE = re.compile(
+    r"hf://(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>refs/pr/\d+|[^/]+))?(/(?P<path>.*))?"
+)
+_BESIDE_A_MODEL = ("test_data_set_*/*.pb", "test_data_*.npz", "turnkey_stats.yaml")
+
+
+def download(source: str) -> tuple[Path, Path, str]:
+    """The snapshot's folder, the named path in it, and a label without the revision."""
+    parts = _SOURCE.fullmatch(source)
+    if not parts or ".." in (parts["path"] or "").split("/"):
+        raise UsageError(f"{source!r} is not of the form hf://org/repo[@revision][/path].")
+    path = (parts["path"] or "").strip("/")
+    revision = unquote(parts["revision"]) if parts["revision"] else None
+
+    def fetch(patterns: list[str]) -> Path:
+        return _snapshot(source, parts["repo"], revision, patterns)
+
+    if is_model_name(path) or is_archive_name(path):
+        beside = [posixpath.join(glob.escape(posixpath.dirname(path)), p) for p in _BESIDE_A_MODEL]
+        root = fetch([glob.escape(path), *beside, "*tvm-zoo.toml"])
+    else:
+        names = [*map(_any_case, MODEL_SUFFIXES), *_BESIDE_A_MODEL]
+        root = fetch(
+            [*(posixpath.join(glob.escape(path), "*" + n) for n in names), "*tvm-zoo.toml"]
+        )
+    if not (root / path).exists():
+        raise UsageError(f"Cannot download {source}: no model is at {path or 'its top'!r}.")
+    if data_files := _external_files(root, root / path):
+        fetch([glob.escape(name) for name in data_files])
+    return root, root / path, posixpath.join("hf", parts["repo"], path).rstrip("/")
+
+
+def _snapshot(source: str, repo: str, revision: str | None, patterns: list[str]) -> Path:
+    try:
+        from huggingface_hub import snapshot_download
+    except ImportError:
+        raise UsageError(f'{source} needs the hub extra: pip install "pytest-tvm[hub]"') from None
+    try:
+        return Path(snapshot_download(repo, revision=revision, allow_patterns=patterns))
+    except Exception as error:  # the hub's errors have no common base
+        reason = " ".join(str(error).split()) or type(error).__name__
+        raise UsageError(f"Cannot download {source}: {reason}") from None
+
+
+def _external_files(root: Path, named: Path) -> list[str]:
+    names: set[str] = set()
+    for file in [named] if named.is_file() else named.rglob("*"):
+        try:
+            tensors = read_header(file).graph.initializer if is_model_name(file.name) else []
+        except InvalidModelError:
+            continue  # reported later, as that model's own status
+        folder = file.parent.relative_to(root).as_posix()
+        for tensor in filter(is_external, tensors):
+            names.update(
+                posixpath.normpath(posixpath.join(folder, entry.value))
+                for entry in tensor.external_data
+                if entry.key == "location" and entry.value != str(file)
+            )
+    return sorted(names)
+
+
+def _any_case(suffix: str) -> str:
+    return "".join(f"[{c}{c.upper()}]" if c.isalpha() else c for c in suffix)

@@ -1,0 +1,35 @@
+"""Labels: the paths that stand in ids, the same on every machine."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+
+def is_hub_source(source: str) -> bool:
+    return source.startswith("hf://")
+
+
+def is_under(label: str, root: str) -> bool:
+    return root in (".", label) or label.startswith(f"{root}/")
+
+
+def absolute(path: Path) -> Path:
+    """Without following links, so that a label names what the user sees."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
+def label_sources(sources: Sequence[str], start: Path, anchor: Path) -> dict[str, str]:
+    """Label local sources by their path from `anchor`, or else by their last parts."""
+    paths = {s: absolute(start / Path(s).expanduser()) for s in sources if not is_hub_source(s)}
+    labels = {}
+    for source, path in paths.items():
+        if path.is_relative_to(anchor):
+            labels[source] = path.relative_to(anchor).as_posix()
+            continue
+        top = min((p for p in paths.values() if path.is_relative_to(p)), key=lambda p: len(p.parts))
+        others = [other for other in paths.values() if other != top]
+        depth = 1
+        while any(other.parts[-depth:] == top.parts[-depth:] for other in others):
+            depth += 1
+        labels[source] = "/".join(path.parts[max(1, len(top.parts) - depth) :])
+    return labels

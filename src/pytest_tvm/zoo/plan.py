@@ -1,0 +1,222 @@
+"""From model files and layers of settings to cases."""
+
+import hashlib
+import itertools
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pytest_tvm.case import Case, ShapeMode, Shapes, ShapeSet
+from pytest_tvm.errors import InvalidModelError, UsageError, suggest
+from pytest_tvm.result import Status
+from pytest_tvm.text import toml_string, toml_value
+from pytest_tvm.zoo.model import read_header
+from pytest_tvm.zoo.settings import Layer, parse_target
+from pytest_tvm.zoo.signature import Signature, signature_of
+from pytest_tvm.zoo.sources import ModelFile
+from pytest_tvm.zoo.weights import byte_size, is_external
+
+
+@dataclass(frozen=True)
+class Model:
+    file: ModelFile
+    #: None if the file is broken.
+    signature: Signature | None
+    #: Bytes on disk, with external data.
+    size: int
+
+
+def read_model(file: ModelFile) -> Model:
+    if file.problem:
+        return Model(file, None, 0)
+    try:
+        header = read_header(file.path)
+        weights = sum(byte_size(t) for t in header.graph.initializer if is_external(t))
+    except (InvalidModelError, KeyError, ValueError) as error:
+        is_ours = isinstance(error, InvalidModelError)
+        problem = str(error) if is_ours else "A tensor has an unknown type. Export the model again."
+        return Model(replace(file, problem=problem), None, 0)
+    return Model(file, signature_of(header), max(weights, file.path.stat().st_size))
+
+
+def plan_cases(model: Model, layers: Sequence[Layer], base: dict[str, Any]) -> list[Case]:
+    """`layers` come weakest first. `base` holds the Case fields that are the same for all."""
+
+    def pick(field: str, default: Any = None) -> Any:
+        values = (getattr(layer.settings, field) for layer in reversed(layers))
+        return next((value for value in values if value is not None), default)
+
+    signature = model.signature
+    template = Case(model=model.file.label, source=model.file.path, name="model", **base)
+    skip = pick("skip")
+    reason = skip if isinstance(skip, str) else "skipped by its settings"
+    if signature is None:
+        broken = (Status.INVALID_MODEL, model.file.problem or "")
+        return [replace(template, explore=0, settled=(Status.SKIPPED, reason) if skip else broken)]
+
+    inputs = {n: s for layer in layers for n, s in layer.settings.inputs.items()}
+    outputs = {n: s.tolerance for layer in layers for n, s in _outputs(layer, layers).items()}
+    template = replace(
+        template,
+        seed=pick("seed", template.seed),
+        tolerance=pick("tolerance"),
+        timeout=pick("timeout", template.timeout),
+        memory=pick("memory"),
+        inputs={name: s for name, s in inputs.items() if name in signature.inputs},
+        output_tolerances={name: t for name, t in outputs.items() if name in signature.outputs},
+        settled=(Status.SKIPPED, reason) if skip else None,
+    )
+    opsets = [None if o in ("native", signature.opset) else o for o in pick("opsets", ["native"])]
+    modes: list[ShapeMode] = ["static"]
+    if signature.is_symbolic:
+        modes = [m for m in ("static", "dynamic") if m in pick("shape_modes", [m])]
+    sets = _shape_sets(signature, layers)
+    # One pipeline and target after another keeps the cases that can share a build together.
+    cases = [
+        replace(
+            template,
+            pipeline=pipeline,
+            target=target,
+            shape_mode=mode,
+            shape_sets=chosen,
+            opset=opset,
+            explore=0,
+        )
+        for pipeline in dict.fromkeys(pick("pipelines", ["default"]))
+        for target in dict.fromkeys(pick("targets", ["llvm"]))
+        for mode in modes
+        for chosen in ([(each,) for each in sets] if mode == "static" else [tuple(sets)])
+        for opset in dict.fromkeys(opsets)
+    ]
+    if template.explore:
+        explored = replace(cases[0], explore=template.explore, explore_static="static" in modes)
+        cases.append(replace(explored, shape_mode=modes[-1]))
+    return list(_named(cases, signature))
+
+
+def _outputs(layer: Layer, layers: Sequence[Layer]) -> dict[str, Any]:
+    """--tvm-tolerance outranks tvm-zoo.toml, also where that is more specific."""
+    stronger = layers[layers.index(layer) + 1 :]
+    is_outranked = any(s.folder is None and s.settings.tolerance is not None for s in stronger)
+    return {} if is_outranked else layer.settings.outputs
+
+
+def _usable(shapes: Shapes, signature: Signature) -> Shapes:
+    present = {name: shape for name, shape in shapes.items() if name in signature.inputs}
+    if any(signature.inputs[name].misfit(shape) for name, shape in present.items()):
+        return {}
+    return {name: shape for name, shape in present.items() if signature.inputs[name].is_symbolic}
+
+
+def _shape_sets(signature: Signature, layers: Sequence[Layer]) -> list[ShapeSet]:
+    whole: list[Shapes] = [{}]
+    dims: dict[str, list[int]] = {}
+    overriding: set[str] = set()  # dims set by a stronger layer than the whole shapes
+    for layer in layers:
+        for name, sizes in layer.settings.dims.items():
+            if name in signature.dims:
+                dims[name] = [sizes] if isinstance(sizes, int) else sizes
+                overriding.add(name)
+        if usable := [s for raw in layer.settings.input_shapes if (s := _usable(raw, signature))]:
+            whole, overriding = usable, set()
+    sets: list[ShapeSet] = []
+    for shapes in whole:
+        decided = signature.sizes_in(shapes).keys() - overriding
+        names = [name for name in signature.dims if name in dims and name not in decided]
+        for combination in itertools.product(*(dims[name] for name in names)):
+            chosen = dict(zip(names, combination, strict=True))
+            each = ShapeSet(chosen, {n: _with_dims(signature, n, shapes, chosen) for n in shapes})
+            if each not in sets:
+                sets.append(each)
+    return sets
+
+
+def _with_dims(signature: Signature, name: str, shapes: Shapes, dims: dict[str, int]) -> list[int]:
+    declared = signature.inputs[name].dims or shapes[name]
+    pairs = zip(declared, shapes[name], strict=True)
+    return [dims.get(dim, size) if isinstance(dim, str) else size for dim, size in pairs]
+
+
+def _named(cases: list[Case], signature: Signature) -> Iterator[Case]:
+    taken: set[str] = set()
+    for case in cases:
+        opset = case.opset or signature.opset
+        parts = [f"opset{opset}" if opset else "native"]
+        if case.shape_mode == "static" and case.shape_sets[0] and not case.explore:
+            parts.append(_shapes_label(case.shape_sets[0]))
+        parts.append("explore" if case.explore else case.shape_mode)
+        if case.target != "llvm":
+            parts.append(_target_label(case.target))
+        if case.pipeline != "default":
+            parts.append(case.pipeline.replace(":", "."))
+        name = stem = "-".join(parts)
+        for number in itertools.count(2):
+            if name not in taken:
+                break
+            name = f"{stem}-{number}"
+        taken.add(name)
+        yield replace(case, name=name)
+
+
+def _shapes_label(chosen: ShapeSet) -> str:
+    parts = [f"{name}={size}" for name, size in chosen.dims.items()]
+    parts += [f"{name}={'x'.join(map(str, s)) or 'scalar'}" for name, s in chosen.shapes.items()]
+    return _id_safe("-".join(parts))
+
+
+def _target_label(text: str) -> str:
+    target = parse_target(text)
+    if isinstance(target, str):
+        return _id_safe(target)
+    rest = [f"{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in target.items()]
+    return _id_safe("-".join(sorted(rest, key=lambda p: (not p.startswith("kind="), p))))
+
+
+def _id_safe(text: str) -> str:
+    safe = re.sub(r"[^\w=.+-]+", "_", text.removeprefix("kind="))
+    if len(safe) <= 80:
+        return safe
+    return f"{safe[:70]}.{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+
+
+def unusable_setting(layer: Layer, models: Sequence[Model]) -> str | None:
+    """What in a layer none of these models can use, if anything."""
+    signatures = [model.signature for model in models if model.signature]
+    if not signatures:
+        return None
+    settings = layer.settings
+    inputs = [name for each in signatures for name in each.inputs]
+    named = [
+        ("dim", list(settings.dims), [dim for each in signatures for dim in each.dims]),
+        ("input", [*settings.inputs, *(n for s in settings.input_shapes for n in s)], inputs),
+        ("output", list(settings.outputs), [n for each in signatures for n in each.outputs]),
+    ]
+    for what, names, known in named:
+        for name in names:
+            if name not in known:
+                hint = suggest(name, known) or f" There is no symbolic {what} at all."
+                return f"{layer.origin}: no model has the {what} {name!r}.{hint}"
+    for shapes in settings.input_shapes:
+        for name, shape in shapes.items():
+            misfits = [s.inputs[name].misfit(shape) for s in signatures if name in s.inputs]
+            if all(misfits):
+                return f"{layer.origin}: {misfits[0]}."
+    return None
+
+
+def refuse_unusable(layer: Layer, models: Sequence[Model]) -> None:
+    if problem := unusable_setting(layer, models):
+        raise UsageError(problem)
+
+
+def settings_lines(model: str | Path, shapes: Shapes, inputs: dict[str, dict[str, Any]]) -> str:
+    """A table to paste into the tvm-zoo.toml beside a model."""
+    lines = [f"[models.{toml_string(Path(model).name)}]"]
+    if shapes:
+        pairs = ", ".join(f"{toml_string(name)} = {shape}" for name, shape in shapes.items())
+        lines.append(f"input-shapes = [{{ {pairs} }}]")
+    lines += [f"inputs.{toml_string(name)} = {toml_value(how)}" for name, how in inputs.items()]
+    return "\n".join(lines)

@@ -1,0 +1,198 @@
+"""Settings for models, from options, ini, tvm-zoo.toml or the marker. All have one layout."""
+
+import fnmatch
+import functools
+import json
+import re
+import shlex
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from pytest_tvm.case import BUILT_IN_PIPELINES, InputSetting, ShapeMode, Shapes
+from pytest_tvm.errors import UsageError, suggest
+from pytest_tvm.text import decode_text
+
+if TYPE_CHECKING:
+    from pytest_tvm.zoo.sources import ModelFile
+
+SETTINGS_FILE = "tvm-zoo.toml"
+
+Size = Annotated[int, Meta(ge=0, lt=2**62)]
+Tolerance = Annotated[float, Meta(ge=0)]
+Limit = Annotated[float, Meta(gt=0, le=1e9)]
+_NOT_EMPTY = Meta(min_length=1)
+_PIPELINE = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
+
+
+class OutputSetting(Struct, frozen=True, forbid_unknown_fields=True):
+    tolerance: Tolerance
+
+
+class Settings(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
+    """None and empty mean "not set here"."""
+
+    opsets: Annotated[list[Annotated[int, Meta(ge=1)] | Literal["native"]], _NOT_EMPTY] | None = (
+        None
+    )
+    dims: dict[str, Size | Annotated[list[Size], _NOT_EMPTY]] = {}
+    input_shapes: list[dict[str, list[Size]]] = []
+    shape_modes: Annotated[list[ShapeMode], _NOT_EMPTY] | None = None
+    targets: Annotated[list[str], _NOT_EMPTY] | None = None
+    pipelines: Annotated[list[str], _NOT_EMPTY] | None = None
+    tolerance: Tolerance | None = None
+    seed: Annotated[int, Meta(ge=0)] | None = None
+    timeout: Limit | None = None
+    memory: Limit | None = None
+    inputs: dict[str, InputSetting] = {}
+    outputs: dict[str, OutputSetting] = {}
+    skip: str | bool | None = None
+
+    def __post_init__(self) -> None:
+        for target in self.targets or ():
+            parse_target(target)
+        for pipeline in self.pipelines or ():
+            if pipeline not in BUILT_IN_PIPELINES and not _PIPELINE.fullmatch(pipeline):
+                raise ValueError(
+                    f"a pipeline is default, fused, tuned or package.module:function, "
+                    f"not {pipeline!r}"
+                )
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """Settings, and where they were written."""
+
+    settings: Settings
+    origin: str
+    #: For a table in tvm-zoo.toml: the file's folder and the table's key.
+    folder: Path | None = None
+    glob: str = ""
+
+
+def to_settings(raw: Any, origin: str) -> Settings:
+    if isinstance(raw, dict):
+        _refuse_unknown_keys(raw, Settings, origin)
+        for key, layout in (("inputs", InputSetting), ("outputs", OutputSetting)):
+            for name, table in raw[key].items() if isinstance(raw.get(key), dict) else ():
+                _refuse_unknown_keys(table, layout, f"{origin}, {key}.{name}")
+    try:
+        return msgspec.convert(raw, Settings)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{origin}: {str(error).replace('`$.', '`')}.") from None
+
+
+def _refuse_unknown_keys(table: Any, layout: type[Struct], origin: str) -> None:
+    known = layout.__struct_encode_fields__
+    for key in table if isinstance(table, dict) else ():
+        if key not in known:
+            raise UsageError(f"{origin}: unknown key {key!r}.{suggest(key, known)}")
+
+
+class SettingsFiles:
+    """Reads each tvm-zoo.toml once."""
+
+    def __init__(self) -> None:
+        self._layers: dict[Path, list[Layer]] = {}
+
+    def layers_for(self, file: "ModelFile") -> list[Layer]:
+        """The tables that match a model, weakest first."""
+        return [
+            layer
+            for folder, relative in file.scopes
+            for layer in self._read(folder)
+            if glob_matches(layer.glob, relative)
+        ]
+
+    def all_layers(self) -> list[Layer]:
+        return [layer for layers in self._layers.values() for layer in layers]
+
+    def _read(self, folder: Path) -> list[Layer]:
+        if folder not in self._layers:
+            path = folder / SETTINGS_FILE
+            self._layers[folder] = read_settings_file(path) if path.is_file() else []
+        return self._layers[folder]
+
+
+def read_settings_file(path: Path) -> list[Layer]:
+    try:
+        document = tomllib.loads(decode_text(path.read_bytes()))
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    tables = document.pop("models", {})
+    if document or not isinstance(tables, dict):
+        raise UsageError(
+            f"{path}: unknown key {next(iter(document), 'models')!r}. "
+            'Settings go in tables such as [models."*.onnx"].'
+        )
+    layers = []
+    for glob, table in tables.items():
+        origin = f'{path} [models."{glob}"]'
+        layers.append(Layer(to_settings(table, origin), origin, path.parent, glob))
+    return layers
+
+
+def glob_matches(glob: str, relative: str) -> bool:
+    """A key matches a model, or a folder or archive that holds it."""
+    glob = glob.replace("\\", "/").removeprefix("./").rstrip("/")
+    # File names may hold brackets, so a key is tried as a plain name first.
+    return f"{relative}/".startswith(f"{glob}/") or bool(_glob_pattern(glob).match(relative))
+
+
+@functools.cache
+def _glob_pattern(glob: str) -> re.Pattern[str]:
+    # "*" crosses folders, as in fnmatch; "**/" may also stand for no folder at all.
+    forms = {glob, glob.replace("**/", "")}
+    pattern = "|".join(fnmatch.translate(form + tail) for form in forms for tail in ("", "/*"))
+    return re.compile(pattern, re.IGNORECASE)
+
+
+def parse_dim(text: str) -> tuple[str, list[int]]:
+    name, _, sizes = text.rpartition("=")
+    if not name.strip() or not re.fullmatch(r"\s*[0-9]+\s*(,\s*[0-9]+\s*)*", sizes):
+        raise ValueError(f"{text!r} is not of the form NAME=SIZE[,SIZE…], such as N=1,4")
+    return name.strip(), [int(size) for size in sizes.split(",")]
+
+
+def parse_shapes(text: str) -> Shapes:
+    """The old tvmc syntax: "data:[1,3,224,224] mask:[1,8]"."""
+    shapes: Shapes = {}
+    entry = re.compile(r"[\s,]*([^\s,].*?)\s*:\s*\[([^\[\]]*)\][\s,]*")
+    at = 0
+    while at < len(text) or not shapes:
+        match = entry.match(text, at)
+        if not match or not re.fullmatch(r"\s*([0-9]+\s*(,\s*[0-9]+\s*)*)?", match[2]):
+            raise ValueError(
+                f'{text!r} is not of the form "data:[1,3,224,224] mask:[1,8]" with whole sizes'
+            )
+        if match[1] in shapes:
+            raise ValueError(f"{match[1]!r} comes twice; repeat the option for another shape set")
+        shapes[match[1]] = [int(size) for size in re.findall("[0-9]+", match[2])]
+        at = match.end()
+    return shapes
+
+
+def parse_target(text: str) -> str | dict[str, Any]:
+    """A name as it is; JSON and the old "llvm -mcpu=…" spelling as the dict TVM wants."""
+    if text.lstrip().startswith("{"):
+        try:
+            return dict(json.loads(text))
+        except ValueError as error:
+            raise ValueError(f"the target {text!r} is not valid JSON: {error}") from None
+    kind, *flags = shlex.split(text) or [""]
+    if not kind or not all(flag.startswith("-") for flag in flags):
+        raise ValueError(f'the target {text!r} is not a name, JSON or like "llvm -mcpu=skylake"')
+    target: dict[str, Any] = {"kind": kind}
+    for flag in flags:
+        key, has_value, value = flag.lstrip("-").partition("=")
+        if key in ("mattr", "keys", "libs", "cl-opt"):
+            target[key] = value.split(",")
+        else:
+            target[key] = (int(value) if value.isdecimal() else value) if has_value else True
+    return target if flags else kind

@@ -1,0 +1,156 @@
+"""Test data and input shapes that zoos keep beside a model."""
+
+import re
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import yaml
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, TypeProto, ValueInfoProto, numpy_helper
+
+from pytest_tvm.case import Shapes, Value, Values
+from pytest_tvm.errors import InvalidModelError
+from pytest_tvm.graph import fed_inputs
+from pytest_tvm.text import decode_text, quoted
+from pytest_tvm.zoo.model import is_model_name
+from pytest_tvm.zoo.signature import Signature, signature_of
+
+MAX_TENSOR_BYTES = 2 * 10**9
+_STATS_FILE = "turnkey_stats.yaml"
+_UNREADABLE = (DecodeError, OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile)
+
+
+@dataclass(frozen=True)
+class StoredSet:
+    name: str
+    feed: Values
+    outputs: Values | None
+
+
+def stored_files(model_path: Path) -> list[Path]:
+    """Every file beside the model that can influence its cases."""
+    files = [model_path.parent / _STATS_FILE]
+    for each in _sets_beside(model_path):
+        files += sorted(each.glob("*.pb")) if each.is_dir() else [each]
+    return [file for file in files if file.is_file()]
+
+
+def read_stored_sets(model_path: Path, model: ModelProto) -> list[StoredSet]:
+    """Where models share a folder, each takes the inputs that fit it, and none the outputs."""
+    paths = _sets_beside(model_path)
+    is_alone = bool(paths) and sum(is_model_name(p.name) for p in model_path.parent.iterdir()) == 1
+    sets = []
+    for path in paths:
+        try:
+            feed, outputs = (_read_folder if path.is_dir() else _read_npz)(path, model)
+            if misfit := feed_misfit(feed, signature_of(model)):
+                raise ValueError(misfit)
+        except _UNREADABLE as error:
+            if is_alone:
+                raise InvalidModelError(
+                    f"The stored data in {path.name} is unusable: {error}. "
+                    "Download it again (`git lfs pull`), or remove it."
+                ) from None
+        else:
+            sets.append(StoredSet(path.name, feed, outputs if is_alone else None))
+    return sets
+
+
+def feed_misfit(feed: Values, signature: Signature) -> str | None:
+    for name, value in feed.items():
+        declared = signature.inputs[name]
+        if not isinstance(value, np.ndarray):
+            continue
+        if declared.dtype is not None and value.dtype != declared.dtype:
+            return f"input {quoted(name)} is {declared}, but its value is {value.dtype}"
+        if misfit := declared.misfit(list(value.shape)):
+            return misfit
+    return None
+
+
+def read_stats_shapes(model_path: Path, signature: Signature) -> Shapes:
+    """The shapes in turnkey_stats.yaml. They are only a hint, so a broken file gives none."""
+    try:
+        # BaseLoader builds only strings, lists and dicts, whatever tags the file has.
+        text = decode_text((model_path.parent / _STATS_FILE).read_bytes())
+        listed = yaml.load(text, yaml.BaseLoader)["onnx_input_dimensions"]
+        shapes = {name: [int(size) for size in shape] for name, shape in listed.items()}
+    except (OSError, yaml.YAMLError, KeyError, TypeError, ValueError, AttributeError):
+        return {}
+    return {
+        name: shape
+        for name, shape in shapes.items()
+        if name in signature.inputs
+        and min(shape, default=1) > 0
+        and not signature.inputs[name].misfit(shape)
+    }
+
+
+def _sets_beside(model_path: Path) -> list[Path]:
+    return _numbered(model_path.parent, r"test_data_set_(\d+)|test_data_(\d+)\.npz")
+
+
+def _numbered(folder: Path, pattern: str) -> list[Path]:
+    matcher = re.compile(pattern, re.IGNORECASE)
+    matches = (matcher.fullmatch(path.name) for path in folder.iterdir())
+    numbered = sorted((int(match[match.lastindex or 0]), match[0]) for match in matches if match)
+    return [folder / name for _, name in numbered]
+
+
+def _read_folder(folder: Path, model: ModelProto) -> tuple[Values, Values | None]:
+    outputs = _numbered(folder, r"output_(\d+)\.pb")
+    return (
+        _read_files(_numbered(folder, r"input_(\d+)\.pb"), fed_inputs(model.graph), "input"),
+        _read_files(outputs, list(model.graph.output), "output") if outputs else None,
+    )
+
+
+def _read_files(files: list[Path], declared: list[ValueInfoProto], what: str) -> Values:
+    if len(files) != len(declared):
+        raise ValueError(f"it has {len(files)} {what} files, and the model has {len(declared)}")
+    named = [_read_value(file, each.type) for file, each in zip(files, declared, strict=True)]
+    names = [each.name for each in declared]
+    if sorted(name for name, _ in named) == sorted(names):
+        return {name: dict(named)[name] for name in names}
+    return {name: value for name, (_, value) in zip(names, named, strict=True)}
+
+
+def _read_value(file: Path, declared: TypeProto) -> tuple[str, Value]:
+    data = file.read_bytes()
+    try:
+        if declared.HasField("sequence_type"):
+            sequence = onnx.SequenceProto.FromString(data)
+            return sequence.name, numpy_helper.to_list(sequence)
+        if declared.HasField("optional_type"):
+            optional = onnx.OptionalProto.FromString(data)
+            return optional.name, numpy_helper.to_optional(optional)
+        tensor = onnx.TensorProto.FromString(data)
+        if tensor.external_data:
+            raise ValueError("external data")
+        return tensor.name, numpy_helper.to_array(tensor)
+    except _UNREADABLE:
+        raise ValueError(f"{file.name} is truncated or holds no ONNX value") from None
+
+
+def _read_npz(file: Path, model: ModelProto) -> tuple[Values, Values | None]:
+    with zipfile.ZipFile(file) as archive:
+        if any(member.file_size > MAX_TENSOR_BYTES for member in archive.infolist()):
+            raise ValueError(f"an array is over the limit of {MAX_TENSOR_BYTES // 10**9} GB")
+    with np.load(file, allow_pickle=False) as arrays:
+        feed = _pick(arrays, "inputs", [each.name for each in fed_inputs(model.graph)])
+        outputs = _pick(arrays, "outputs", [each.name for each in model.graph.output])
+    if feed is None:
+        raise ValueError('it has neither an "inputs" array nor an array for each input')
+    return feed, outputs
+
+
+def _pick(arrays: Any, stacked: str, names: list[str]) -> Values | None:
+    if all(name in arrays for name in names):
+        return {name: arrays[name] for name in names}
+    if stacked in arrays and len(arrays[stacked]) == len(names):
+        return dict(zip(names, map(np.asarray, arrays[stacked]), strict=True))
+    return None
