@@ -118,10 +118,15 @@ class Symptom:
     op: str | None = None
     #: What sets this use of the operator apart from other uses.
     traits: tuple[str, ...] = ()
+    #: The Relax operator at which an error surfaced. One bug can surface at several, so this
+    #: is no part of its cause, but it keeps a reduction from drifting.
+    site: str | None = None
 
     def shows_in(self, other: "Symptom | None") -> bool:
         """Whether `other` is the same fault. It may know the operator where this does not."""
-        if other is None or (self.status, self.detail) != (other.status, other.detail):
+        if other is None:
+            return False
+        if (self.status, self.detail, self.site) != (other.status, other.detail, other.site):
             return False
         return self.op is None or (self.op, self.traits) == (other.op, other.traits)
 

@@ -50,6 +50,11 @@ def fingerprint(error: BaseException, model: ModelProto) -> str:
     return f"{kind} in {place}: {_stable_words(str(error), model)}"
 
 
+def relax_operator(error: BaseException) -> str | None:
+    named = re.search(r"\b(?:relax|R)\.([a-z][a-z_.0-9]*)", str(error))
+    return named[1] if named else None
+
+
 def _statement(frame: traceback.FrameSummary) -> str:
     first = frame.lineno or 0
     lines = (
@@ -59,14 +64,13 @@ def _statement(frame: traceback.FrameSummary) -> str:
 
 
 def _stable_words(message: str, model: ModelProto) -> str:
-    operator = re.search(r"\bOp\((\w+\.[\w.]+)\)|\b(relax\.[a-z_.0-9]+)", message)
     check = re.match(r"Check failed: (.*?)(?: is false| \([^()]* vs\. |\s*: )", message)
     prose = message[check.end() :] if check else message
     prose = re.split(r"[(\[{\"'`\n]", prose.lstrip(": "), maxsplit=1)[0]
     names = _names_in(model) | _COMMON_NAMES
     words = [word.strip(".,:;") for word in prose.split()[:12]]
     kept = [word for word in words if word.isalpha() and len(word) > 2 and word not in names]
-    return " ".join(filter(None, [check and check[1], *kept[:6], operator and operator[0]]))
+    return " ".join(filter(None, [check and check[1], *kept[:6]]))
 
 
 def _names_in(model: ModelProto) -> set[str]:

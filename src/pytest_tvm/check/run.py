@@ -135,7 +135,7 @@ def _blame(error: Exception, model: ModelProto) -> Outcome:
         return replace(outcome, symptom=Symptom(status, position.stage))
     if position.stage == "compile":
         step = position.step or "codegen"
-        symptom = Symptom(status, f"{step}: {detail}")
+        symptom = Symptom(status, f"{step}: {detail}", site=faults.relax_operator(error))
         return replace(outcome, symptom=symptom, culprit=Culprit(pass_name=step))
     if position.stage == "run":
         return replace(outcome, symptom=Symptom(status, detail))

@@ -132,7 +132,8 @@ def rerun_command(item: pytest.Item) -> str:
     words = ["pytest"]
     if config.option.inifilename:
         words += ["-c", config.option.inifilename]
-    words += [w for value in config.option.override_ini or () for w in ("-o", value)]
+    overrides = config.option.override_ini or ()
+    words += [w for o in overrides if o.startswith(("tvm_", "pythonpath")) for w in ("-o", o)]
     for option in OPTIONS:
         given = config.getoption(option.key)
         if given is not None and option.name not in _NOT_FOR_RERUNS:

@@ -11,12 +11,13 @@ from pytest_tvm.reproduce.specimen import Bench
 from pytest_tvm.zoo.excerpt import ancestors
 
 
-def lift_bodies(bench: Bench) -> None:
+def lift_bodies(bench: Bench) -> bool:
     model = bench.best.model
     for index, node in enumerate(model.graph.node):
         for body in subgraphs(node) if node.op_type in ("If", "Loop") else ():
             if keep_needed(bench, _lifted(model, index, body)):
-                return
+                return True
+    return False
 
 
 def empty_bodies(bench: Bench) -> None:

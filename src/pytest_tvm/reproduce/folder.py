@@ -32,8 +32,6 @@ from pytest_tvm.zoo.excerpt import declare
 from pytest_tvm.zoo.weights import weight_bytes, with_weights
 
 _DRAWN_NODES = 150
-#: Faults in these may come from reading out of bounds, so one run proves too little.
-_MAY_BE_FLAKY = (Status.MISMATCH, Status.CRASH)
 
 
 @dataclass(frozen=True)
@@ -97,10 +95,11 @@ class FolderWriter:
             if source and source.is_file() and source.name != "repro.py":
                 shutil.copyfile(source, self._folder / source.name)
                 attachments.append(source.name)
-        runs = [self._shows(case) for _ in range(2 if outcome.status in _MAY_BE_FLAKY else 1)]
+        # Whether a stray read hits unmapped memory is luck, so one crash proves too little.
+        runs = [self._shows(case) for _ in range(2 if outcome.status is Status.CRASH else 1)]
         was_flaky = FLAKY_NOTE in (*outcome.notes, *failure.outcome.notes)
-        if was_flaky and not any(runs):
-            runs += [self._shows(case) for _ in range(3)]
+        if not any(runs) and (was_flaky or stage.is_whole):
+            runs += [self._shows(case) for _ in range(3 if was_flaky else 1)]
         reduction = Reduction(
             count_nodes(ModelProto.FromString(failure.subject.model)),
             count_nodes(model),

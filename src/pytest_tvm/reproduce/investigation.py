@@ -47,7 +47,7 @@ class Investigation:
         return subject
 
     def find_cause(self, recorded: str | None, seconds: float) -> str:
-        """The operator, the status and a digest of the symptom. `recorded` is the baseline's cause."""
+        """Operator, status and a digest of the symptom. `recorded` is the baseline's cause."""
         symptom, wrong_pass = self._symptom, None
         if symptom.status is Status.MISMATCH and self._case.pipeline != "default":
             wrong_pass = self._first_wrong_pass()

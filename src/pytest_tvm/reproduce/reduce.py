@@ -26,6 +26,8 @@ def locate(bench: Bench, seconds: float) -> bool:
     bench.allow(seconds)
     try:
         cuts.isolate(bench)
+        while bodies.lift_bodies(bench):
+            cuts.drop_nodes(bench)
     except OutOfTimeError:
         return False
     return True

@@ -57,8 +57,9 @@ class Remedies:
         return None if status.is_skip or was_cut_short else status is Status.PASSED
 
     def _simplifier(self, scratch: Path) -> Iterator[Remedy]:
-        if not importlib.util.find_spec("onnxslim"):
+        if not self._timed(self._case) or not importlib.util.find_spec("onnxslim"):
             return
+        self._checker.worker.preload("onnxslim")
         shapes = [f"{n}:{','.join(map(str, s))}" for n, s in self._sample.shapes.items() if s]
         is_dynamic = self._case.shape_mode == "dynamic"
         for number, frozen in enumerate([[], shapes] if is_dynamic else [shapes]):

@@ -14,7 +14,7 @@ from typing import Any
 from pytest_tvm.errors import PluginError, UsageError
 from pytest_tvm.releases import ffi_advice
 from pytest_tvm.worker.processes import kill_tree
-from pytest_tvm.worker.protocol import Death, Reply, Request
+from pytest_tvm.worker.protocol import Death, Replace, Reply, Request
 
 #: Forking after the import is known to be safe on Linux only.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
@@ -34,6 +34,7 @@ class Worker:
         self._threads = threads
         self._host: subprocess.Popen[bytes] | None = None
         self._environment: dict[str, str] | None = None
+        self._preloaded: set[str] = set()
         #: How many jobs the present worker has run.
         self.jobs_run = 0
         self.resident_bytes = 0
@@ -108,8 +109,15 @@ class Worker:
     def retire(self) -> None:
         """Replace the worker, unless it is still unused."""
         if self.jobs_run:
-            self._send(None)
+            self._send(Replace())
         self.jobs_run = self.resident_bytes = 0
+
+    def preload(self, module: str) -> None:
+        """Import a slow module once, for all later workers."""
+        if self._host and module not in self._preloaded:
+            self._preloaded.add(module)
+            self._send(Replace((module,)))
+            self.jobs_run = self.resident_bytes = 0
 
     def close(self) -> None:
         if self._host is None:

@@ -6,6 +6,7 @@ limit or the death of pytest, even while a worker hangs holding the GIL.
 
 import contextlib
 import gc
+import importlib
 import multiprocessing
 import os
 import pickle
@@ -138,10 +139,13 @@ def _serve(requests: IO[bytes], replies: IO[bytes], scratch: Path) -> None:
     try:
         _send(replies, versions())
         while True:
-            if request := pickle.load(requests):
+            request = pickle.load(requests)
+            if isinstance(request, Request):
                 _send(replies, host.run(request))
-            else:
-                host.replace_worker()
+                continue
+            with contextlib.suppress(Exception):  # the job that needs a module will say so
+                list(map(importlib.import_module, request.imports))
+            host.replace_worker()
     finally:
         host.stop()
 

@@ -16,6 +16,14 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Replace:
+    """Ends the worker and starts another. There is no reply."""
+
+    #: Modules that the host imports first, so that no later worker has to.
+    imports: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Death:
     kind: Literal["crash", "timeout", "memory"]
     #: For a crash: a signal's name, or "exit code N".

@@ -1,0 +1,21 @@
+from pathlib import Path
+
+import pytest
+from harness_kit import Project
+
+from pytest_tvm.worker.checker import Checker
+from pytest_tvm.worker.client import Worker
+
+
+@pytest.fixture
+def project(pytester):
+    """An empty project with a zoo folder, in which pytest runs through pytester."""
+    return Project(pytester)
+
+
+@pytest.fixture(scope="session")
+def checker():
+    """One real worker for the tests below the plugin, so that TVM is imported once."""
+    worker = Worker(Path(__file__).parent, threads=1)
+    yield Checker(worker)
+    worker.close()
