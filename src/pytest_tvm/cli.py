@@ -1,6 +1,7 @@
 """The pytest-tvm command. Exit status: 0 fine, 1 a regression or a missing shard, 2 bad usage."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +19,8 @@ from pytest_tvm.text import count
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows is not UTF-8
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(options.run(options))
     except (UsageError, OSError) as error:

@@ -1,6 +1,7 @@
 """The results folder, and safe reading and writing of stored files."""
 
 import contextlib
+import glob
 import os
 import shutil
 import tempfile
@@ -54,7 +55,7 @@ def read_versioned(path: Path, layout: type[T], newest: int) -> T:
         return msgspec.convert(data, layout)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise UsageError(f"{path} is damaged: {error}.") from None
 
 
@@ -80,9 +81,7 @@ class OutDir:
                     return
                 self._refuse_foreign_files(names)
                 self._remove(names)
-                self._manifest.write_text(
-                    "\n".join([self._run_id, *TOP_FILES, ""]), encoding="utf-8"
-                )
+                write_atomically(self._manifest, "\n".join([self._run_id, *TOP_FILES]).encode())
         except OSError as error:
             raise UsageError(
                 f"Cannot write results to {self.path}: {error.strerror}. "
@@ -111,9 +110,12 @@ class OutDir:
         files = [file for file in source.rglob("*") if file.is_file() and not file.is_symlink()]
         for file in sorted(files, key=lambda file: file == source / last):
             target = f"{name}/{file.relative_to(source).as_posix()}"
-            self._claim(target)
-            (self.path / target).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, self.path / target)
+            if file == source / last:
+                self.write(target, file.read_bytes())
+            else:
+                self._claim(target)
+                (self.path / target).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, self.path / target)
 
     def _claim(self, name: str) -> None:
         if not self._is_inside(name):
@@ -122,7 +124,7 @@ class OutDir:
             raise FileExistsError(f"{self.path / name} was not written by pytest-tvm")
         if name not in TOP_FILES:
             with self._manifest.open("a", encoding="utf-8") as manifest:
-                manifest.write(name + "\n")
+                manifest.write(f"\n{name}")  # a line that a full disk cut short ends here
 
     def _is_inside(self, name: str) -> bool:
         return (self.path / name).resolve().is_relative_to(self.path.resolve())
@@ -130,7 +132,7 @@ class OutDir:
     def _read_manifest(self) -> tuple[str, list[str]]:
         if not self._manifest.exists():
             return "", []
-        run_id, *names = self._manifest.read_text(encoding="utf-8").splitlines() or [""]
+        run_id, *names = self._manifest.read_text(encoding="utf-8", errors="replace").split("\n")
         return run_id, names
 
     def _refuse_foreign_files(self, ours: list[str]) -> None:
@@ -143,7 +145,11 @@ class OutDir:
 
     def _remove(self, names: list[str]) -> None:
         for name in filter(self._is_inside, filter(None, names)):
-            (self.path / name).unlink(missing_ok=True)
+            path = self.path / name
+            if path.is_file():
+                path.unlink()
+            for partial in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):  # after a kill
+                partial.unlink()
             for parent in Path(name).parents[:-1]:
                 with contextlib.suppress(OSError):  # not empty: the user keeps something there
                     (self.path / parent).rmdir()

@@ -1,5 +1,7 @@
 """Taking in results as they finish, and writing the reports. There is one for each run."""
 
+import contextlib
+import os
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -13,9 +15,9 @@ from pytest_tvm.plugin.briefing import briefing_of
 from pytest_tvm.plugin.declare import names_models
 from pytest_tvm.plugin.options import read_options, shown_path, usage_errors
 from pytest_tvm.releases import ffi_advice
-from pytest_tvm.report.baseline import read_baseline
+from pytest_tvm.report.baseline import read_baseline, update_lock
 from pytest_tvm.report.news import news_kind
-from pytest_tvm.report.store import Journal, write_reports
+from pytest_tvm.report.store import JOURNAL, Journal, write_reports
 from pytest_tvm.report.terminal import closing_lines, one_line
 from pytest_tvm.reproduce.record import FILE_NAME
 from pytest_tvm.result import Report, Result, Run
@@ -46,8 +48,14 @@ class Recorder:
         self._environment: dict[str, str] = {}
         self._summary: dict[str, Any] = {}
         self._report: Report | None = None
+        self._has_page = False
         self._problems: list[str] = []
         self._messages: list[str] = []
+
+    def begin(self) -> None:
+        """Clear the last run's results, so that they cannot pass for this one's."""
+        with contextlib.suppress(UsageError):  # `take` meets it again, and says so
+            self._out.begin()
 
     def take(self, report: pytest.TestReport) -> None:
         """Other plugins keep reports, so the parcel is taken off."""
@@ -59,7 +67,7 @@ class Recorder:
         try:
             if is_first:
                 self._out.begin()
-                self._journal = Journal(self._out.path, self._make_report([], complete=False))
+                self._journal = Journal(self._out, self._make_report([], complete=False))
             for name, files in parcel["reproducers"].items():
                 self._receive_reproducer(name, files)
             for result in results if self._journal else ():
@@ -72,7 +80,8 @@ class Recorder:
         """What a process that collected tests knows of the whole run."""
         self._summary |= {key: value for key, value in summary.items() if value}
 
-    @pytest.hookimpl(wrapper=True)
+    # The innermost wrapper, so that it ends before the terminal's asks for the summary.
+    @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
         yield
         if error := self._summary.get("error"):
@@ -81,16 +90,23 @@ class Recorder:
         self._environment = self._environment or self._summary.get("environment", {})
         if not self._environment:
             return
-        was_stopped = session.exitstatus in (2, 3, 4) or session.shouldfail or session.shouldstop
+        was_stopped = (
+            session.exitstatus in (2, 3, 4)
+            or session.shouldfail
+            or session.shouldstop
+            or self._summary.get("lost_worker")
+        )
         report = self._make_report(list(self._results.values()), complete=not was_stopped)
         self._report = report = self._with_baseline(report)
         try:
-            if self._journal:
-                self._journal.close()
             self._out.begin()
             write_reports(self._out, report)
+            self._has_page = True
         except (OSError, UsageError) as error:
             self._complain(f"The reports could not be written: {error}")
+            if os.path.exists(self._out.path / JOURNAL):  # noqa: PTH110 (it never raises)
+                folder = shown_path(self._config, self._out.path)
+                self._complain(f"To report the stored cases: pytest-tvm merge OUT {folder}")
         self._refuse_an_empty_green(report)
         if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and self._summary.get(
             "idle_shard"
@@ -120,7 +136,7 @@ class Recorder:
             terminalreporter.line(line)
         for problem in self._problems:
             terminalreporter.line(problem, red=True, bold=True)
-        if self._report and (self._out.path / "report.html").exists():
+        if self._has_page:
             terminalreporter.line(
                 f"report: {shown_path(self._config, self._out.path / 'report.html')}"
             )
@@ -138,19 +154,24 @@ class Recorder:
         options = self._options
         if options.baseline is None:
             return report
+        path, updates = options.baseline, options.update_baseline
         try:
-            # Read again: a long run must not undo edits that were made meanwhile.
-            baseline = read_baseline(options.baseline, may_be_missing=options.update_baseline)
-            zoo = (self._summary.get("roots", []), self._summary.get("planned", {}))
-            gone = baseline.gone(self._environment["tvm"], *zoo, report.cases)
-            report = msgspec.structs.replace(report, gone=gone)
-            if options.update_baseline:
-                baseline.update(report.cases, gone, self._environment)
-                self._messages.append(f"updated {shown_path(self._config, options.baseline)}")
-            elif gone or any(news_kind(case) == "lost" for case in report.cases):
-                self._complain("Coverage was lost. If that is meant, use --tvm-update-baseline.")
+            with update_lock(path) if updates else contextlib.nullcontext():
+                # Read again: a long run must not undo edits that were made meanwhile.
+                baseline = read_baseline(path, may_be_missing=updates)
+                zoo = (self._summary.get("roots", []), self._summary.get("planned", {}))
+                gone = baseline.gone(self._environment["tvm"], *zoo, report.cases)
+                report = msgspec.structs.replace(report, gone=gone)
+                if updates:
+                    has_changed = baseline.update(report.cases, gone, self._environment)
+                    verb = "updated" if has_changed else "nothing to update in"
+                    self._messages.append(f"{verb} {shown_path(self._config, path)}")
+                elif gone or any(news_kind(case) == "lost" for case in report.cases):
+                    self._complain(
+                        "Coverage was lost. If that is meant, use --tvm-update-baseline."
+                    )
         except (OSError, UsageError) as error:
-            self._complain(f"The baseline was not updated: {error}")
+            self._complain(f"The baseline was not updated: {error}" if updates else str(error))
         return report
 
     def _refuse_an_empty_green(self, report: Report) -> None:

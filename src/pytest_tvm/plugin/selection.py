@@ -28,8 +28,8 @@ def apply_shard(config: pytest.Config, items: list[pytest.Item], index: int, tot
     """Keep this shard's TVM items, and all other tests. False if it gets no TVM item."""
     groups = {item: group for item in items if (group := _group_of(item))}
     costs: dict[str, int] = defaultdict(int)
-    for name, size in groups.values():
-        costs[name] += 1 + size // _BYTES_PER_UNIT
+    for name, cost in groups.values():
+        costs[name] += cost
     shares = share_out(costs, total)
     others = {item for item, (name, _) in groups.items() if shares[name] != index - 1}
     config.hook.pytest_deselected(items=[item for item in items if item in others])
@@ -38,11 +38,14 @@ def apply_shard(config: pytest.Config, items: list[pytest.Item], index: int, tot
 
 
 def share_out(costs: dict[str, int], total: int) -> dict[str, int]:
-    """The dearest first, each to the shard that has the least so far."""
+    """The dearest first, each to the shard that has the least so far.
+
+    What costs nothing goes to the first shard, so that no shard is red for having only skips.
+    """
     loads = [0] * min(total, len(costs))
     shares = {}
     for name in sorted(costs, key=lambda name: (-costs[name], name)):
-        shares[name] = loads.index(min(loads))
+        shares[name] = loads.index(min(loads)) if costs[name] else 0
         loads[shares[name]] += costs[name]
     return shares
 
@@ -52,7 +55,12 @@ def _uses_fixtures(item: pytest.Item) -> bool:
 
 
 def _group_of(item: pytest.Item) -> tuple[str, int] | None:
+    """The name that keeps a TVM item with its model's others, and the item's cost."""
     planned = item.callspec.params.get("tvm_case") if hasattr(item, "callspec") else None
-    if model := item.stash.get(MODEL, planned[0] if isinstance(planned, tuple) else None):
-        return model.file.label, model.size
-    return (item.nodeid, 0) if _uses_fixtures(item) else None
+    if MODEL in item.stash:
+        planned = item.stash[MODEL], getattr(item, "_case", None)
+    if isinstance(planned, tuple):
+        model, case = planned
+        is_skipped = case and case.settled and case.settled[0].is_skip
+        return model.file.label, 0 if is_skipped else 1 + model.size // _BYTES_PER_UNIT
+    return (item.nodeid, 1) if _uses_fixtures(item) else None

@@ -1,11 +1,16 @@
 """The baseline: what each case did last time, for each TVM release."""
 
+import codecs
+import hashlib
+import tempfile
 import tomllib
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+from filelock import FileLock
 from msgspec import Struct
 
 from pytest_tvm.errors import UsageError
@@ -15,7 +20,7 @@ from pytest_tvm.report.baseline_text import RELEASE_KEY, Edits, edited
 from pytest_tvm.report.changes import LIBRARIES, library_changes, model_change
 from pytest_tvm.result import BaselineVerdict, Result, Status, fails_alike
 from pytest_tvm.text import decode_text, shorten
-from pytest_tvm.zoo.labels import is_under
+from pytest_tvm.zoo.labels import is_hub_source, is_under
 
 FORMAT = 1
 _NEW_FILE = f"""\
@@ -41,15 +46,21 @@ class Baseline:
     def __init__(self, path: Path, data: bytes | None) -> None:
         """`data` is None for a file that does not exist yet."""
         self.path = path
-        self._text = _NEW_FILE if data is None else decode_text(data)
+        self._data = data or b""
+        self._text = decode_text(self._data) if self._data.strip() else _NEW_FILE
         try:
             document = tomllib.loads(self._text)
             check_format(document, path, FORMAT)
-            self._libraries = _by_release(document.get("libraries", {}), dict[str, str])
+            self._libraries = _by_release(
+                document.get("libraries", {}), dict[str, Any], "libraries"
+            )
             self._models = _tables(document, "models", _ModelEntry)
             self._cases = _tables(document, "cases", _Entry)
-        except (tomllib.TOMLDecodeError, msgspec.ValidationError, AttributeError) as error:
-            raise UsageError(f"The baseline {path} is damaged: {error}.") from None
+        except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+            raise UsageError(
+                f"The baseline {path} is damaged: {error}. "
+                "Mend it, or delete it and record it again with --tvm-update-baseline."
+            ) from None
         self._notes = {
             case_id: [f"{k}: {v}" for k, v in table.items() if not RELEASE_KEY.fullmatch(k)]
             for case_id, table in document.get("cases", {}).items()
@@ -84,46 +95,69 @@ class Baseline:
         planned: Mapping[str, Collection[str]],
         results: Iterable[Result],
     ) -> list[str]:
-        """Cases that passed and can no longer run: their model is gone, or has changed.
+        """Cases that passed and can no longer run, because their model is gone or has changed.
 
         `planned` gives the case ids of each model under `roots`. A case that merely was not
         asked for, such as another opset, is not gone.
         """
-        digests = {result.model: result.model_sha256 for result in results}
+        ran: dict[str, list[Result]] = defaultdict(list)
+        for result in results:
+            ran[result.model].append(result)
         lost = []
         for case_id, entries in self._cases.items():
             model, release = case_id.partition("::")[0], self._release_for(case_id, tvm)
             was = self._models.get(model, {}).get(release)
             if not was or release not in entries or entries[release].status is not Status.PASSED:
                 continue
-            has_changed = digests.get(model, was.sha256) != was.sha256
-            is_missing = model not in planned and any(is_under(model, root) for root in roots)
-            if is_missing or (has_changed and case_id not in planned.get(model, [case_id])):
+            if model in planned:
+                is_gone = _is_displaced(case_id, was, planned[model], ran[model])
+            else:
+                is_gone = any(_holds(root, model) for root in roots)
+            if is_gone:
                 lost.append(case_id)
         return sorted(lost)
 
     def update(
         self, results: Iterable[Result], gone: Iterable[str], environment: dict[str, str]
-    ) -> None:
+    ) -> bool:
+        """Write this run into the file. False if it says nothing new, and was left alone."""
         release = release_of(environment["tvm"])
-        edits: Edits = {("libraries",): {name: environment[name] for name in LIBRARIES}}
-        edits |= {
-            ("cases", case_id): {"status": Status.SKIPPED.value, "message": "gone"}
-            for case_id in gone
-        }
+        edits = self._drops(set(gone), release)
+        libraries = {name: environment[name] for name in LIBRARIES if name in environment}
+        if not libraries.items() <= self._libraries.get(release, {}).items():
+            edits[("libraries",)] = libraries
         for result in results:
             if result.status is Status.PLUGIN_ERROR:
                 continue
-            model = {"sha256": result.model_sha256, "inputs": result.model_inputs}
             if result.model_sha256 and "::" not in result.model:
-                edits["models", result.model] = model
+                edits.pop(("models", result.model), None)
+                model = _ModelEntry(result.model_sha256, result.model_inputs)
+                if model != self._models.get(result.model, {}).get(release):
+                    edits["models", result.model] = msgspec.structs.asdict(model)
             old = self._cases.get(result.id, {}).get(release)
-            if not old or (old.status, old.cause) != (result.status, result.cause):
+            if not old or not fails_alike(old.status, old.cause, result.status, result.cause):
                 line = {"status": result.status.value, "cause": result.cause}
                 if result.status is not Status.PASSED:
                     line["message"] = shorten(result.message.partition("\n")[0], 100)
                 edits["cases", result.id] = {key: value for key, value in line.items() if value}
-        write_atomically(self.path, edited(self._text, release, edits, self.path).encode())
+        if edits:
+            text = edited(self._text, release, edits, self.path)
+            write_atomically(self.path, _saved_like(self._data, text))
+        return bool(edits)
+
+    def _drops(self, gone: set[str], release: str) -> Edits:
+        """The lines of the gone cases, and of the models that have no other case."""
+        recorded = {case_id for case_id, entries in self._cases.items() if release in entries}
+        dropped, kept = (
+            {case_id.partition("::")[0] for case_id in ids}
+            for ids in (recorded & gone, recorded - gone)
+        )
+        return dict.fromkeys(
+            [
+                *(("cases", case_id) for case_id in recorded & gone),
+                *(("models", model) for model in dropped - kept),
+            ]
+        )
 
     def _release_for(self, case_id: str, tvm: str) -> str:
         """A release that the file has never seen is held to its nearest neighbour."""
@@ -138,9 +172,37 @@ def read_baseline(path: Path, *, may_be_missing: bool) -> Baseline:
     except OSError as error:
         if isinstance(error, FileNotFoundError) and may_be_missing:
             return Baseline(path, None)
-        raise UsageError(
-            f"Cannot read the baseline {path}: {error.strerror}. --tvm-update-baseline creates it."
-        ) from None
+        hint = " --tvm-update-baseline creates it." if isinstance(error, FileNotFoundError) else ""
+        raise UsageError(f"Cannot read the baseline {path}: {error.strerror}.{hint}") from None
+
+
+def update_lock(path: Path) -> FileLock:
+    """Held from reading to writing, so that runs side by side keep each other's updates."""
+    key = hashlib.sha256(bytes(path.resolve()) + bytes(Path.home())).hexdigest()[:16]
+    return FileLock(Path(tempfile.gettempdir(), f"pytest-tvm-baseline-{key}.lock"))
+
+
+def _holds(root: str, model: str) -> bool:
+    return is_hub_source(root) == is_hub_source(model) and is_under(model, root)
+
+
+def _is_displaced(
+    case_id: str, was: _ModelEntry, planned: Collection[str], ran: list[Result]
+) -> bool:
+    """Whether a change to the model's file, rather than this run's options, ended the case."""
+    if case_id in planned or not ran or ran[0].model_sha256 == was.sha256:
+        return False
+    if all(result.status.is_skip for result in ran):
+        return True
+    model, _, name = case_id.partition("::")
+    same_opset = f"{model}::{name.partition('-')[0]}-"
+    return ran[0].model_inputs != was.inputs and any(i.startswith(same_opset) for i in planned)
+
+
+def _saved_like(old: bytes, text: str) -> bytes:
+    """With the old file's line ends and BOM, so that a diff shows only what changed."""
+    bom = codecs.BOM_UTF8 if old.startswith(codecs.BOM_UTF8) else b""
+    return bom + (text.replace("\n", "\r\n") if b"\r\n" in old else text).encode()
 
 
 def _verdict(entry: _Entry | None, result: Result) -> BaselineVerdict | None:
@@ -162,14 +224,19 @@ def _nearest(releases: Collection[str], tvm: str) -> str:
 
 
 def _tables(document: dict[str, Any], section: str, layout: type[T]) -> dict[str, dict[str, T]]:
-    tables = {}
-    for name, table in document.get(section, {}).items():
-        try:
-            tables[name] = _by_release(table, layout)
-        except msgspec.ValidationError as error:
-            raise msgspec.ValidationError(f"{section}.{name!r}: {error}") from None
-    return tables
+    tables = _converted(document.get(section, {}), dict[str, Any], section)
+    return {name: _by_release(t, layout, f"{section}.{name!r}") for name, t in tables.items()}
 
 
-def _by_release(table: dict[str, Any], layout: type[T]) -> dict[str, T]:
-    return {k: msgspec.convert(v, layout) for k, v in table.items() if RELEASE_KEY.fullmatch(k)}
+def _by_release(table: Any, layout: type[T], where: str) -> dict[str, T]:
+    lines = _converted(table, dict[str, Any], where)
+    if any(map(str.isdecimal, lines)):  # TOML reads a bare 0.27 as the key 27 in the table 0
+        raise msgspec.ValidationError(f'{where}: a release needs quotes, as in "0.27"')
+    return {k: _converted(v, layout, where) for k, v in lines.items() if RELEASE_KEY.fullmatch(k)}
+
+
+def _converted(value: Any, layout: type[T], where: str) -> T:
+    try:
+        return msgspec.convert(value, layout)
+    except msgspec.ValidationError as error:
+        raise msgspec.ValidationError(f"{where}: {error}") from None

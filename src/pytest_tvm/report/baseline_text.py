@@ -1,5 +1,6 @@
 """Editing a baseline as text, so that users' comments move with their tables when it is sorted."""
 
+import functools
 import re
 import tomllib
 from dataclasses import dataclass, field
@@ -8,11 +9,14 @@ from typing import Any
 
 from pytest_tvm.errors import UsageError
 from pytest_tvm.releases import numbers
+from pytest_tvm.report.changes import LIBRARIES
 from pytest_tvm.text import toml_string, toml_value
 
 RELEASE_KEY = re.compile(r"\d+\.\d+|unknown")
-#: For each table's key, the new value of the release's line.
-Edits = dict[tuple[str, ...], dict[str, Any]]
+#: For each table's key, the new value of the release's line, or None to drop that line.
+Edits = dict[tuple[str, ...], dict[str, Any] | None]
+#: What an update may write on a release's line. Any other key there is the user's.
+_OUR_KEYS = {"status", "cause", "message", "sha256", "inputs", *LIBRARIES}
 _SECTIONS = ("libraries", "models", "cases")
 _RELEASE_LINE = re.compile(rf"""\s*["']({RELEASE_KEY.pattern})["']\s*=""")
 
@@ -27,9 +31,19 @@ class _Table:
 
 def edited(text: str, release: str, edits: Edits, path: Path) -> str:
     tables = _split(text)
+    expected = tomllib.loads(text)
     for key, value in edits.items():
         header = f"[{'.'.join([key[0], *map(toml_string, key[1:])])}]"
-        _set_line(tables.setdefault(key, _Table([header])).statements, release, value)
+        table = tables.setdefault(key, _Table([header]))
+        lines = functools.reduce(lambda outer, name: outer.setdefault(name, {}), key, expected)
+        theirs = {k: v for k, v in lines.pop(release, {}).items() if k not in _OUR_KEYS}
+        if value is None:
+            _drop_line(table.statements, release, theirs)
+            if table.head == [header] and not any(map(str.strip, table.statements)):
+                del tables[key]
+        else:
+            lines[release] = value | theirs
+            _set_line(table.statements, release, lines[release])
 
     def order(key: tuple[str, ...]) -> tuple[int, tuple[str, ...]]:
         return (-1 if not key else _SECTIONS.index(key[0]) if key[0] in _SECTIONS else 9), key
@@ -38,7 +52,7 @@ def edited(text: str, release: str, edits: Edits, path: Path) -> str:
         "\n".join([*tables[k].head, *tables[k].statements]) for k in sorted(tables, key=order)
     )
     result = "\n\n".join(block.strip("\n") for block in blocks) + "\n"
-    if not _parses(result):
+    if not _parses(result) or _content(tomllib.loads(result)) != _content(expected):
         raise UsageError(
             f"The baseline {path} was left as it is: its layout cannot be updated. Give each case "
             'a [cases."…"] table with one line for each release.'
@@ -84,6 +98,23 @@ def _set_line(statements: list[str], release: str, value: dict[str, Any]) -> Non
         if found and numbers(found[1]) < numbers(release):
             at = index + 1
     statements.insert(at, line)
+
+
+def _drop_line(statements: list[str], release: str, theirs: dict[str, Any]) -> None:
+    """What the user wrote on the line stays, as comments."""
+    for index, statement in enumerate(statements):
+        found = _RELEASE_LINE.match(statement)
+        if found and found[1] == release:
+            kept = [f"# {toml_value(theirs)}" if theirs else "", _trailing_comment(statement)]
+            statements[index : index + 1] = [comment.strip() for comment in kept if comment]
+            return
+
+
+def _content(value: Any) -> Any:
+    """Without empty tables, which mean nothing."""
+    if not isinstance(value, dict):
+        return value
+    return {key: inner for key, each in value.items() if (inner := _content(each)) != {}}
 
 
 def _trailing_comment(statement: str) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from pytest_tvm.releases import release_of
 from pytest_tvm.report.changes import library_changes, model_change
+from pytest_tvm.report.news import has_several_tvms
 from pytest_tvm.result import Report, Result, Status, fails_alike
 from pytest_tvm.text import printable
 
@@ -21,6 +22,8 @@ Pair = tuple[Result | None, Result | None]
 @dataclass
 class Diff:
     libraries: list[str]
+    #: Whether an id alone does not say which case is meant.
+    has_legs: bool = False
     regressions: list[Pair] = field(default_factory=list)
     new_failures: list[Pair] = field(default_factory=list)
     changed: list[Pair] = field(default_factory=list)
@@ -30,6 +33,7 @@ class Diff:
 
 def diff_reports(old: Report, new: Report) -> Diff:
     diff = Diff(library_changes(old.environment, new.environment))
+    diff.has_legs = has_several_tvms(old.cases) or has_several_tvms(new.cases)
     for before, after in _pairs(old, new):
         was, now = before.status if before else None, after.status if after else None
         if now and now.is_red:
@@ -51,7 +55,8 @@ def render_diff(diff: Diff) -> str:
     for name, heading in _HEADINGS.items():
         if pairs := getattr(diff, name):
             lines += ["", f"{heading} ({len(pairs)})"]
-            lines += [f"  {line}" for pair in pairs for line in _describe(*pair)]
+            for before, after in pairs:
+                lines += [f"  {line}" for line in _describe(before, after, diff.has_legs)]
     if len(lines) == len(diff.libraries):
         lines.append("No case changed.")
     return "\n".join(map(printable, lines)).strip("\n")
@@ -79,11 +84,12 @@ def _pairs(old: Report, new: Report) -> list[Pair]:
     return pairs
 
 
-def _describe(before: Result | None, after: Result | None) -> list[str]:
+def _describe(before: Result | None, after: Result | None, has_legs: bool) -> list[str]:
     case = after or before
     assert case
     was, now = before.status if before else "absent", after.status if after else "gone"
-    lines = [f"{case.id}: {was} → {now}"]
+    leg = f" on TVM {case.tvm}" if has_legs else ""
+    lines = [f"{case.id}{leg}: {was} → {now}"]
     if after and after.message:
         lines.append(f"    {after.message.splitlines()[0]}")
     if before and after:

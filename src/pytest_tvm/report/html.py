@@ -3,6 +3,7 @@
 import base64
 import functools
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
@@ -19,14 +20,14 @@ from pytest_tvm.text import count, printable, printable_lines, shorten
 TEMPLATES = Path(__file__).with_name("templates")
 
 
-def render_html(report: Report, folder: Path) -> str:
+def render_html(report: Report, folder: Path, gaps: Sequence[str] = ()) -> str:
     """The page for `folder`, whose reproducers it shows and links to."""
     causes = group_by_cause(report.cases)
     page = _environment().get_template("report.html.jinja")
     return page.render(
         report=report,
-        headline=news.headline(report),
-        interruption=news.interruption(report),
+        headline=news.headline(report, gaps),
+        interruption=news.interruption(report, gaps),
         tally=news.tally(report.cases),
         models=count_models(report.cases),
         cached=sum(case.cached for case in report.cases),

@@ -28,11 +28,11 @@ SIGNS: dict[news.Tone, str] = {"bad": "❌", "warn": "⚠️", "good": "✅"}
 T = TypeVar("T")
 
 
-def render_summary(report: Report) -> str:
-    headline = news.headline(report)
+def render_summary(report: Report, gaps: Sequence[str] = ()) -> str:
+    headline = news.headline(report, gaps)
     with_tvm = news.has_several_tvms(report.cases)
     blocks = [f"## {SIGNS[headline.tone]} pytest-tvm: {headline.text}"]
-    if warning := news.interruption(report):
+    if warning := news.interruption(report, [_code(gap) for gap in gaps]):
         blocks.append(f"> **Incomplete.** {warning}")
     blocks.append(_totals(report.cases))
 

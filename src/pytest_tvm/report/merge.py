@@ -10,52 +10,72 @@ import msgspec
 from pytest_tvm.errors import UsageError
 from pytest_tvm.outdir import OutDir
 from pytest_tvm.releases import release_of
-from pytest_tvm.report.store import read_report, write_reports
-from pytest_tvm.reproduce.record import FILE_NAME
+from pytest_tvm.report.store import has_results, read_report, write_reports
+from pytest_tvm.reproduce.record import FILE_NAME, read_record
 from pytest_tvm.result import Report, Result, Run
 from pytest_tvm.text import slug
 
 
 def merge(target: Path, folders: Sequence[Path]) -> tuple[Report, list[str]]:
     """Write the joined results. Also gives a complaint for each missing or cut-off shard."""
-    if any(folder.resolve() == target.resolve() for folder in folders):
+    sources = {_folder_of(given).resolve(): given for given in folders}
+    if target.resolve() in sources:
         raise UsageError(f"{target} is also an input. Merge into another folder.")
-    reports = [(folder, read_report(folder)) for folder in folders]
+    # A job that died before its first result must not cost the report of the others.
+    empty = [folder for folder in sources.values() if not has_results(folder)]
+    readable = [folder for folder in sources.values() if folder not in empty]
+    reports = [(folder, read_report(folder)) for folder in readable or empty]
+    runs = [run for _, report in reports for run in report.runs]
+    gaps = [*_missing_shards(runs), *(f"{folder} holds no results." for folder in empty)]
     has_legs = len({case.tvm for _, report in reports for case in report.cases}) > 1
     out = OutDir(target, uuid.uuid4().hex)
-    out.begin()
     try:
+        out.begin()
         cases: dict[tuple[str, str], Result] = {}
         for folder, report in reports:
-            source = folder.parent if folder.is_file() else folder
             for case in report.cases:
-                reproducer = _copy_reproducer(case, source, out, has_legs)
-                cases[case.id, case.tvm] = msgspec.structs.replace(case, reproducer=reproducer)
+                copied = _with_reproducer(case, _folder_of(folder), out, has_legs)
+                cases[case.id, case.tvm] = _worse(cases.get((case.id, case.tvm)), copied)
         merged = Report(
             environment=_joined([report.environment for _, report in reports]),
-            runs=[run for _, report in reports for run in report.runs],
+            runs=runs,
             gone=sorted({case_id for _, report in reports for case_id in report.gone}),
             cases=[cases[key] for key in sorted(cases)],
         )
-        write_reports(out, merged)
+        write_reports(out, merged, gaps)
     finally:
         out.end()
     cut_off = [f for f, report in reports if not all(run.complete for run in report.runs)]
     complaints = [f"{folder} is from a run that stopped early." for folder in cut_off]
-    return merged, [*_missing_shards(merged.runs), *complaints]
+    return merged, [*gaps, *complaints]
 
 
-def _copy_reproducer(case: Result, folder: Path, out: OutDir, has_legs: bool) -> str | None:
+def _folder_of(given: Path) -> Path:
+    return given.parent if given.is_file() else given
+
+
+def _worse(earlier: Result | None, later: Result) -> Result:
+    """Of two runs of one case on one TVM, a pass never hides a failure."""
+    if earlier is None or earlier.status is later.status:
+        return later
+    other, kept = sorted((earlier, later), key=lambda c: (c.status.is_red, not c.status.is_skip))
+    note = f"another of the merged runs gave {other.status}"
+    return msgspec.structs.replace(kept, notes=[*kept.notes, note])
+
+
+def _with_reproducer(case: Result, folder: Path, out: OutDir, has_legs: bool) -> Result:
     source = folder / (case.reproducer or "")
     is_inside = source.resolve().parent == (folder / "repro").resolve()
     if not is_inside or not (source / FILE_NAME).is_file():
-        return None
+        return msgspec.structs.replace(case, reproducer=None)
     # One cause on two releases has two reproducers, each with its own IR and issue text.
     suffix = f"-tvm{slug(case.tvm)}" if has_legs else ""
     name = f"repro/{source.name.removesuffix(suffix)}{suffix}"
     if not (out.path / name / FILE_NAME).exists():
         out.copy_folder(source, name, last=FILE_NAME)
-    return name
+    # Shards that share a cause each made a folder, and the one that stays may be another's.
+    reduction = read_record(out.path / name).reduction
+    return msgspec.structs.replace(case, reproducer=name, reduction=reduction)
 
 
 def _joined(environments: list[dict[str, str]]) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """What in a report deserves attention, and the sentence that sums it up."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -20,6 +20,7 @@ TITLES: dict[Kind, str] = {
     "lost": "Lost coverage: passed before, skipped now",
 }
 GONE_TITLE = "Lost coverage: passed before, gone now"
+_MOST_GAPS = 10
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def gather_news(cases: Iterable[Result]) -> list[Topic]:
     return [_topic(kind, list(groups[kind].values())) for kind in TITLES if kind in groups]
 
 
-def headline(report: Report) -> Headline:
+def headline(report: Report, gaps: Sequence[str] = ()) -> Headline:
     kinds = Counter(map(news_kind, report.cases))
     lost = kinds["lost"] + len(report.gone)
     phrases = [
@@ -83,18 +84,21 @@ def headline(report: Report) -> Headline:
         return Headline("Every case was skipped" if report.cases else "No case ran", "warn")
     if not text:
         text = f"No news: {count(known, 'known failure')}" if known else "No failures"
-    return Headline(text, "warn" if lost or interruption(report) else "good")
+    return Headline(text, "warn" if lost or interruption(report, gaps) else "good")
 
 
-def interruption(report: Report) -> str:
+def interruption(report: Report, gaps: Sequence[str] = ()) -> str:
     """A warning that cases are missing, or nothing."""
     stopped = sum(not run.complete for run in report.runs)
+    missing = list(gaps[:_MOST_GAPS])
+    if len(gaps) > _MOST_GAPS:
+        missing.append(f"{count(len(gaps) - _MOST_GAPS, 'more gap')} left out.")
     if not stopped:
-        return ""
+        return " ".join(missing)
     which = "The run"
     if len(report.runs) > 1:
         which = f"{stopped:,} of {len(report.runs):,} merged runs"
-    return f"{which} stopped early. Only the cases that finished are here."
+    return " ".join([f"{which} stopped early. Only the cases that finished are here.", *missing])
 
 
 def tally(cases: Iterable[Result]) -> dict[Status, int]:

@@ -1,5 +1,6 @@
 """report.json, and the journal that holds the finished cases until it is written."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -15,44 +16,49 @@ REPORT, JOURNAL = "report.json", "cases.jsonl"
 class Journal:
     """A report without cases on the first line, then one case a line."""
 
-    def __init__(self, folder: Path, head: Report) -> None:
-        self._file = (folder / JOURNAL).open("wb", buffering=0)
-        self.add(head)
+    def __init__(self, out: OutDir, head: Report) -> None:
+        self._path = out.path / JOURNAL
+        out.write(JOURNAL, msgspec.json.encode(head) + b"\n")
 
-    def add(self, record: Result | Report) -> None:
-        self._file.write(msgspec.json.encode(record) + b"\n")
+    def add(self, result: Result) -> None:
+        """Stop after an error: the last line may be cut, and a reader forgives only that one."""
+        with self._path.open("ab") as file:
+            file.write(msgspec.json.encode(result) + b"\n")
 
-    def close(self) -> None:
-        self._file.close()
 
-
-def write_reports(out: OutDir, report: Report) -> None:
+def write_reports(out: OutDir, report: Report, gaps: Sequence[str] = ()) -> None:
+    """`gaps` are sentences on what a merge found missing."""
     from pytest_tvm.report.html import render_html  # Jinja is slow to import
     from pytest_tvm.report.markdown import render_summary
 
     out.write(REPORT, msgspec.json.format(msgspec.json.encode(report), indent=1) + b"\n")
     (out.path / JOURNAL).unlink(missing_ok=True)
-    out.write("summary.md", render_summary(report).encode())
-    out.write("report.html", render_html(report, out.path).encode())
+    out.write("summary.md", render_summary(report, gaps).encode())
+    out.write("report.html", render_html(report, out.path, gaps).encode())
+
+
+def has_results(folder: Path) -> bool:
+    return folder.is_file() or any((folder / name).exists() for name in (REPORT, JOURNAL))
 
 
 def read_report(folder: Path) -> Report:
     """From a results folder or its report.json. A killed run is read from its journal."""
-    if folder.is_file():
-        return read_versioned(folder, Report, FORMAT)
-    if (folder / REPORT).exists():
-        return read_versioned(folder / REPORT, Report, FORMAT)
-    if (folder / JOURNAL).exists():
-        return _read_journal(folder / JOURNAL)
-    raise UsageError(f"{folder} has no {REPORT}. Name a folder that --tvm-out wrote.")
+    if not has_results(folder):
+        raise UsageError(f"{folder} has no {REPORT}. Name a folder that --tvm-out wrote.")
+    file = folder / REPORT if folder.is_dir() else folder
+    if file.name == JOURNAL or not file.exists():
+        return _read_journal(file.with_name(JOURNAL))
+    return read_versioned(file, Report, FORMAT)
 
 
 def _read_journal(path: Path) -> Report:
-    lines = path.read_bytes().split(b"\n")[:-1]  # the last one is empty, or was cut off
+    first, *lines = path.read_bytes().split(b"\n")
     try:
-        head = msgspec.json.decode(lines[0])
+        head = msgspec.json.decode(first)
         check_format(head, path, FORMAT)
-        cases = [msgspec.json.decode(line, type=Result) for line in lines[1:]]
+        # The last line is empty, or was cut off. A case that ran again has two.
+        found = (msgspec.json.decode(line, type=Result) for line in lines[:-1])
+        cases = sorted({case.id: case for case in found}.values(), key=lambda case: case.id)
         return msgspec.structs.replace(msgspec.convert(head, Report), cases=cases)
-    except (IndexError, msgspec.DecodeError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise UsageError(f"{path} is damaged: {error}.") from None

@@ -1,0 +1,156 @@
+"""Whatever stops a run, its finished cases can be reported and the baseline is whole."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+from harness_kit import RELU
+
+from pytest_tvm.cli import main
+from pytest_tvm.outdir import OutDir
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals, pipes and rlimits")
+
+FIRST = "zoo/a.onnx::opset18-static"
+BASELINE = 'format = 1\n\n[cases."kept"]\n"0.1" = { status = "crash" }\n'
+UPDATING = ("--tvm-baseline=baseline.toml", "--tvm-update-baseline")
+# Tells the test that TVM's process is in the middle of a case, and stays there.
+STALL = """
+import time
+from pathlib import Path
+
+def forever(module):
+    Path("stalled").touch()
+    time.sleep(600)
+"""
+FILL_DISK = """
+import resource
+from pathlib import Path
+
+def pytest_runtest_setup(item):
+    if "b.onnx" in item.nodeid:
+        room = Path("tvm-results/cases.jsonl").stat().st_size + 100
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+"""
+KILL_WORKER = """
+import os, signal
+
+def pytest_runtest_setup(item):
+    if "b.onnx" in item.nodeid:
+        os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+@pytest.fixture
+def start(project, tmp_path):
+    """Starts pytest on two models, where an earlier run has left its results."""
+    project.add("a.onnx", RELU)
+    project.add("b.onnx", RELU)
+    (project.path / "baseline.toml").write_text(BASELINE)
+    earlier = OutDir(project.path / "tvm-results", os.urandom(8).hex())
+    earlier.begin()
+    for name in ("report.json", "repro/stale/repro.py"):
+        earlier.write(name, b"stale")
+    earlier.end()
+    (earlier.path / "mine.txt").touch()
+
+    with contextlib.ExitStack() as stack:
+
+        def start(*arguments):
+            process = subprocess.Popen(
+                [sys.executable, "-m", "pytest", "--tvm-models=zoo", *arguments],
+                env=os.environ | {"TMPDIR": str(tmp_path)},
+                stdout=subprocess.PIPE,
+                text=True,
+                start_new_session=True,
+                # A job in the background inherits an ignored SIGINT.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return process
+
+        yield start
+
+
+def stop_in_the_second_case(project, start, how):
+    """Gives pytest's exit status, once no process of the run is left."""
+    (project.path / "stall.py").write_text(STALL)
+    (project.zoo / "tvm-zoo.toml").write_text('[models."b.onnx"]\npipelines = ["stall:forever"]')
+    process = start(*UPDATING)
+    while not (project.path / "stalled").exists():
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(0.05)
+            pytest.fail(process.stdout.read())
+    children = psutil.Process(process.pid).children(recursive=True)
+    assert children
+    os.killpg(process.pid, how)
+    process.wait(120)
+    for _ in range(600):
+        children = [child for child in psutil.wait_procs(children, 0.1)[1] if is_alive(child)]
+        if not children:
+            return process.returncode
+    for child in children:
+        child.kill()
+    pytest.fail(f"left behind: {children}")
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def assert_reports_the_first_case(project, out):
+    assert project.statuses(out) == {FIRST: "passed"}
+    assert "stopped early" in (project.path / out / "summary.md").read_text(encoding="utf-8")
+    assert not (project.path / "tvm-results/repro").exists()
+    assert (project.path / "tvm-results/mine.txt").exists()
+
+
+def test_ctrl_c(project, start):
+    status = stop_in_the_second_case(project, start, signal.SIGINT)
+    assert status == pytest.ExitCode.INTERRUPTED
+    assert_reports_the_first_case(project, "tvm-results")
+    baseline = (project.path / "baseline.toml").read_text()
+    assert BASELINE.removeprefix("format = 1\n") in baseline
+    assert FIRST in baseline
+
+
+def test_kill_9(project, start):
+    assert stop_in_the_second_case(project, start, signal.SIGKILL) == -signal.SIGKILL
+    assert main(["merge", "merged", "tvm-results"]) == 1
+    assert_reports_the_first_case(project, "merged")
+    assert (project.path / "baseline.toml").read_text() == BASELINE
+
+
+def test_a_killed_xdist_worker_marks_the_report_incomplete(project, start):
+    project.pytester.makeconftest(KILL_WORKER)
+    process = start("-n", "1", "--max-worker-restart=0")
+    process.communicate()
+    assert process.returncode == 1
+    assert_reports_the_first_case(project, "tvm-results")
+
+
+def test_a_full_disk(project, start):
+    project.pytester.makeconftest(FILL_DISK)
+    (project.path / "baseline.toml").write_text(baseline := BASELINE + "# padding\n" * 1000)
+    process = start(*UPDATING)
+    output = process.communicate()[0].splitlines()
+    pytest.LineMatcher(output).fnmatch_lines(
+        [
+            "Results could not be stored as they finished: *File too large*",
+            "The baseline was not updated: *File too large*",
+            "The reports could not be written: *",
+            "To report the stored cases: pytest-tvm merge OUT tvm-results",
+        ]
+    )
+    assert process.returncode == 1
+    assert main(["merge", "merged", "tvm-results"]) == 1
+    assert_reports_the_first_case(project, "merged")
+    assert (project.path / "baseline.toml").read_text() == baseline

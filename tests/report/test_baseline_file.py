@@ -1,0 +1,313 @@
+import codecs
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+from sample_reports import case
+
+from pytest_tvm.errors import UsageError
+from pytest_tvm.report import baseline_text
+from pytest_tvm.report.baseline import read_baseline
+from pytest_tvm.report.changes import model_change
+
+A = "zoo/a.onnx::opset17-static"
+HEADER = f'[cases."{A}"]\n'
+
+
+def libraries(tvm="0.27.0", **others):
+    return {"tvm": tvm, "tvm_ffi": "0.1.14", "onnx": "1.20.0", "onnxruntime": "1.24.1"} | others
+
+
+def result(status="passed", cause=None, model="zoo/a.onnx", **fields):
+    defaults = {"model_sha256": "aa", "model_inputs": {"x": "float32[1,3]"}}
+    return case(model, status, cause=cause, **defaults | fields)
+
+
+class File:
+    """A baseline that is read afresh for each use, as separate runs would."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def read(self):
+        return read_baseline(self.path, may_be_missing=True)
+
+    def update(self, *results, gone=(), tvm="0.27.0"):
+        return self.read().update(results, gone, libraries(tvm))
+
+    def judge(self, result, **others):
+        return self.read().judge(result, libraries(result.tvm, **others))
+
+    def gone(self, planned, *results, roots=("zoo",), tvm="0.27.0"):
+        return self.read().gone(tvm, roots, planned, results)
+
+    @property
+    def text(self):
+        return self.path.read_text(encoding="utf-8")
+
+    def replace(self, old, new):
+        assert old in self.text
+        self.path.write_text(self.text.replace(old, new), encoding="utf-8")
+
+
+@pytest.fixture
+def file(tmp_path):
+    return File(tmp_path / "baseline.toml")
+
+
+@pytest.mark.parametrize(
+    ("was", "now", "verdict"),
+    [
+        (("mismatch", "c1"), ("mismatch", "c1"), "known"),
+        (("mismatch", "c1"), ("mismatch", "c2"), "changed"),
+        (("mismatch", "c1"), ("crash", "c1"), "changed"),
+        (("mismatch", None), ("mismatch", "c2"), "known"),
+        (("timeout", "c1"), ("timeout", "c2"), "known"),
+        (("invalid-model",), ("invalid-model",), "known"),
+        (("mismatch", "c1"), ("passed",), "fixed"),
+        (("mismatch", "c1"), ("skipped",), None),
+        (("passed",), ("mismatch", "c1"), "new"),
+        (("passed",), ("no-reference",), "changed"),
+        (("passed",), ("passed",), None),
+        (("skipped",), ("crash", "c1"), "new"),
+        (("plugin-error",), ("plugin-error",), "new"),
+        (None, ("crash", "c1"), "new"),
+        (None, ("passed",), None),
+    ],
+)
+def test_verdict(file, was, now, verdict):
+    file.update(*[result(*was)] if was else [])
+    assert file.judge(result(*now)).baseline == verdict
+
+
+@pytest.mark.parametrize(
+    ("tvm", "cause"),
+    [
+        ("0.26.0", "old"),
+        ("0.28.0.post1", "recent"),
+        ("0.27.0", "old"),
+        ("0.100.dev3", "recent"),
+        ("0.9.0", "old"),
+    ],
+)
+def test_a_release_is_held_to_its_own_line_or_else_the_nearest(file, tvm, cause):
+    file.update(result("crash", "recent"), tvm="0.28.0")
+    file.update(result("crash", "old"), tvm="0.26.0")
+    assert file.read().recorded(A, tvm) == ("crash", cause)
+    assert file.judge(result("crash", cause, tvm=tvm)).baseline == "known"
+
+
+def test_a_recorded_release_does_not_borrow_the_failures_of_another(file):
+    file.update(result("crash", "c"), tvm="0.26.0")
+    file.update(result(model="zoo/b.onnx"))
+    assert file.judge(result("crash", "c")).baseline == "new"
+
+
+def test_news_says_what_moved(file):
+    file.update(result(), tvm="0.26.0")
+    now = result("crash", "c", model_sha256="bb", model_inputs={"x": "float32[N,3]"})
+    assert file.judge(now, onnx="1.21.0").moved == [
+        "it was passed on TVM 0.26",
+        'this model file changed: the batch dim of input "x" went from 1 to N',
+        "tvm went from 0.26.0 to 0.27.0",
+        "onnx went from 1.20.0 to 1.21.0",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "text"),
+    [
+        ({"x": "float32[1,3]"}, "its inputs are the same"),
+        ({"x": "float32[1,8]"}, 'dim 1 of input "x" went from 3 to 8'),
+        ({"x": "int8[1,3]"}, 'input "x" went from float32[1,3] to int8[1,3]'),
+        ({"x": "float32[3]"}, 'input "x" went from float32[1,3] to float32[3]'),
+        ({"y": "bool[]"}, 'input "x" was removed; input "y" was added'),
+    ],
+)
+def test_a_model_change_in_words(inputs, text):
+    changes = model_change("aa", {"x": "float32[1,3]"}, "bb", inputs)
+    assert changes == [f"this model file changed: {text}"]
+
+
+def test_tables_and_releases_are_sorted(file):
+    file.update(result(model="zoo/b.onnx"), tvm="0.100.0")
+    file.update(result(model="zoo/b.onnx"), result(), tvm="0.27.0")
+    document = tomllib.loads(file.text)
+    assert list(document) == ["format", "libraries", "models", "cases"]
+    assert [(name, list(table)) for name, table in document["cases"].items()] == [
+        (A, ["0.27"]),
+        ("zoo/b.onnx::opset17-static", ["0.27", "0.100"]),
+    ]
+
+
+def test_what_the_user_wrote_and_what_did_not_run_survive_an_update(file):
+    other = result("crash", "c", "zoo/b.onnx")
+    file.update(result("crash", "c1"), other)
+    notes = 'issue = "https://example.org/7#top"\nnote = """\n[not a table]\n# nor a comment"""\n'
+    file.replace(HEADER, f"# above\n{HEADER}{notes}")
+    file.replace('cause = "c1" }', 'cause = "c1", owner = "kim" }  # beside')
+
+    file.update(result("mismatch", "c2"), result(model="zoo/0.onnx"))
+
+    line = '"0.27" = { status = "mismatch", cause = "c2", owner = "kim" }  # beside\n'
+    assert f"# above\n{HEADER}{notes}{line}" in file.text
+    assert file.judge(other).baseline == "known"
+    assert file.judge(result("mismatch", "c2")).notes[0] == "issue: https://example.org/7#top"
+
+
+SAVED_AS = {
+    "plain": lambda text: text.encode(),
+    "bom": lambda text: codecs.BOM_UTF8 + text.encode(),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "spaced": lambda text: text.replace(" = ", "=").replace("\n[", "\n\n\n[").encode(),
+}
+
+
+@pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
+def test_an_update_without_news_leaves_every_byte(file, save):
+    file.update(result("timeout", "here", message="after 9 s"), result(opset=13))
+    file.path.write_bytes(data := save(file.text))
+    assert not file.update(result("timeout", "there", message="after 8 s"), result(opset=13))
+    assert file.path.read_bytes() == data
+
+
+@pytest.mark.parametrize("style", ["bom", "crlf"])
+def test_an_update_keeps_the_bom_and_the_line_ends(file, style):
+    file.update(result())
+    text = file.text
+    file.path.write_bytes(SAVED_AS[style](text))
+    assert file.update(result("crash"))
+    assert file.path.read_bytes() == SAVED_AS[style](text.replace('"passed"', '"crash"'))
+
+
+@pytest.mark.parametrize(
+    "name", ['q"uote', "back\\slash", "new\nline\r", "]#[ = '", "模型😀", "\x00\x7f\u2028", "0.27"]
+)
+def test_odd_text_round_trips(file, name):
+    odd = result("crash", name, name, message=name, model_inputs={name: name})
+    file.update(odd)
+    file.update(result())
+    assert file.judge(odd).baseline == "known"
+    assert not file.update(odd)
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("format = 2\ncases = 1", "is in format 2, .* up to 1. Upgrade pytest-tvm"),
+        ("[cases]", "has no format number"),
+        ("format = 1\n<<<<<<< HEAD\n", "is damaged: .*line 2.* Mend it"),
+        ("format = 1\ncases = 3", "is damaged: cases: Expected `object`"),
+        ("format = 1\ncases.a = 3", "is damaged: cases.'a': Expected `object`"),
+        ('format = 1\ncases.a."0.27".status = "fail"', "cases.'a': Invalid enum value 'fail'"),
+        ('format = 1\ncases.a.0.27.status = "crash"', "cases.'a': a release needs quotes"),
+    ],
+)
+def test_a_bad_file_is_refused_by_name(file, text, complaint):
+    file.path.write_text(text)
+    with pytest.raises(UsageError, match=f"baseline.toml.*{complaint}"):
+        file.read()
+
+
+def test_a_missing_file_says_how_to_make_one(file):
+    with pytest.raises(UsageError, match="--tvm-update-baseline creates it"):
+        read_baseline(file.path, may_be_missing=False)
+
+
+def test_an_empty_file_is_filled(file):
+    file.path.touch()
+    file.update(result())
+    assert file.read().recorded(A, "0.27.0") == ("passed", None)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [f'[cases."{A}"."0.27"]\nstatus = "passed"', "[[links]]\na = 1\n[[links]]\nb = 2"],
+)
+def test_a_layout_that_an_update_would_spoil_is_left_alone(file, layout):
+    file.path.write_text(text := f"format = 1\n{layout}\n")
+    with pytest.raises(UsageError, match="was left as it is"):
+        file.update(result("crash"))
+    assert file.text == text
+
+
+def test_the_passes_of_a_removed_model_are_gone(file):
+    file.update(result(), result("crash", "c", opset=13))
+    assert file.gone({}) == file.gone({}, roots=["."]) == file.gone({}, tvm="0.28.0") == [A]
+
+
+@pytest.mark.parametrize(
+    ("model", "root"),
+    [("zoo/a.onnx", "zoo/b.onnx"), ("zoo/a.onnx", "zo"), ("hf://org/repo/a.onnx", ".")],
+)
+def test_a_model_that_was_not_searched_for_is_not_gone(file, model, root):
+    file.update(result(model=model))
+    assert file.gone({}, roots=[root]) == []
+
+
+RESHAPED = {"model_sha256": "bb", "model_inputs": {"x": "float32[N,3]"}}
+
+
+@pytest.mark.parametrize(
+    ("now", "is_gone"),
+    [
+        (result(opset=13), False),
+        (result(opset=13, **RESHAPED), False),
+        (result(dims="N=2"), False),
+        (result(dims="N=2", model_sha256="bb"), False),
+        (result(dims="N=2", **RESHAPED), True),
+        (result("unconvertible", opset=13), False),
+        (result("no-reference", opset=21, model_sha256="bb"), True),
+    ],
+)
+def test_an_unplanned_case_is_gone_only_if_its_model_explains_that(file, now, is_gone):
+    file.update(result())
+    assert file.gone({"zoo/a.onnx": [now.id]}, now) == [A] * is_gone
+
+
+def test_a_deselected_case_is_not_gone(file):
+    file.update(result())
+    other = result(opset=13, **RESHAPED)
+    assert file.gone({"zoo/a.onnx": [A]}) == file.gone({"zoo/a.onnx": [A, other.id]}, other) == []
+
+
+def test_an_update_drops_a_gone_case_release_by_release(file):
+    kept = result(model="zoo/b.onnx")
+    for tvm in ("0.26.0", "0.27.0"):
+        file.update(result(), kept, tvm=tvm)
+    planned = {kept.model: [kept.id]}
+
+    file.update(kept, gone=[A])
+    assert (file.gone(planned), file.gone(planned, tvm="0.26.0")) == ([], [A])
+    file.update(kept, gone=[A], tvm="0.26.0")
+    assert "a.onnx" not in file.text
+
+
+def test_the_users_words_outlive_a_gone_case(file):
+    file.update(result())
+    file.replace('"passed" }', '"passed", owner = "kim" } # beside')
+    file.update(gone=[A])
+    assert file.text.endswith(f'{HEADER}# {{ owner = "kim" }}\n# beside\n')
+
+
+def test_the_work_on_a_large_file_grows_with_its_size(file, monkeypatch):
+    results = [result(model=f"zoo/{n // 4}.onnx", opset=n % 4) for n in range(10_000)]
+    file.update(*results)
+    parsed, parses = [], baseline_text._parses
+    monkeypatch.setattr(baseline_text, "_parses", lambda t: parsed.append(len(t)) or parses(t))
+
+    file.update(*results, tvm="0.28.0")
+
+    assert sum(parsed) < 3 * len(file.text)
+    assert len(file.gone({}, tvm="0.28.0")) == 10_000
+
+
+def test_the_example_in_the_docs_is_a_baseline(file):
+    page = (Path(__file__).parents[2] / "docs" / "nightly.md").read_text(encoding="utf-8")
+    [example] = re.findall(r"```toml\n(format = .*?)```", page, re.DOTALL)
+    file.path.write_text(example, encoding="utf-8")
+    celu = result("unsupported", "celu-unsupported-ed7125", "zoo/celu.onnx", opset=18)
+    assert file.judge(celu).baseline == "known"
+    assert file.judge(celu).notes == ["note: needed by the speech models"]

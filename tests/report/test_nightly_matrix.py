@@ -1,0 +1,24 @@
+"""The workflow, tox.ini and the known releases must name the same matrix."""
+
+import configparser
+import itertools
+from pathlib import Path
+
+import yaml
+
+from pytest_tvm.releases import GOOD_PAIRS
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_every_known_release_is_run_and_merged():
+    workflow = yaml.safe_load((ROOT / ".github/workflows/nightly.yml").read_bytes())
+    matrix = workflow["jobs"]["zoo"]["strategy"]["matrix"]
+    tox = configparser.ConfigParser(interpolation=None)
+    tox.read(ROOT / "tox.ini", encoding="utf-8")
+
+    assert matrix["tvm"] == [release.replace(".", "") for release in GOOD_PAIRS]
+    jobs = [f"nightly-tvm{t}-shard{s}" for t, s in itertools.product(*matrix.values())]
+    assert tox["testenv:nightly-merge"]["commands"].replace("\\", "").split()[3:] == jobs
+    for tvm, ffi in GOOD_PAIRS.values():
+        assert {f"apache-tvm=={tvm}", f"apache-tvm-ffi=={ffi}"} <= {*tox["testenv"]["deps"].split()}

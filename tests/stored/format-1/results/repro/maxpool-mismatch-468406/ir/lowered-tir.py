@@ -1,0 +1,61 @@
+# from tvm.script import ir as I
+# from tvm.script import tirx as T
+# from tvm.tirx.layout import Axis
+
+@I.ir_module
+class Module:
+    @T.prim_func(s_tir=True)
+    def max_pool1d(self_handle: T.handle, args: T.handle, num_args: T.int32, result: T.handle) -> T.int32:
+        T.func_attr({"calling_conv": 1, "global_symbol": "__tvm_ffi_max_pool1d", "target": T.target({"keys": ["cpu"], "kind": "llvm", "mtriple": "x86_64-conda-linux-gnu", "tag": ""}), "tirx.is_entry_func": True, "tirx.noalias": True})
+        assert num_args == 2, ("TypeError", ["Expected ", "2", " arguments", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", "`"])
+        assert not T.isnullptr(args), ("TypeError", ["args pointer is NULL", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", "`"])
+        x_type_index: T.let[T.int32] = T.tvm_struct_get(args, 0, 13, "int32")
+        assert x_type_index == 0 or x_type_index == 4 or x_type_index == 7 or x_type_index >= 64, ("TypeError", ["Mismatched type on argument #", "0", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", metadata["ir.StringImm"][1], "Tensor"])
+        x_handle: T.let[T.handle] = T.if_then_else(x_type_index == 70, T.handle_add_byte_offset(T.tvm_struct_get(args, 0, 15, T.handle().ty), 24), T.tvm_struct_get(args, 0, 15, T.handle().ty))
+        pool_max_type_index: T.let[T.int32] = T.tvm_struct_get(args, 1, 13, "int32")
+        assert pool_max_type_index == 0 or pool_max_type_index == 4 or pool_max_type_index == 7 or pool_max_type_index >= 64, ("TypeError", ["Mismatched type on argument #", "1", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", metadata["ir.StringImm"][2], "Tensor"])
+        pool_max_handle: T.let[T.handle] = T.if_then_else(pool_max_type_index == 70, T.handle_add_byte_offset(T.tvm_struct_get(args, 1, 15, T.handle().ty), 24), T.tvm_struct_get(args, 1, 15, T.handle().ty))
+        assert not T.isnullptr(x_handle), ("TypeError", ["Mismatched type on argument #", "0", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", metadata["ir.StringImm"][3], "Tensor"])
+        assert 3 == T.tvm_struct_get(x_handle, 0, 4, "int32"), ("ValueError", ["Mismatched ", "x", ".ndim on argument #", "0", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", metadata["ir.StringImm"][4], "3"])
+        assert T.tvm_struct_get(x_handle, 0, 5, "uint8") == T.uint8(2) and T.tvm_struct_get(x_handle, 0, 6, "uint8") == T.uint8(32) and T.tvm_struct_get(x_handle, 0, 7, "uint16") == T.uint16(1), ("TypeError", ["Mismatched ", "x", ".dtype on argument #", "0", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", metadata["ir.StringImm"][5], "float32"])
+        max_pool1d_x_shape: T.let[T.handle("int64", "global")] = T.tvm_struct_get(x_handle, 0, 2, T.handle("int64", "global").ty)
+        max_pool1d_x_strides: T.let[T.handle("int64", "global")] = T.tvm_struct_get(x_handle, 0, 3, T.handle("int64", "global").ty)
+        assert T.tvm_struct_get(x_handle, 0, 10, "int32") == 1, ("ValueError", ["Mismatched ", "x", ".device_type on argument #", "0", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", metadata["ir.StringImm"][6], "cpu"])
+        dev_id: T.let[T.int32] = T.tvm_struct_get(x_handle, 0, 9, "int32")
+        x = T.Buffer((T.int64(1), T.int64(1), T.int64(5)))
+        with T.attr(x, "storage_alignment", 64):
+            assert not T.isnullptr(pool_max_handle), ("TypeError", ["Mismatched type on argument #", "1", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", metadata["ir.StringImm"][7], "Tensor"])
+            assert 3 == T.tvm_struct_get(pool_max_handle, 0, 4, "int32"), ("ValueError", ["Mismatched ", "pool_max", ".ndim on argument #", "1", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", metadata["ir.StringImm"][8], "3"])
+            assert T.tvm_struct_get(pool_max_handle, 0, 5, "uint8") == T.uint8(2) and T.tvm_struct_get(pool_max_handle, 0, 6, "uint8") == T.uint8(32) and T.tvm_struct_get(pool_max_handle, 0, 7, "uint16") == T.uint16(1), ("TypeError", ["Mismatched ", "pool_max", ".dtype on argument #", "1", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", metadata["ir.StringImm"][9], "float32"])
+            max_pool1d_pool_max_shape: T.let[T.handle("int64", "global")] = T.tvm_struct_get(pool_max_handle, 0, 2, T.handle("int64", "global").ty)
+            max_pool1d_pool_max_strides: T.let[T.handle("int64", "global")] = T.tvm_struct_get(pool_max_handle, 0, 3, T.handle("int64", "global").ty)
+            assert T.tvm_struct_get(pool_max_handle, 0, 10, "int32") == 1, ("ValueError", ["Mismatched ", "pool_max", ".device_type on argument #", "1", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", metadata["ir.StringImm"][10], "cpu"])
+            pool_max = T.Buffer((T.int64(1), T.int64(1), T.int64(2)))
+            with T.attr(pool_max, "storage_alignment", 64):
+                if not T.isnullptr(max_pool1d_x_strides):
+                    assert T.int64(1) == T.tvm_struct_get(max_pool1d_x_strides, 2, 17, "int64"), ("ValueError", ["Mismatched ", "x", ".strides on argument #", "0", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", metadata["ir.StringImm"][11]])
+                assert not T.isnullptr(T.reinterpret(T.handle("float32", "global").ty, T.tvm_struct_get(x_handle, 0, 1, T.handle().ty))), ("ValueError", ["x", " data pointer is NULL on argument #", "0", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", metadata["ir.StringImm"][12]])
+                if not T.isnullptr(max_pool1d_pool_max_strides):
+                    assert T.int64(1) == T.tvm_struct_get(max_pool1d_pool_max_strides, 2, 17, "int64"), ("ValueError", ["Mismatched ", "pool_max", ".strides on argument #", "1", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", metadata["ir.StringImm"][13]])
+                assert dev_id == T.tvm_struct_get(pool_max_handle, 0, 9, "int32"), ("ValueError", ["Mismatched ", "pool_max.device_id", " on argument #", "1", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", metadata["ir.StringImm"][14], "x.device_id"])
+                assert not T.isnullptr(T.reinterpret(T.handle("float32", "global").ty, T.tvm_struct_get(pool_max_handle, 0, 1, T.handle().ty))), ("ValueError", ["pool_max", " data pointer is NULL on argument #", "1", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", metadata["ir.StringImm"][15]])
+                assert T.tvm_struct_get(max_pool1d_x_shape, 0, 17, "int64") == T.int64(1), ("ValueError", ["Invalid ", "x.shape[0]", " on argument #", "0", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", metadata["ir.StringImm"][16], "1"])
+                assert T.tvm_struct_get(max_pool1d_x_shape, 1, 17, "int64") == T.int64(1), ("ValueError", ["Invalid ", "x.shape[1]", " on argument #", "0", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", metadata["ir.StringImm"][17], "1"])
+                assert T.tvm_struct_get(max_pool1d_x_shape, 2, 17, "int64") == T.int64(5), ("ValueError", ["Invalid ", "x.shape[2]", " on argument #", "0", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", metadata["ir.StringImm"][18], "5"])
+                assert T.uint64(0) == T.tvm_struct_get(x_handle, 0, 8, "uint64"), ("ValueError", ["Invalid ", "x.byte_offset", " on argument #", "0", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", metadata["ir.StringImm"][19], "0"])
+                assert T.tvm_struct_get(max_pool1d_pool_max_shape, 0, 17, "int64") == T.int64(1), ("ValueError", ["Invalid ", "pool_max.shape[0]", " on argument #", "1", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", metadata["ir.StringImm"][20], "1"])
+                assert T.tvm_struct_get(max_pool1d_pool_max_shape, 1, 17, "int64") == T.int64(1), ("ValueError", ["Invalid ", "pool_max.shape[1]", " on argument #", "1", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", metadata["ir.StringImm"][21], "1"])
+                assert T.tvm_struct_get(max_pool1d_pool_max_shape, 2, 17, "int64") == T.int64(2), ("ValueError", ["Invalid ", "pool_max.shape[2]", " on argument #", "1", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", metadata["ir.StringImm"][22], "2"])
+                assert T.uint64(0) == T.tvm_struct_get(pool_max_handle, 0, 8, "uint64"), ("ValueError", ["Invalid ", "pool_max.byte_offset", " on argument #", "1", metadata["ir.StringImm"][0], "max_pool1d(x: Tensor([T.int64(1), T.int64(1), T.int64(5)], float32), pool_max: Tensor([T.int64(1), T.int64(1), T.int64(2)], float32))", metadata["ir.StringImm"][23], "0"])
+                x = T.decl_buffer((T.int64(1), T.int64(1), T.int64(5)), data=T.reinterpret(T.handle("float32", "global").ty, T.tvm_struct_get(x_handle, 0, 1, T.handle().ty)))
+                pool_max = T.decl_buffer((T.int64(1), T.int64(1), T.int64(2)), data=T.reinterpret(T.handle("float32", "global").ty, T.tvm_struct_get(pool_max_handle, 0, 1, T.handle().ty)))
+                with T.attr({"compute_scope": "max_pool1d_compute_"}):
+                    x_1 = T.decl_buffer((5,), data=x.data)
+                    pool_max_1 = T.decl_buffer((2,), data=pool_max.data)
+                    for ax2, rv0 in T.grid(2, 3):
+                        if rv0 == 0:
+                            pool_max_1[ax2] = T.float32(-340282346638528859811704183484516925440.0)
+                        pool_max_1[ax2] = T.max(pool_max_1[ax2], x_1[ax2 * 2 + rv0])
+                return 0
+
+# Metadata omitted. Use show_meta=True in script() method to show it.

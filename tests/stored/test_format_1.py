@@ -1,0 +1,96 @@
+"""What pytest-tvm 0.1 wrote must open for ever. Never edit these samples: add a new folder."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from pytest_tvm.cli import main
+from pytest_tvm.errors import UsageError
+from pytest_tvm.report.baseline import read_baseline
+from pytest_tvm.report.store import read_report
+from pytest_tvm.reproduce.record import read_record
+from pytest_tvm.zoo.settings import read_settings_file
+
+SAMPLES = Path(__file__).with_name("format-1")
+[REPRODUCER] = (SAMPLES / "results" / "repro").iterdir()
+
+
+def holds(loaded, stored):
+    """Whether every stored value was read. Later releases may add fields."""
+    if isinstance(stored, dict):
+        return all(key in loaded and holds(loaded[key], each) for key, each in stored.items())
+    if isinstance(stored, list):
+        return len(loaded) == len(stored) and all(map(holds, loaded, stored))
+    return loaded == stored
+
+
+@pytest.mark.parametrize(
+    ("read", "file"),
+    [(read_report, SAMPLES / "results/report.json"), (read_record, REPRODUCER / "reproducer.json")],
+    ids=["report", "reproducer"],
+)
+def test_json_opens_whole(read, file):
+    assert holds(msgspec.to_builtins(read(file.parent)), json.loads(file.read_bytes()))
+
+
+def test_the_journal_gives_the_cases_of_the_report():
+    killed = read_report(SAMPLES / "killed")
+    assert killed.cases == read_report(SAMPLES / "results").cases
+    assert [run.complete for run in killed.runs] == [False]
+
+
+def test_the_baseline_opens_whole():
+    baseline = read_baseline(SAMPLES / "baseline.toml", may_be_missing=False)
+    tables = tomllib.loads((SAMPLES / "baseline.toml").read_text(encoding="utf-8"))["cases"]
+    for case_id, table in tables.items():
+        for release in ("0.26", "0.27"):
+            line = table[release]
+            assert baseline.recorded(case_id, release) == (line["status"], line.get("cause"))
+    report = read_report(SAMPLES / "results")
+    verdicts = [baseline.judge(case, report.environment).baseline for case in report.cases]
+    assert verdicts == ["known", None, "new", None, None]
+    planned = {case.model: [case.id] for case in report.cases}
+    assert baseline.gone("0.27", ["zoo"], planned, report.cases) == report.gone != []
+
+
+def test_the_settings_open_whole():
+    path = SAMPLES / "zoo" / "tvm-zoo.toml"
+    loaded = {layer.glob: msgspec.to_builtins(layer.settings) for layer in read_settings_file(path)}
+    assert holds(loaded, tomllib.loads(path.read_text(encoding="utf-8"))["models"])
+
+
+def test_the_results_merge_with_their_reproducer(tmp_path):
+    assert main(["merge", str(tmp_path), str(SAMPLES / "results")]) == 0
+    assert read_report(tmp_path) == read_report(SAMPLES / "results")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert f"repro/{REPRODUCER.name}/ir/imported.py" in page
+
+
+def test_the_script_still_shows_its_fault(tmp_path):
+    script = [sys.executable, "-B", REPRODUCER / "repro.py"]
+    done = subprocess.run(script, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "(1, 1, 2)" in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("sample", "read"),
+    [
+        (SAMPLES / "results/report.json", read_report),
+        (SAMPLES / "killed/cases.jsonl", read_report),
+        (REPRODUCER / "reproducer.json", read_record),
+        (SAMPLES / "baseline.toml", lambda f: read_baseline(f / "baseline.toml", may_be_missing=0)),
+    ],
+    ids=["report", "journal", "reproducer", "baseline"],
+)
+def test_a_newer_format_is_refused(tmp_path, sample, read):
+    copy = Path(shutil.copy(sample, tmp_path))
+    copy.write_bytes(copy.read_bytes().replace(b"1", b"99", 1))
+    with pytest.raises(UsageError, match=f"{sample.name} is in format 99, .*Upgrade pytest-tvm"):
+        read(tmp_path)
