@@ -60,4 +60,13 @@ def add_options(parser: pytest.Parser) -> None:
 
 
 def names_models(config: pytest.Config) -> bool:
-    return bool(config.getoption("tvm_models") or config.getini("tvm_models"))
+    return bool(config.getoption("tvm_models") or ini_value(config, "tvm_models"))
+
+
+def ini_value(config: pytest.Config, key: str) -> Any:
+    try:
+        value = config.getini(key)
+    except (TypeError, ValueError, pytest.UsageError) as error:  # which one varies with pytest
+        raise pytest.UsageError(f"ini {key}: {error}.") from None
+    # [tool.pytest.ini_options] lets numbers through in a list.
+    return list(map(str, value)) if isinstance(value, list) else value

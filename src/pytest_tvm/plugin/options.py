@@ -17,7 +17,7 @@ import pytest
 
 from pytest_tvm.errors import UsageError
 from pytest_tvm.plugin.briefing import path_option
-from pytest_tvm.plugin.declare import OPTIONS, Option
+from pytest_tvm.plugin.declare import OPTIONS, Option, ini_value
 from pytest_tvm.zoo.settings import Layer, parse_dim, parse_shapes, to_settings
 
 _BY_NAME = {option.name: option for option in OPTIONS}
@@ -97,7 +97,7 @@ def usage_errors() -> Iterator[None]:
 def read_options(config: pytest.Config) -> Options:
     def get(name: str, default: Any = None) -> Any:
         option = _BY_NAME[name]
-        values = (config.getoption(option.key), _ini(config, option), default)
+        values = (config.getoption(option.key), ini_value(config, option.key), default)
         return next((value for value in values if value is not None), None)
 
     def at_least(name: str, least: int, default: int) -> Any:
@@ -106,7 +106,7 @@ def read_options(config: pytest.Config) -> Options:
         return get(name, default)
 
     options = Options(
-        ini=_layers(lambda option: _ini(config, option), lambda option: f"ini {option.key}"),
+        ini=_layers(lambda option: ini_value(config, option.key), lambda o: f"ini {o.key}"),
         command_line=_layers(lambda option: config.getoption(option.key), lambda o: o.flag),
         out=path_option(config, "tvm_out") or config.invocation_params.dir / "tvm-results",
         baseline=path_option(config, "tvm_baseline"),
@@ -148,13 +148,6 @@ def rerun_command(item: pytest.Item) -> str:
 def shown_path(config: pytest.Config, path: Path) -> Path:
     start = config.invocation_params.dir
     return Path(os.path.relpath(path, start)) if path.is_relative_to(start) else path
-
-
-def _ini(config: pytest.Config, option: Option) -> Any:
-    try:
-        return config.getini(option.key)
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"ini {option.key}: {error}.") from None
 
 
 def _layers(value_of: Callable[[Option], Any], origin_of: Callable[[Option], str]) -> list[Layer]:

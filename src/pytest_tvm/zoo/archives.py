@@ -1,7 +1,11 @@
 """Unpacking .tar.gz and .zip files, within limits and never outside the given folder."""
 
+import contextlib
 import gzip
+import lzma
+import posixpath
 import shutil
+import stat
 import tarfile
 import zipfile
 import zlib
@@ -10,10 +14,24 @@ from typing import IO
 
 from pytest_tvm.errors import InvalidModelError
 from pytest_tvm.text import quoted
+from pytest_tvm.zoo.impostors import refuse_impostor
+from pytest_tvm.zoo.model import is_model_name
 
 MAX_UNPACKED_BYTES = 20 * 10**9
 MAX_MEMBERS = 100_000
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError)
+_DAMAGE = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    gzip.BadGzipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    ValueError,
+)
+_ZIP_NAME_IS_UTF8 = 0x800
+
+#: Each link's place, with the place that it leads to.
+_Links = dict[Path, Path]
 
 
 def is_archive_name(name: str) -> bool:
@@ -22,47 +40,72 @@ def is_archive_name(name: str) -> bool:
 
 def unpack(archive: Path, folder: Path) -> None:
     try:
-        (_unpack_zip if archive.name.lower().endswith(".zip") else _unpack_tar)(archive, folder)
+        refuse_impostor(archive, "The archive")
+        is_zip = archive.name.lower().endswith(".zip")
+        _link(_unpack_zip(archive, folder) if is_zip else _unpack_tar(archive, folder))
     except _DAMAGE as error:
-        with archive.open("rb") as file:
-            is_pointer = file.read(23) == b"version https://git-lfs"
+        reason = str(error).partition("\n")[0].rstrip(":")
         raise InvalidModelError(
-            "The archive is a git-LFS pointer. Run `git lfs pull`."
-            if is_pointer
-            else f"The archive is truncated or damaged ({error}). Download it again."
+            f"The archive is truncated or damaged ({reason}). Download it again."
         ) from None
     except (OSError, RuntimeError) as error:  # zipfile raises RuntimeError for a password
-        raise InvalidModelError(f"Cannot unpack the archive: {error}.") from None
+        reason = getattr(error, "strerror", None) or str(error)
+        raise InvalidModelError(
+            f"Cannot unpack the archive: {reason}. Unpack it yourself and name the folder."
+        ) from None
 
 
-def _unpack_zip(archive: Path, folder: Path) -> None:
+def _unpack_zip(archive: Path, folder: Path) -> _Links:
+    links: _Links = {}
     with zipfile.ZipFile(archive) as opened:
-        members = opened.infolist()
-        _check_limits(len(members), sum(member.file_size for member in members))
-        for member in members:
-            target = _target(folder, member.filename)
-            if not member.filename.endswith(("/", "\\")):
+        members = {_zip_name(member): member for member in opened.infolist()}
+        if not any(is_model_name(posixpath.basename(name)) for name in members):
+            return links  # such as a data set beside the models
+        _check_limits(len(members), sum(member.file_size for member in members.values()))
+        for name, member in members.items():
+            target = _target(folder, name)
+            if stat.S_ISLNK(member.external_attr >> 16):
+                with opened.open(member) as data:
+                    leads_to = data.read(4096).decode()
+                links[target] = _target(folder, posixpath.join(posixpath.dirname(name), leads_to))
+            elif not name.endswith("/"):
                 _write(opened.open(member), target)
+    return links
 
 
-def _unpack_tar(archive: Path, folder: Path) -> None:
+def _zip_name(member: zipfile.ZipInfo) -> str:
+    name = member.filename
+    if not member.flag_bits & _ZIP_NAME_IS_UTF8:  # macOS writes UTF-8 without saying so
+        with contextlib.suppress(UnicodeError):
+            name = name.encode("cp437").decode()
+    return name.replace("\\", "/")
+
+
+def _unpack_tar(archive: Path, folder: Path) -> _Links:
     total = 0
-    links = []
+    links: _Links = {}
     with tarfile.open(archive) as opened:
         for number, member in enumerate(opened, 1):
             total += member.size
             _check_limits(number, total)
             target = _target(folder, member.name)
             if member.issym() or member.islnk():
-                base = Path(member.name).parent if member.issym() else Path()
-                links.append((_target(folder, (base / member.linkname).as_posix()), target))
+                base = posixpath.dirname(member.name) if member.issym() else ""
+                links[target] = _target(folder, posixpath.join(base, member.linkname))
             elif member.isfile() and (data := opened.extractfile(member)):
                 _write(data, target)
-    # Links become hard links to what was unpacked, so that none can lead outside.
-    for source, target in links:
-        if source.is_file() and not target.exists():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            target.hardlink_to(source)
+        opened.fileobj.read(1 << 20)  # gzip verifies its checksum only at the very end
+    return links
+
+
+def _link(links: _Links) -> None:
+    """Links become hard links to what was unpacked, so that none can lead outside."""
+    for place, source in links.items():
+        for _ in range(40):  # a link may lead to a link, or in a circle
+            source = links.get(source, source)
+        if source.is_file() and not place.exists():
+            place.parent.mkdir(parents=True, exist_ok=True)
+            place.hardlink_to(source)
 
 
 def _check_limits(members: int, size: int) -> None:

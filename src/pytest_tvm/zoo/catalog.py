@@ -1,16 +1,18 @@
 """The models of one run, read once, with their cases."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pytest_tvm.case import Case
+from pytest_tvm.errors import UsageError
 from pytest_tvm.result import Status
 from pytest_tvm.zoo.labels import is_under
 from pytest_tvm.zoo.plan import Model, plan_cases, read_model, unusable_setting
 from pytest_tvm.zoo.settings import Layer, SettingsFiles
-from pytest_tvm.zoo.sources import find_models
+from pytest_tvm.zoo.sources import ModelFile, find_models
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,8 @@ class Catalog:
         self.warnings: list[str] = []
 
     def find(self, sources: Sequence[str], labels: dict[str, str], start: Path) -> Zoo:
-        roots, models = [], {}
+        roots = []
+        models: dict[str, Model] = {}
         for source in sources:
             key = (source, labels.get(source))
             if key not in self._found:
@@ -37,7 +40,8 @@ class Catalog:
                 self._found[key] = root, [read_model(file) for file in files]
             root, found = self._found[key]
             roots.append(root)
-            models.update({model.file.label: model for model in found})
+            for model in found:
+                _refuse_clash(models.setdefault(model.file.label, model).file, model.file)
         return Zoo(roots, [models[label] for label in sorted(models)])
 
     def plan(
@@ -50,11 +54,11 @@ class Catalog:
             for layer in tables[model.file.label]:
                 matched.setdefault(layer, []).append(model)
         searched = _searched_folders(zoo)
-        # A wildcard outside what was searched may be meant for models that are not in this run.
+        # A key outside what was searched may be meant for models that are not in this run too.
         problems = {
             layer: unusable_setting(layer, models)
             for layer, models in matched.items()
-            if layer.folder in searched or not set("*?") & set(layer.glob)
+            if layer.folder in searched or (layer.folder, layer.glob) in models[0].file.scopes
         }
         self.warnings += [
             f"{layer.origin} matches no model."
@@ -70,6 +74,14 @@ class Catalog:
                 cases = [replace(case, settled=case.settled or verdict) for case in cases]
             planned.append((model, cases))
         return planned
+
+
+def _refuse_clash(first: ModelFile, second: ModelFile) -> None:
+    if first is not second and os.path.realpath(first.path) != os.path.realpath(second.path):
+        raise UsageError(
+            f"--tvm-models: {first.path} and {second.path} would both have the id "
+            f"{first.label}. Rename one, or run them apart and compare with `pytest-tvm diff`."
+        )
 
 
 def _searched_folders(zoo: Zoo) -> set[Path]:

@@ -8,8 +8,7 @@ from urllib.parse import unquote
 
 from pytest_tvm.errors import InvalidModelError, UsageError
 from pytest_tvm.zoo.archives import is_archive_name
-from pytest_tvm.zoo.model import MODEL_SUFFIXES, is_model_name, read_header
-from pytest_tvm.zoo.weights import is_external
+from pytest_tvm.zoo.model import MODEL_SUFFIXES, data_locations, is_model_name
 
 _SOURCE = re.compile(
     r"hf://(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>refs/pr/\d+|[^/]+))?(/(?P<path>.*))?"
@@ -39,7 +38,8 @@ def download(source: str) -> tuple[Path, Path, str]:
     if not (root / path).exists():
         raise UsageError(f"Cannot download {source}: no model is at {path or 'its top'!r}.")
     if data_files := _external_files(root, root / path):
-        fetch([glob.escape(name) for name in data_files])
+        # The folder is named after its commit, and the branch may have moved meanwhile.
+        _snapshot(source, parts["repo"], root.name, [glob.escape(name) for name in data_files])
     return root, root / path, posixpath.join("hf", parts["repo"], path).rstrip("/")
 
 
@@ -52,6 +52,9 @@ def _snapshot(source: str, repo: str, revision: str | None, patterns: list[str])
         return Path(snapshot_download(repo, revision=revision, allow_patterns=patterns))
     except Exception as error:  # the hub's errors have no common base
         reason = " ".join(str(error).split()) or type(error).__name__
+        # The hub blames the connection for many failures, and keeps the real one as the cause.
+        cause = str(error.__cause__ or "").partition("\n")[0]
+        reason += "" if cause in reason else f" ({cause})"
         raise UsageError(f"Cannot download {source}: {reason}") from None
 
 
@@ -59,16 +62,11 @@ def _external_files(root: Path, named: Path) -> list[str]:
     names: set[str] = set()
     for file in [named] if named.is_file() else named.rglob("*"):
         try:
-            tensors = read_header(file).graph.initializer if is_model_name(file.name) else []
+            locations = data_locations(file) if is_model_name(file.name) else set()
         except InvalidModelError:
             continue  # reported later, as that model's own status
         folder = file.parent.relative_to(root).as_posix()
-        for tensor in filter(is_external, tensors):
-            names.update(
-                posixpath.normpath(posixpath.join(folder, entry.value))
-                for entry in tensor.external_data
-                if entry.key == "location" and entry.value != str(file)
-            )
+        names.update(posixpath.normpath(posixpath.join(folder, each)) for each in locations)
     return sorted(names)
 
 

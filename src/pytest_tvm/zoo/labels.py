@@ -18,13 +18,19 @@ def absolute(path: Path) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
+def local_path(source: str, start: Path) -> Path:
+    return absolute(start / os.path.expanduser(source))  # noqa: PTH111  (Path's raises on "~typo")
+
+
 def label_sources(sources: Sequence[str], start: Path, anchor: Path) -> dict[str, str]:
     """Label local sources by their path from `anchor`, or else by their last parts."""
-    paths = {s: absolute(start / Path(s).expanduser()) for s in sources if not is_hub_source(s)}
+    paths = {source: local_path(source, start) for source in sources if not is_hub_source(source)}
     labels = {}
     for source, path in paths.items():
-        if path.is_relative_to(anchor):
-            labels[source] = path.relative_to(anchor).as_posix()
+        # A shell's $PWD may reach the anchor through a link.
+        ways = (*reversed(path.parents), path)
+        if base := next((p for p in ways if os.path.realpath(p) == os.path.realpath(anchor)), None):
+            labels[source] = path.relative_to(base).as_posix()
             continue
         top = min((p for p in paths.values() if path.is_relative_to(p)), key=lambda p: len(p.parts))
         others = [other for other in paths.values() if other != top]

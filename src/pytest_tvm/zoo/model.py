@@ -1,19 +1,20 @@
 """Reading a model file, and saying what is wrong with a broken one."""
 
-import codecs
 import hashlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx.parser
 from google.protobuf.message import DecodeError
-from onnx import ModelProto
+from onnx import GraphProto, ModelProto
 
 from pytest_tvm.errors import InvalidModelError
 from pytest_tvm.graph import all_tensors
 from pytest_tvm.text import decode_text, shorten
 from pytest_tvm.zoo import weights
-from pytest_tvm.zoo.wire import read_without_weights
+from pytest_tvm.zoo.impostors import refuse_impostor
+from pytest_tvm.zoo.wire import read_outline, read_without_weights
 
 TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
 MODEL_SUFFIXES = (".onnx", *TEXT_SUFFIXES)
@@ -41,12 +42,19 @@ def parse_text(text: str) -> ModelProto:
 
 def read_header(path: Path) -> ModelProto:
     """The model with its inputs and opsets, perhaps without nodes, and with nothing checked."""
-    return _read(path, nodes=False)[0]
+    return _read(path, whole=False)[0]
 
 
 def load_model(source: Path | bytes) -> ModelProto:
     """The model with its large weights left on disk. See `weights`."""
     return ModelProto.FromString(source) if isinstance(source, bytes) else _load(source)[0]
+
+
+def data_locations(path: Path) -> set[str]:
+    """The external data files that a model names, unchecked."""
+    model, left = _read(path, whole=True)
+    tensors = (tensor for index, tensor in enumerate(all_tensors(model)) if index not in left)
+    return {weights.location_of(tensor) for tensor in tensors if weights.is_external(tensor)}
 
 
 def as_path(model: ModelLike) -> Path | None:
@@ -76,38 +84,26 @@ def file_digest(path: Path) -> str:
 
 
 def _load(path: Path) -> tuple[ModelProto, list[Path]]:
-    model, in_file = _read(path, nodes=True)
-    top_level = len(model.graph.initializer)  # these come first
-    files = [
-        weights.resolve(tensor, path, may_stay=index < top_level)
-        for index, tensor in enumerate(all_tensors(model))
-        if weights.is_external(tensor) and not _was_left(tensor, path, in_file)
-    ]
-    return model, sorted(set(files))
+    model, left = _read(path, whole=True)
+    return model, weights.resolve_all(model, path, left)
 
 
-def _was_left(tensor: onnx.TensorProto, path: Path, in_file: set[str]) -> bool:
-    locations = [entry.value for entry in tensor.external_data if entry.key == "location"]
-    return tensor.name in in_file and locations == [str(path)]
-
-
-def _read(path: Path, *, nodes: bool) -> tuple[ModelProto, set[str]]:
+def _read(path: Path, *, whole: bool) -> tuple[ModelProto, set[int]]:
+    """The model, and the indices of the initializers that were left in the file."""
+    left: set[int] = set()
     try:
-        if not path.is_file():
-            raise InvalidModelError(f"{path.name} is missing, a broken link or no regular file.")
-        with path.open("rb") as file:
-            start = file.read(_SMALL_FILE_BYTES + 1)
-        _refuse_impostors(start)
-        in_file: set[str] = set()
+        refuse_impostor(path, "The file")
         if path.name.lower().endswith(TEXT_SUFFIXES):
             model = parse_text(decode_text(path.read_bytes()))
-        elif len(start) <= _SMALL_FILE_BYTES:
-            model = ModelProto.FromString(start)
+        elif path.stat().st_size <= _SMALL_FILE_BYTES:
+            model = ModelProto.FromString(path.read_bytes())
+        elif whole:
+            model, left = read_without_weights(path)
         else:
-            model, in_file = read_without_weights(path, nodes=nodes)
+            model = read_outline(path)
     except OSError as error:
         raise InvalidModelError(f"Cannot read the file: {error.strerror}.") from None
-    except DecodeError:
+    except (DecodeError, ValueError):  # the latter for a name that is not UTF-8
         raise InvalidModelError(
             "The file is truncated, or is not ONNX. Download or export it again."
         ) from None
@@ -116,18 +112,15 @@ def _read(path: Path, *, nodes: bool) -> tuple[ModelProto, set[str]]:
             "The file has no graph outputs or no opset: it is truncated, or is not an ONNX "
             "model. Download or export it again."
         )
-    if any(isinstance(value.name, bytes) for value in (*model.graph.input, *model.graph.output)):
-        raise InvalidModelError("An input or output name is not UTF-8. Export the model again.")
-    return model, in_file
+    if any(isinstance(name, bytes) for name in _names(model.graph)):
+        raise InvalidModelError("A name in the model is not UTF-8. Export the model again.")
+    return model, left
 
 
-def _refuse_impostors(start: bytes) -> None:
-    head = start[:200].removeprefix(codecs.BOM_UTF8).lstrip().lower()
-    if not start.strip():
-        raise InvalidModelError("The file is empty. Download or export it again.")
-    if head.startswith(weights.LFS_POINTER):
-        raise InvalidModelError("The file is a git-LFS pointer, not a model. Run `git lfs pull`.")
-    if head.startswith((b"<!doctype", b"<html", b"<head", b"<?xml", b"<!--")):
-        raise InvalidModelError(
-            "The file is an HTML page, not a model. Download the raw file, not the page about it."
-        )
+def _names(graph: GraphProto) -> Iterator[str | bytes]:
+    """protobuf gives bytes for text that is not UTF-8."""
+    for value in (*graph.input, *graph.output):
+        yield value.name
+        yield from (dim.dim_param for dim in value.type.tensor_type.shape.dim)
+    for tensor in graph.initializer:
+        yield tensor.name

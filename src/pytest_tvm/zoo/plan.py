@@ -35,10 +35,8 @@ def read_model(file: ModelFile) -> Model:
     try:
         header = read_header(file.path)
         weights = sum(byte_size(t) for t in header.graph.initializer if is_external(t))
-    except (InvalidModelError, KeyError, ValueError) as error:
-        is_ours = isinstance(error, InvalidModelError)
-        problem = str(error) if is_ours else "A tensor has an unknown type. Export the model again."
-        return Model(replace(file, problem=problem), None, 0)
+    except InvalidModelError as error:
+        return Model(replace(file, problem=str(error)), None, 0)
     return Model(file, signature_of(header), max(weights, file.path.stat().st_size))
 
 

@@ -6,6 +6,7 @@ import json
 import re
 import shlex
 import tomllib
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -15,7 +16,7 @@ from msgspec import Meta, Struct
 
 from pytest_tvm.case import BUILT_IN_PIPELINES, InputSetting, ShapeMode, Shapes
 from pytest_tvm.errors import UsageError, suggest
-from pytest_tvm.text import decode_text
+from pytest_tvm.text import decode_text, printable
 
 if TYPE_CHECKING:
     from pytest_tvm.zoo.sources import ModelFile
@@ -23,9 +24,25 @@ if TYPE_CHECKING:
 SETTINGS_FILE = "tvm-zoo.toml"
 
 Size = Annotated[int, Meta(ge=0, lt=2**62)]
-Tolerance = Annotated[float, Meta(ge=0)]
+Tolerance = Annotated[float, Meta(ge=0, le=1e9)]
 Limit = Annotated[float, Meta(gt=0, le=1e9)]
 _NOT_EMPTY = Meta(min_length=1)
+#: Shown where a key's value has the wrong form.
+_EXAMPLES = {
+    "opsets": '["native", 17]',
+    "dims": "{ N = [1, 4] }",
+    "input-shapes": "[{ data = [1, 3, 224, 224] }]",
+    "shape-modes": '["static", "dynamic"]',
+    "targets": '["llvm"]',
+    "pipelines": '["default", "fused"]',
+    "tolerance": "1e-3",
+    "seed": "1",
+    "timeout": "600",
+    "memory": "8",
+    "inputs": "{ ids = { range = [0, 256] } }",
+    "outputs": "{ logits = { tolerance = 1e-3 } }",
+    "skip": '"needs 40 GB"',
+}
 _PIPELINE = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 
 
@@ -58,7 +75,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
         for pipeline in self.pipelines or ():
             if pipeline not in BUILT_IN_PIPELINES and not _PIPELINE.fullmatch(pipeline):
                 raise ValueError(
-                    f"a pipeline is default, fused, tuned or package.module:function, "
+                    "a pipeline is default, fused, tuned or package.module:function, "
                     f"not {pipeline!r}"
                 )
 
@@ -83,14 +100,21 @@ def to_settings(raw: Any, origin: str) -> Settings:
     try:
         return msgspec.convert(raw, Settings)
     except msgspec.ValidationError as error:
-        raise UsageError(f"{origin}: {str(error).replace('`$.', '`')}.") from None
+        reason, _, where = str(error).partition(" - at `$.")
+    key = re.split(r"[\[.`]", where)[0]
+    # An option has a syntax of its own, and its name is in `origin` already.
+    if key in _EXAMPLES and not origin.startswith(("--", "ini ")):
+        reason = f"{key}: {reason}. For example: {key} = {_EXAMPLES[key]}"
+    raise UsageError(f"{origin}: {reason}.")
 
 
 def _refuse_unknown_keys(table: Any, layout: type[Struct], origin: str) -> None:
     known = layout.__struct_encode_fields__
     for key in table if isinstance(table, dict) else ():
+        if key in ("onnx", "onnxtxt"):
+            raise UsageError(f'{origin}: a name with a dot needs quotes: [models."name.{key}"].')
         if key not in known:
-            raise UsageError(f"{origin}: unknown key {key!r}.{suggest(key, known)}")
+            raise UsageError(f"{origin}: unknown key {key!r}.{suggest(str(key), known)}")
 
 
 class SettingsFiles:
@@ -120,11 +144,15 @@ class SettingsFiles:
 
 def read_settings_file(path: Path) -> list[Layer]:
     try:
-        document = tomllib.loads(decode_text(path.read_bytes()))
+        text = decode_text(path.read_bytes())
+        document = tomllib.loads(text)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+        # The line shows what an editor hides, such as a no-break space from a web page.
+        at = re.search(r"at line (\d+)", str(error))
+        line = printable(text.split("\n")[int(at[1]) - 1]) if at else ""
+        raise UsageError(f"{path} is not valid TOML: {error}.\n  {line}".rstrip()) from None
     tables = document.pop("models", {})
     if document or not isinstance(tables, dict):
         raise UsageError(
@@ -140,15 +168,15 @@ def read_settings_file(path: Path) -> list[Layer]:
 
 def glob_matches(glob: str, relative: str) -> bool:
     """A key matches a model, or a folder or archive that holds it."""
-    glob = glob.replace("\\", "/").removeprefix("./").rstrip("/")
-    # File names may hold brackets, so a key is tried as a plain name first.
-    return f"{relative}/".startswith(f"{glob}/") or bool(_glob_pattern(glob).match(relative))
+    return bool(_glob_pattern(glob).match(unicodedata.normalize("NFC", relative)))
 
 
 @functools.cache
 def _glob_pattern(glob: str) -> re.Pattern[str]:
+    glob = unicodedata.normalize("NFC", glob).replace("\\", "/").removeprefix("./").rstrip("/")
     # "*" crosses folders, as in fnmatch; "**/" may also stand for no folder at all.
     forms = {glob, glob.replace("**/", "")}
+    forms |= {form.replace("[", "[[]") for form in forms}  # file names may hold brackets
     pattern = "|".join(fnmatch.translate(form + tail) for form in forms for tail in ("", "/*"))
     return re.compile(pattern, re.IGNORECASE)
 
@@ -185,8 +213,11 @@ def parse_target(text: str) -> str | dict[str, Any]:
             return dict(json.loads(text))
         except ValueError as error:
             raise ValueError(f"the target {text!r} is not valid JSON: {error}") from None
-    kind, *flags = shlex.split(text) or [""]
-    if not kind or not all(flag.startswith("-") for flag in flags):
+    try:
+        kind, *flags = shlex.split(text)
+    except ValueError:  # an open quote, or no word at all
+        kind, flags = "", []
+    if not re.match(r"\w", kind) or not all(re.match(r"--?\w", flag) for flag in flags):
         raise ValueError(f'the target {text!r} is not a name, JSON or like "llvm -mcpu=skylake"')
     target: dict[str, Any] = {"kind": kind}
     for flag in flags:

@@ -3,9 +3,11 @@
 import hashlib
 import os
 import unicodedata
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 
@@ -14,7 +16,7 @@ from pytest_tvm.outdir import MANIFEST
 from pytest_tvm.text import printable
 from pytest_tvm.zoo import hub
 from pytest_tvm.zoo.archives import is_archive_name, unpack
-from pytest_tvm.zoo.labels import absolute
+from pytest_tvm.zoo.labels import local_path
 from pytest_tvm.zoo.model import MODEL_SUFFIXES, is_model_name
 
 
@@ -32,17 +34,20 @@ def find_models(
     source: str, label: str | None, start: Path, scratch: Path
 ) -> tuple[str, list[ModelFile]]:
     """The source's label and its models. Archives are unpacked under `scratch`."""
+    is_local = label is not None
     if label is None:
         root, path, label = hub.download(source)
         folders = [folder for folder in path.parents if folder.is_relative_to(root)]
     else:
-        path = absolute(start / Path(source).expanduser())
+        path = local_path(source, start)
         folders = list(path.parents)
     if not os.path.lexists(path):
         siblings = [each.name for each in path.parent.iterdir()] if path.parent.is_dir() else []
         raise UsageError(f"--tvm-models: {source} does not exist.{suggest(path.name, siblings)}")
     scopes = tuple((folder, path.relative_to(folder).as_posix()) for folder in reversed(folders))
-    models = list(_Walk(scratch).visit(path, label, scopes, in_archive=False))
+    # Which archives a hub folder holds here would depend on what was downloaded before.
+    opens_archives = is_local or not path.is_dir()
+    models = list(_Walk(scratch, _Place(path, label, scopes, opens_archives)))
     if not models:
         raise UsageError(
             f"--tvm-models: no model was found in {source}. A model's name ends in "
@@ -57,56 +62,75 @@ def _tidy(label: str) -> str:
     return label.replace("::", ":%3A")
 
 
+class _Place(NamedTuple):
+    path: Path
+    label: str
+    scopes: tuple[tuple[Path, str], ...]
+    opens_archives: bool
+
+    def child(self, name: str) -> "_Place":
+        scopes = (*((f, f"{rest}/{name}") for f, rest in self.scopes), (self.path, name))
+        return _Place(self.path / name, f"{self.label}/{name}", scopes, self.opens_archives)
+
+    def model(self, problem: str | None = None) -> ModelFile:
+        return ModelFile(_tidy(self.label), self.path, self.scopes, problem)
+
+
 class _Walk:
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch: Path, top: _Place) -> None:
         self._scratch = scratch
-        self._seen: set[Path] = set()
+        # A link to a folder above the zoo is a loop too.
+        self._seen = set(Path(os.path.realpath(top.path)).parents)
+        #: Linked folders wait here, so that a folder keeps its real name.
+        self._waiting = deque([top])
 
-    def visit(
-        self, path: Path, label: str, scopes: tuple[tuple[Path, str], ...], *, in_archive: bool
-    ) -> Iterator[ModelFile]:
+    def __iter__(self) -> Iterator[ModelFile]:
+        while self._waiting:
+            yield from self._visit(self._waiting.popleft())
+
+    def _visit(self, place: _Place) -> Iterator[ModelFile]:
         try:
-            if path.is_dir():
-                yield from self._visit_folder(path, label, scopes, in_archive=in_archive)
-            elif is_model_name(path.name):
-                yield ModelFile(_tidy(label), path, scopes)
-            elif is_archive_name(path.name) and not in_archive:
-                yield from self._visit_folder(self._unpacked(path), label, scopes, in_archive=True)
+            if place.path.is_dir():
+                yield from self._visit_folder(place)
+            elif is_model_name(place.path.name):
+                yield place.model()
+            elif is_archive_name(place.path.name) and place.opens_archives:
+                unpacked = self._unpacked(place.path)
+                yield from self._visit_folder(place._replace(path=unpacked, opens_archives=False))
         except InvalidModelError as error:
-            yield ModelFile(_tidy(label), path, scopes, str(error))
+            yield place.model(str(error))
         except OSError as error:
-            problem = f"Cannot read it: {error.strerror}."
-            yield ModelFile(_tidy(label), path, scopes, problem)
+            yield place.model(f"Cannot read it: {error.strerror}.")
 
-    def _visit_folder(
-        self, folder: Path, label: str, scopes: tuple[tuple[Path, str], ...], *, in_archive: bool
-    ) -> Iterator[ModelFile]:
-        if folder.resolve() in self._seen:
+    def _visit_folder(self, place: _Place) -> Iterator[ModelFile]:
+        if place.path.resolve() in self._seen:
             return
-        self._seen.add(folder.resolve())
-        # Links come last, so that a folder keeps its real name.
-        for entry in sorted(os.scandir(folder), key=lambda e: (e.is_symlink(), e.name)):
-            path = Path(entry.path)
-            is_candidate = is_model_name(entry.name) or is_archive_name(entry.name)
-            if is_candidate or (path.is_dir() and not self._is_foreign(path)):
-                deeper = (
-                    *((f, f"{rest}/{entry.name}") for f, rest in scopes),
-                    (folder, entry.name),
-                )
-                yield from self.visit(path, f"{label}/{entry.name}", deeper, in_archive=in_archive)
+        self._seen.add(place.path.resolve())
+        for entry in sorted(os.scandir(place.path), key=lambda entry: entry.name):
+            if not os.path.isdir(entry):  # noqa: PTH112  (Path's raises where access is denied)
+                if is_model_name(entry.name) or is_archive_name(entry.name):
+                    yield from self._visit(place.child(entry.name))
+            elif self._is_foreign(Path(entry)):
+                continue
+            elif entry.is_symlink():
+                self._waiting.append(place.child(entry.name))
+            else:
+                yield from self._visit(place.child(entry.name))
 
     @staticmethod
     def _is_foreign(folder: Path) -> bool:
-        """Hidden folders, macOS litter, virtual environments and our own results."""
-        if folder.name.startswith(".") or folder.name == "__MACOSX":
+        """Hidden and system folders, Python environments and our own results."""
+        if folder.name.startswith(".") or folder.name in ("__MACOSX", "lost+found"):
             return True
-        return any(os.path.exists(folder / mark) for mark in (MANIFEST, "pyvenv.cfg"))  # noqa: PTH110
+        marks = (MANIFEST, "pyvenv.cfg", "conda-meta")
+        return any(os.path.exists(folder / mark) for mark in marks)  # noqa: PTH110
 
     def _unpacked(self, archive: Path) -> Path:
         """xdist workers share `scratch`, so the first one unpacks for all."""
         folder = self._scratch / hashlib.sha256(os.fsencode(archive)).hexdigest()[:16]
         done = folder.with_suffix(".done")
-        folder.mkdir(parents=True, exist_ok=True)
+        self._scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
             if not done.exists():
                 unpack(archive, folder)

@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,8 @@ from pytest_tvm.zoo.signature import Signature, signature_of
 
 MAX_TENSOR_BYTES = 2 * 10**9
 _STATS_FILE = "turnkey_stats.yaml"
-_UNREADABLE = (DecodeError, OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile)
+_DAMAGED_ZIP = (zipfile.BadZipFile, zlib.error, EOFError)
+_UNREADABLE = (DecodeError, OSError, ValueError, TypeError, KeyError, MemoryError, *_DAMAGED_ZIP)
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ def stored_files(model_path: Path) -> list[Path]:
     """Every file beside the model that can influence its cases."""
     files = [model_path.parent / _STATS_FILE]
     for each in _sets_beside(model_path):
-        files += sorted(each.glob("*.pb")) if each.is_dir() else [each]
+        files += sorted(each.glob("*.[pP][bB]")) if each.is_dir() else [each]
     return [file for file in files if file.is_file()]
 
 
@@ -120,6 +122,8 @@ def _read_files(files: list[Path], declared: list[ValueInfoProto], what: str) ->
 
 
 def _read_value(file: Path, declared: TypeProto) -> tuple[str, Value]:
+    if file.stat().st_size > MAX_TENSOR_BYTES:
+        raise ValueError(f"{file.name} is over the limit of {MAX_TENSOR_BYTES // 10**9} GB")
     data = file.read_bytes()
     try:
         if declared.HasField("sequence_type"):

@@ -5,19 +5,24 @@ That keeps opset conversion, graph surgery and messages between processes cheap.
 """
 
 import math
+import os
 import posixpath
+import re
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
+from urllib.parse import unquote_to_bytes
 
 from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from pytest_tvm.errors import InvalidModelError
-from pytest_tvm.graph import copy_of
+from pytest_tvm.graph import all_tensors, copy_of
 from pytest_tvm.text import quoted
+from pytest_tvm.zoo.impostors import refuse_impostor
 from pytest_tvm.zoo.wire import LARGE_TENSOR_BYTES, point_at
 
-LFS_POINTER = b"version https://git-lfs"
+#: Only top-level initializers can stay on disk. The rest must fit into one protobuf message.
+MAX_EMBEDDED_BYTES = 2 * 10**9
 _BITS_IN_NAME = {"INT4": 4, "FLOAT4": 4, "INT2": 2, "FLOAT6": 6}
 
 
@@ -33,43 +38,57 @@ def is_external(tensor: TensorProto) -> bool:
 
 def extent_of(tensor: TensorProto) -> Extent:
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    return Extent(Path(entries["location"]), int(entries["offset"]), int(entries["length"]))
+    path = Path(os.fsdecode(unquote_to_bytes(entries["location"])))
+    return Extent(path, int(entries["offset"]), int(entries["length"]))
+
+
+def location_of(tensor: TensorProto) -> str:
+    """The path of a tensor's external data as the model's author wrote it, with slashes."""
+    location = next((e.value for e in tensor.external_data if e.key == "location"), "")
+    return os.fsdecode(location).replace("\\", "/")
 
 
 def byte_size(tensor: TensorProto) -> int:
-    name = TensorProto.DataType.Name(tensor.data_type)
-    whole = 8 * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    try:
+        name = TensorProto.DataType.Name(tensor.data_type)
+        whole = 8 * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    except (KeyError, ValueError):
+        raise _broken(tensor, "type") from None
+    if min(tensor.dims, default=0) < 0:
+        raise _broken(tensor, "shape")
     bits = next((bits for part, bits in _BITS_IN_NAME.items() if part in name), whole)
     return (math.prod(tensor.dims) * bits + 7) // 8
 
 
-def resolve(tensor: TensorProto, model_path: Path, *, may_stay: bool) -> Path:
-    """Check a tensor's external data, then point at it absolutely or read it in."""
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = entries.get("location", "")
-    path = _find_data_file(location, model_path)
-    try:
-        offset, length = int(entries.get("offset", 0)), byte_size(tensor)
-    except (ValueError, KeyError):
-        offset = length = -1
-    if offset < 0 or length < 0:
+def resolve_all(model: ModelProto, model_path: Path, left: set[int]) -> list[Path]:
+    """Check all external data, then point at it absolutely or read it in. Returns its files.
+
+    `left` are the indices of the initializers that point into the model file already.
+    """
+    files: dict[str, Path] = {}
+    embedded = []
+    for index, tensor in enumerate(all_tensors(model)):  # top-level initializers come first
+        if index in left:
+            if extent_of(tensor).length != byte_size(tensor):
+                raise _broken(tensor, "size")
+        elif is_external(tensor) and not byte_size(tensor):
+            del tensor.external_data[:]
+            tensor.ClearField("data_location")
+        elif is_external(tensor):
+            location = location_of(tensor)
+            if location not in files:
+                files[location] = _find_data_file(location, model_path)
+            _point_into(tensor, files[location], location)
+            if index >= len(model.graph.initializer) or byte_size(tensor) <= LARGE_TENSOR_BYTES:
+                embedded.append(tensor)
+    if sum(map(byte_size, embedded)) > MAX_EMBEDDED_BYTES:
         raise InvalidModelError(
-            f"Tensor {quoted(tensor.name)} has a broken offset, type or shape. "
-            "Export the model again."
+            "The tensors in subgraphs and Constant nodes are over the limit of "
+            f"{MAX_EMBEDDED_BYTES // 10**9} GB. Make them initializers of the main graph."
         )
-    if offset + length > path.stat().st_size:
-        with path.open("rb") as file:
-            is_pointer = file.read(len(LFS_POINTER)) == LFS_POINTER
-        raise InvalidModelError(
-            f"The external data file {quoted(location)} is a git-LFS pointer. Run `git lfs pull`."
-            if is_pointer
-            else f"The external data file {quoted(location)} is truncated: tensor "
-            f"{quoted(tensor.name)} ends past it. Download it again."
-        )
-    point_at(tensor, str(path), offset, length)
-    if not may_stay or length <= LARGE_TENSOR_BYTES:
+    for tensor in embedded:
         _read_in(tensor)
-    return path
+    return sorted(set(files.values()))
 
 
 def with_weights(model: ModelProto) -> ModelProto:
@@ -115,20 +134,40 @@ def put_weights_back(hollow: ModelProto, original: ModelProto) -> None:
     hollow.graph.initializer.extend(weights)
 
 
+def _broken(tensor: TensorProto, what: str) -> InvalidModelError:
+    name = quoted(os.fsdecode(tensor.name))
+    return InvalidModelError(f"Tensor {name} has a broken {what}. Export the model again.")
+
+
 def _find_data_file(location: str, model_path: Path) -> Path:
-    relative = posixpath.normpath(location.replace("\\", "/"))
+    relative = posixpath.normpath(location)
     if "\0" in relative or PureWindowsPath(relative).anchor or relative.split("/")[0] == "..":
         raise InvalidModelError(
             f"The external data path {quoted(location)} leaves the model's folder, so it is "
             "refused. Save the model again with its data beside it."
         )
-    # The Hugging Face cache links each file; a link to a model leaves its data behind.
-    for folder in (model_path.parent, model_path.resolve().parent):
-        if (folder / relative).is_file():
-            return folder / relative
-    raise InvalidModelError(
-        f"The external data file {quoted(location)} is missing. Put it beside the model."
-    )
+    subject = f"The external data file {quoted(location)}"
+    try:
+        # The Hugging Face cache links each file; a link to a model leaves its data behind.
+        for folder in (model_path.parent, model_path.resolve().parent):
+            if (folder / relative).is_file():
+                refuse_impostor(folder / relative, subject)
+                return folder / relative
+    except OSError as error:
+        raise InvalidModelError(f"{subject} cannot be read: {error.strerror}.") from None
+    raise InvalidModelError(f"{subject} is missing. Put it beside the model.")
+
+
+def _point_into(tensor: TensorProto, path: Path, location: str) -> None:
+    offset = next((e.value for e in tensor.external_data if e.key == "offset"), "0")
+    if not re.fullmatch("[0-9]{1,20}", os.fsdecode(offset)):
+        raise _broken(tensor, "offset")
+    if int(offset) + byte_size(tensor) > path.stat().st_size:
+        raise InvalidModelError(
+            f"The external data file {quoted(location)} is truncated: tensor "
+            f"{quoted(os.fsdecode(tensor.name))} ends past it. Download it again."
+        )
+    point_at(tensor, str(path), int(offset), byte_size(tensor))
 
 
 def _read_in(tensor: TensorProto) -> None:

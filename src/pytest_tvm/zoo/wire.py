@@ -5,16 +5,20 @@ initializers and leaves each big payload where it is, as external data that poin
 model file itself.
 """
 
-import mmap
+import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
+from urllib.parse import quote
 
 from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, TensorProto
 
 #: Shape inference needs the values of small tensors, so these stay in the model.
 LARGE_TENSOR_BYTES = 16_384
+#: Packed floats have the same bytes as raw data.
+_PLAIN_DATA = (TensorProto.RAW_DATA_FIELD_NUMBER, TensorProto.FLOAT_DATA_FIELD_NUMBER)
+_SIGNATURE = (GraphProto.INPUT_FIELD_NUMBER, GraphProto.OUTPUT_FIELD_NUMBER)
 
 
 class _Field(NamedTuple):
@@ -23,80 +27,111 @@ class _Field(NamedTuple):
     payload: int
     end: int
 
+    @property
+    def is_large(self) -> bool:
+        return self.end - self.payload > LARGE_TENSOR_BYTES
+
 
 def point_at(tensor: TensorProto, location: str, offset: int, length: int) -> None:
+    """The location is percent-encoded, because protobuf takes only UTF-8 and a path need not be."""
     del tensor.external_data[:]
     tensor.data_location = TensorProto.EXTERNAL
-    for key, value in (("location", location), ("offset", offset), ("length", length)):
+    entries = {"location": quote(os.fsencode(location)), "offset": offset, "length": length}
+    for key, value in entries.items():
         tensor.external_data.add(key=key, value=str(value))
 
 
-def read_without_weights(path: Path, *, nodes: bool) -> tuple[ModelProto, set[str]]:
-    """The model, and the names of the initializers that were left in the file."""
+def read_without_weights(path: Path) -> tuple[ModelProto, set[int]]:
+    """The model, and the indices of the initializers that were left in the file."""
     model = ModelProto()
-    left: set[str] = set()
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        for field in _fields(data, 0, len(data)):
-            if field.number != ModelProto.GRAPH_FIELD_NUMBER:
-                model.MergeFromString(data[field.start : field.end])
-                continue
-            rest = []
-            for part in _fields(data, field.payload, field.end):
-                if part.number == GraphProto.INITIALIZER_FIELD_NUMBER:
-                    tensor = model.graph.initializer.add()
-                    if payload := _read_tensor(data, part, tensor):
-                        size = payload.end - payload.payload
-                        point_at(tensor, str(path), payload.payload, size)
-                        left.add(tensor.name)
-                elif nodes or part.number != GraphProto.NODE_FIELD_NUMBER:
-                    rest.append(data[part.start : part.end])
-            model.graph.MergeFromString(b"".join(rest))
+    left: set[int] = set()
+    with path.open("rb") as file:
+        for part in _graph_fields(file, model):
+            is_initializer = part.number == GraphProto.INITIALIZER_FIELD_NUMBER
+            if is_initializer and (data := _plain_data(file, part)):
+                left.add(len(model.graph.initializer))
+                tensor = model.graph.initializer.add()
+                tensor.ParseFromString(
+                    _read(file, part.payload, data.start) + _read(file, data.end, part.end)
+                )
+                point_at(tensor, str(path), data.payload, data.end - data.payload)
+            else:
+                model.graph.MergeFromString(_read(file, part.start, part.end))
     return model, left
 
 
-def _read_tensor(data: mmap.mmap, whole: _Field, tensor: TensorProto) -> _Field | None:
-    """Fill in `tensor`, and return its payload if that was left out."""
-    payload = None
-    for field in _fields(data, whole.payload, whole.end):
-        # Packed floats have the same bytes as raw data.
-        is_plain = field.number == TensorProto.RAW_DATA_FIELD_NUMBER or (
-            field.number == TensorProto.FLOAT_DATA_FIELD_NUMBER
-        )
-        if is_plain and payload is None and field.end - field.payload > LARGE_TENSOR_BYTES:
-            payload = field
+def read_outline(path: Path) -> ModelProto:
+    """The opsets, inputs and outputs, and initializers without their values. No nodes."""
+    model = ModelProto()
+    with path.open("rb") as file:
+        for part in _graph_fields(file, model):
+            if part.number in (*_SIGNATURE, GraphProto.SPARSE_INITIALIZER_FIELD_NUMBER):
+                model.graph.MergeFromString(_read(file, part.start, part.end))
+            elif part.number == GraphProto.INITIALIZER_FIELD_NUMBER:
+                tensor = TensorProto.FromString(_without_large_fields(file, part))
+                model.graph.initializer.add(
+                    name=tensor.name,
+                    dims=tensor.dims,
+                    data_type=tensor.data_type,
+                    data_location=tensor.data_location,
+                )
+    return model
+
+
+def _graph_fields(file: BinaryIO, model: ModelProto) -> Iterator[_Field]:
+    """What lies outside the graph goes into `model` on the way."""
+    for field in _fields(file, 0, file.seek(0, os.SEEK_END)):
+        if field.number == ModelProto.GRAPH_FIELD_NUMBER:
+            yield from _fields(file, field.payload, field.end)
         else:
-            tensor.MergeFromString(data[field.start : field.end])
-    if tensor.float_data:  # floats in several runs cannot be pointed at
-        tensor.ParseFromString(data[whole.payload : whole.end])
-        return None
-    return payload
+            model.MergeFromString(_read(file, field.start, field.end))
 
 
-def _fields(data: mmap.mmap, at: int, end: int) -> Iterator[_Field]:
+def _plain_data(file: BinaryIO, tensor: _Field) -> _Field | None:
+    """A tensor's values, if they are many and lie in one run of plain bytes."""
+    fields = _fields(file, tensor.payload, tensor.end) if tensor.is_large else ()
+    runs = [field for field in fields if field.number in _PLAIN_DATA]
+    return runs[0] if len(runs) == 1 and runs[0].is_large else None
+
+
+def _without_large_fields(file: BinaryIO, message: _Field) -> bytes:
+    if not message.is_large:
+        return _read(file, message.payload, message.end)
+    fields = _fields(file, message.payload, message.end)
+    return b"".join(_read(file, f.start, f.end) for f in fields if not f.is_large)
+
+
+def _read(file: BinaryIO, start: int, end: int) -> bytes:
+    file.seek(start)
+    return file.read(end - start)
+
+
+def _fields(file: BinaryIO, at: int, end: int) -> Iterator[_Field]:
     while at < end:
-        tag, payload = _varint(data, at, end)
+        head = _read(file, at, at + 20)  # room for a tag and a length
+        tag, used = _varint(head, 0)
         match tag & 7:
             case 0:
-                stop = _varint(data, payload, end)[1]
+                length = _varint(head, used)[1] - used
             case 1:
-                stop = payload + 8
+                length = 8
             case 2:
-                length, payload = _varint(data, payload, end)
-                stop = payload + length
+                length, used = _varint(head, used)
             case 5:
-                stop = payload + 4
+                length = 4
             case _:
                 raise DecodeError("unknown wire type")
+        stop = at + used + length
         if stop > end or tag < 8:
             raise DecodeError("a field runs past the end")
-        yield _Field(tag >> 3, at, payload, stop)
+        yield _Field(tag >> 3, at, at + used, stop)
         at = stop
 
 
-def _varint(data: mmap.mmap, at: int, end: int) -> tuple[int, int]:
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    """A number, and where it ends."""
     value = 0
-    for count in range(min(10, end - at)):
-        byte = data[at + count]
+    for count, byte in enumerate(data[at : at + 10]):
         value |= (byte & 0x7F) << (7 * count)
         if byte < 0x80:
             return value, at + count + 1
