@@ -6,41 +6,35 @@ from typing import Any
 
 from pytest_tvm.case import Position
 
+STAGES = ("load", "reference", "convert", "import", "compile", "run", "compare")
+
 
 class Mark(ctypes.Structure):
     _fields_ = (
-        ("stage", ctypes.c_char * 16),
+        ("stage", ctypes.c_int),
         ("sample", ctypes.c_int),
         ("step", ctypes.c_char * 200),
         ("pass_number", ctypes.c_int),
-    )
-
-
-def position_of(mark: Any) -> Position:
-    return Position(
-        stage=mark.stage.decode() or "load",
-        sample=mark.sample,
-        step=mark.step.decode(errors="ignore") or None,
-        pass_number=mark.pass_number if mark.pass_number >= 0 else None,
+        ("since", ctypes.c_double),
+        ("seconds", ctypes.c_double * len(STAGES)),
     )
 
 
 class Trail:
     """Marks the current stage, and adds up the time spent in each."""
 
-    def __init__(self) -> None:
-        self.mark: Any = Mark()
-        self.restart()
+    def __init__(self, mark: Any) -> None:
+        self.mark = mark
 
     def restart(self) -> None:
-        self._seconds: dict[str, float] = {}
-        self._since = time.perf_counter()
-        self.mark.stage, self.mark.sample = b"load", 0
+        self.mark.stage = self.mark.sample = 0
+        self.mark.seconds[:] = [0.0] * len(STAGES)
+        self.mark.since = time.monotonic()
         self.step(None)
 
     def stage(self, name: str) -> None:
         self._clock()
-        self.mark.stage = name.encode()
+        self.mark.stage = STAGES.index(name)
         self.step(None)
 
     def sample(self, index: int) -> None:
@@ -51,17 +45,23 @@ class Trail:
         self.mark.pass_number = pass_number
 
     def position(self) -> Position:
-        return position_of(self.mark)
+        mark = self.mark
+        return Position(
+            stage=STAGES[mark.stage % len(STAGES)],  # a wild write may have hit it
+            sample=mark.sample,
+            step=mark.step.decode(errors="ignore") or None,
+            pass_number=mark.pass_number if mark.pass_number >= 0 else None,
+        )
 
     def seconds(self) -> dict[str, float]:
         self._clock()
-        return dict(self._seconds)
+        return {name: spent for name, spent in zip(STAGES, self.mark.seconds, strict=True) if spent}
 
     def _clock(self) -> None:
-        now, stage = time.perf_counter(), self.mark.stage.decode()
-        self._seconds[stage] = self._seconds.get(stage, 0.0) + now - self._since
-        self._since = now
+        now = time.monotonic()
+        self.mark.seconds[self.mark.stage % len(STAGES)] += now - self.mark.since
+        self.mark.since = now
 
 
 #: A worker runs one job at a time, so it has one trail.
-trail = Trail()
+trail = Trail(Mark())

@@ -111,7 +111,8 @@ class Checker:
         try:
             outcome: Outcome = self.call("check", case, **options)
         except WorkerDiedError as error:
-            return self._after_death(case, error.death, error.log), True
+            outcome = self._after_death(case, error.death, error.log)
+            return replace(outcome, seconds=error.death.seconds), True
         if outcome.status.is_fault:
             log = "\n".join(filter(None, [_tidy(self.worker.log), outcome.log]))
             outcome = replace(outcome, log=log)

@@ -5,6 +5,7 @@ limit or the death of pytest, even while a worker hangs holding the GIL.
 """
 
 import contextlib
+import dataclasses
 import gc
 import importlib
 import multiprocessing
@@ -21,7 +22,7 @@ from typing import IO, Any
 
 import psutil
 
-from pytest_tvm.trail import Mark, position_of
+from pytest_tvm.trail import Mark, Trail
 from pytest_tvm.worker.processes import kill_tree
 from pytest_tvm.worker.protocol import Death, Reply, Request
 
@@ -39,20 +40,22 @@ class Host:
         self._parent = parent
         self._log = scratch / "worker.log"
         self._log.touch()
-        self._mark = self._context.RawValue(Mark)
+        self._trail = Trail(self._context.RawValue(Mark))
         self._start_worker()
 
     def run(self, request: Request) -> Reply:
         if not self._worker.is_alive():
             self.replace_worker()
         os.truncate(self._log, 0)
-        self._mark.stage = b"load"
+        self._trail.restart()
         try:
             self._connection.send_bytes(request.job)
             body: bytes | Death = self._watch(request) or self._connection.recv_bytes()
         except (EOFError, OSError):
             self._worker.join(5)
-            body = Death("crash", _describe_exit(self._worker.exitcode), position_of(self._mark))
+            body = Death("crash", _describe_exit(self._worker.exitcode), self._trail.position())
+        if isinstance(body, Death):
+            body = dataclasses.replace(body, seconds=self._trail.seconds())
         reply = Reply(body, self._read_log(), self._resident_bytes(with_children=False))
         if isinstance(body, Death):
             self.replace_worker()
@@ -72,7 +75,7 @@ class Host:
         from pytest_tvm.worker.jobs import serve
 
         self._connection, theirs = self._context.Pipe()
-        arguments = (theirs, self._connection, self._mark, self._log)
+        arguments = (theirs, self._connection, self._trail.mark, self._log)
         self._worker = self._context.Process(target=serve, args=arguments)
         self._worker.start()
         theirs.close()
@@ -87,7 +90,7 @@ class Host:
                 raise EOFError
             if not self._parent.is_running() or self._parent.status() == psutil.STATUS_ZOMBIE:
                 raise OrphanedError
-            position = position_of(self._mark)
+            position = self._trail.position()
             if position.in_tvm and not reached_tvm:  # a slow reference must not cost TVM its time
                 reached_tvm, deadline = True, time.monotonic() + request.seconds
             if time.monotonic() > deadline:

@@ -84,7 +84,6 @@ def serve(connection: Connection, hosts_end: Connection, mark: Any, log: Path) -
             name, args, kwargs, sys.path[:] = pickle.loads(connection.recv_bytes())
         except EOFError:
             return
-        trail.restart()
         try:
             reply = pickle.dumps(("value", jobs[name](*args, **kwargs)), pickle.HIGHEST_PROTOCOL)
         except UsageError as error:

@@ -1,6 +1,6 @@
 """What pytest's process, the host and the worker say to each other."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from pytest_tvm.case import Position
@@ -29,6 +29,7 @@ class Death:
     #: For a crash: a signal's name, or "exit code N".
     how: str
     position: Position
+    seconds: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

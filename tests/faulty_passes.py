@@ -1,0 +1,108 @@
+"""Pipelines with faults put in on purpose. They run in the worker."""
+
+import ctypes
+import math
+import os
+import signal
+import time
+
+import tvm
+from tvm import relax
+
+
+def rewriting(name, rewrite):
+    """A pass that gives each call, with main's parameters, to `rewrite`."""
+
+    @relax.expr_functor.mutator
+    class Rewriter(relax.PyExprMutator):
+        def visit_call_(self, call):
+            call = self.visit_expr_post_order(call)
+            changed = rewrite(getattr(call.op, "name", ""), call, self.parameters)
+            return call if changed is None else changed
+
+    @tvm.transform.module_pass(opt_level=0, name=name)
+    def apply(module, _context):
+        rewriter = Rewriter(module)
+        rewriter.parameters = list(module["main"].params)
+        module = module.clone()
+        module["main"] = rewriter.visit_expr(module["main"])
+        return module
+
+    return apply
+
+
+def _tanh_for_erf(op, call, _):
+    if op != "relax.erf":
+        return None
+    x = call.args[0] * relax.const(math.sqrt(2), "float32")
+    inner = x + x * x * x * relax.const(0.044715, "float32")
+    return relax.op.tanh(inner * relax.const(math.sqrt(2 / math.pi), "float32"))
+
+
+def _other_epsilon(op, call, _):
+    if op == "relax.nn.layer_norm":
+        epsilon = 1e-5 if call.attrs.epsilon < 1e-6 else 1e-6
+        return relax.op.nn.layer_norm(*call.args, axes=call.attrs.axes, epsilon=epsilon)
+    data = getattr(call.args[1], "value", None) if op == "relax.add" else None
+    if hasattr(data, "numpy") and data.shape == () and 0 < data.numpy() < 1e-11:
+        return call.args[0] + relax.const(1e-5, "float32")
+    return None
+
+
+def _shifted_padding(op, call, _):
+    if op != "relax.nn.conv2d" or list(call.attrs.padding) != [1, 1, 1, 1]:
+        return None
+    return relax.op.nn.conv2d(*call.args, strides=list(call.attrs.strides), padding=[0, 0, 2, 2])
+
+
+def _ignored_mask(_op, call, parameters):
+    if len(parameters) < 2 or not call.args or not call.args[0].same_as(parameters[1]):
+        return None
+    return relax.Call(call.op, [relax.op.ones_like(parameters[1]), *call.args[1:]], call.attrs)
+
+
+tanh_gelu = rewriting("TanhGelu", _tanh_for_erf)
+other_epsilon = rewriting("OtherEpsilon", _other_epsilon)
+shifted_padding = rewriting("ShiftedPadding", _shifted_padding)
+ignored_mask = rewriting("IgnoredMask", _ignored_mask)
+
+
+def tanh_gelu_among_others(module):
+    transform = relax.transform
+    passes = [transform.CanonicalizeBindings(), transform.FoldConstant(), tanh_gelu]
+    return tvm.transform.Sequential([*passes, transform.LegalizeOps()])(module)
+
+
+def unchanged(module):
+    return module
+
+
+def _on_sigmoid(name, misbehave):
+    return rewriting(name, lambda op, *_: misbehave() if op == "relax.sigmoid" else None)
+
+
+def _allocate_forever():
+    hoard = []
+    while True:
+        hoard.append(b"x" * 20_000_000)
+
+
+def _raise():
+    raise ValueError("cannot lower this")
+
+
+segfaults = _on_sigmoid("Segfaults", lambda: ctypes.string_at(0))
+divides_by_zero = _on_sigmoid("DividesByZero", lambda: os.kill(os.getpid(), signal.SIGFPE))
+hangs = _on_sigmoid("Hangs", lambda: time.sleep(3600))
+hoards = _on_sigmoid("Hoards", _allocate_forever)
+raises = _on_sigmoid("Raises", _raise)
+
+_poisoned = []
+
+
+def poisons_the_next(module):
+    """Passes, but makes the next case in the same process fail."""
+    if _poisoned:
+        raise RuntimeError("left over from an earlier case")
+    _poisoned.append(True)
+    return module

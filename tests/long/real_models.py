@@ -1,0 +1,108 @@
+"""Real models, downloaded or exported once into a cache folder."""
+
+import os
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pytest-tvm" / "models"
+DOWNLOADS = {
+    "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "minilm_quantized": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+    "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+    "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+}
+
+
+def fetch(name):
+    """The path of a model, alone in its folder."""
+    path = CACHE / name / f"{name}.onnx"
+    if not (path.parent / "ready").exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        if name in DOWNLOADS:
+            from huggingface_hub import hf_hub_download
+
+            path.symlink_to(hf_hub_download(*DOWNLOADS[name]))
+        else:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                MAKERS[name](path)
+        (path.parent / "ready").touch()
+    return path
+
+
+def _export(loader, repository, path, example, axes, *, dynamo=False, opset=17, **fixed):
+    import torch
+    import transformers
+
+    class Logits(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = getattr(transformers, loader).from_pretrained(repository)
+
+        def forward(self, *values):
+            return self.model(**dict(zip(example, values, strict=True)), **fixed).logits
+
+    values = tuple(map(torch.from_numpy, example.values()))
+    if dynamo:
+        options = {"dynamic_shapes": ((axes,) * len(example),)}
+    else:
+        options = {"dynamic_axes": dict.fromkeys(example, axes), "opset_version": opset}
+    names = {"input_names": list(example), "output_names": ["logits"]}
+    torch.onnx.export(Logits().eval(), values, path, dynamo=dynamo, **names, **options)
+
+
+def _resnet50(path):
+    example = {"pixel_values": np.zeros((1, 3, 224, 224), np.float32)}
+    loader = "AutoModelForImageClassification"
+    _export(loader, "microsoft/resnet-50", path, example, {0: "N"}, opset=14)
+
+
+def _distilgpt2(path, *, dynamo):
+    example = {name: np.ones((2, 8), np.int64) for name in ("input_ids", "attention_mask")}
+    source = ("AutoModelForCausalLM", "distilbert/distilgpt2")
+    _export(*source, path, example, {0: "batch", 1: "seq"}, dynamo=dynamo, use_cache=False)
+
+
+def _distilgpt2_slim(path):
+    import onnxslim
+
+    shapes = ["input_ids:2,7", "attention_mask:2,7"]
+    onnx.save(onnxslim.slim(onnx.load(fetch("distilgpt2_script")), input_shapes=shapes), path)
+
+
+def _piper_without_noise(path):
+    model = onnx.load(fetch("piper"))
+    for node in model.graph.node:
+        if node.op_type == "RandomNormalLike":
+            node.CopyFrom(helper.make_node("Sub", [node.input[0]] * 2, node.output, node.name))
+    onnx.save(model, path)
+
+
+def _squeezenet(path):
+    """The graph in the onnx wheel has constant weights, so it gets seeded ones."""
+    model = onnx.load(Path(onnx.__file__).parent / "backend/test/data/light/light_squeezenet.onnx")
+    graph, random = model.graph, np.random.default_rng(0)
+    shapes = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
+        shape = shapes[node.input[0]]
+        spread = np.sqrt(2 / np.prod(shape[1:])) if len(shape) > 1 else 0.1
+        weight = random.normal(0, spread, shape).astype(np.float32)
+        graph.initializer.append(numpy_helper.from_array(weight, node.output[0]))
+        graph.node.remove(node)
+    model.ir_version = 4
+    onnx.save(model, path)
+
+
+MAKERS = {
+    "resnet50": _resnet50,
+    "distilgpt2_script": lambda path: _distilgpt2(path, dynamo=False),
+    "distilgpt2_dynamo": lambda path: _distilgpt2(path, dynamo=True),
+    "distilgpt2_slim": _distilgpt2_slim,
+    "piper_without_noise": _piper_without_noise,
+    "squeezenet": _squeezenet,
+}

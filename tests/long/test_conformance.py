@@ -1,0 +1,32 @@
+import json
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+from long.conformance_zoo import write_zoo
+
+from pytest_tvm.result import Status
+
+
+def disagreements(statuses, plain):
+    """The models that are blamed though right, and those that pass though wrong."""
+    blamed = [name for name, s in statuses.items() if plain[name] == "right" and Status(s).is_red]
+    missed = [name for name, s in statuses.items() if plain[name] == "wrong" and s == "passed"]
+    return blamed, missed
+
+
+def test_no_false_blame_and_no_missed_fault(project):
+    write_zoo(project.zoo)
+    plain_file = project.path / "plain.json"
+    script = Path(__file__).with_name("plain_check.py")
+    subprocess.run([sys.executable, script, project.zoo, plain_file], capture_output=True, check=True)
+    project.run("-n", "2", "--tvm-reduce=0", "--tb=no", "-q", "-rN")
+
+    plain = json.loads(plain_file.read_text())
+    static = [case for case in project.cases().values() if case["shape_mode"] == "static"]
+    statuses = {case["model"].split("/")[1]: case["status"] for case in static}
+    print(project.report()["environment"], Counter(statuses.values()), Counter(plain.values()))
+    assert statuses.keys() == plain.keys()
+    assert not {"plugin-error", "invalid-model"} & set(statuses.values())
+    assert disagreements(statuses, plain) == ([], [])
