@@ -127,7 +127,8 @@ class Usage:
         for tensor in self._constants.values():
             values = small_array(tensor, 8) if tensor.data_type == TensorProto.INT64 else None
             numbers: list[int] = [] if values is None else values.ravel().tolist()
-            sizes.update(dict.fromkeys([*numbers, *tensor.dims, abs(math.prod(numbers))]))
+            product = math.prod(number for number in numbers if number > 0)
+            sizes.update(dict.fromkeys([*numbers, *tensor.dims, product]))
         return [size for size in sizes if 1 < size <= 4096][:24]
 
     def inputs_behind(self, message: str) -> list[str]:

@@ -34,6 +34,9 @@ _SMOOTH = _ARITHMETIC | _APPROXIMATED | frozenset(
     "ReduceSumSquare Attention LSTM GRU RNN If Det".split()
 )  # fmt: skip
 _QUANTIZING = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinear")
+#: Parts of the names of operators that add up their first input.
+_SUMMING = ("Reduce", "Pool", "Norm", "Softmax", "CumSum")
+_LONG_SUM = 1024
 _BASE_EPSILONS = 16
 _SLACK = 4
 
@@ -76,7 +79,8 @@ def is_rounding(
     else:
         # Errors in a sum of n terms grow like the root of n.
         terms = _terms_summed(single, feed, expected)
-        allowed = unit * (_BASE_EPSILONS + math.sqrt(terms)) * scale_of(expected)
+        share = unit * (_BASE_EPSILONS + math.sqrt(terms))
+        allowed = (share + _SLACK * _drift(node, feed, int(terms))) * scale_of(expected)
     allowed = allowed + (_SLACK * unit if node.op_type in _APPROXIMATED else 0.0)
     allowed = allowed + float(np.finfo(np.float32).tiny)  # subnormals may be flushed
     if (gap <= allowed).all():
@@ -117,6 +121,23 @@ def _terms_summed(single: ModelProto, feed: Values, output: Array) -> float:
     return max(
         math.prod(first) / max(output.size, 1), math.prod(attributes.get("kernel_shape", ()))
     )
+
+
+def _drift(node: NodeProto, feed: Values, terms: int) -> float:
+    """How far a left-to-right sum of these values strays. Like values round all one way."""
+    data = feed.get(node.input[0])
+    is_sum = any(part in node.op_type for part in _SUMMING)
+    if not is_sum or terms < _LONG_SUM or not isinstance(data, np.ndarray) or data.size % terms:
+        return 0.0
+    rows, drift = data.reshape(-1, terms), 0.0
+    with np.errstate(all="ignore"):
+        is_exponential = "Softmax" in node.op_type or "Exp" in node.op_type
+        forms = [np.exp(rows - rows.max(1, keepdims=True))] if is_exponential else [rows, rows**2]
+        for form in forms:
+            gap = np.abs(widen(np.cumsum(form, 1)[:, -1]) - widen(form).sum(1))
+            shares = np.nan_to_num(gap / np.abs(widen(form)).sum(1), posinf=0.0)
+            drift = max(drift, float(shares.max(initial=0.0)))
+    return drift
 
 
 def _sensitivity(

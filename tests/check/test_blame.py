@@ -1,0 +1,146 @@
+import pytest
+from harness_kit import COMPILE_ERROR, IMPORT_ERROR, MISMATCH, MODELS, RELU, UNSUPPORTED, case_of
+
+from pytest_tvm.case import Case, InputSetting
+
+
+@pytest.fixture
+def examine(checker, tmp_path):
+    return lambda *args, **kwargs: checker.examine(case_of(tmp_path, *args, **kwargs))
+
+
+@pytest.mark.parametrize(
+    ("graph", "status", "op", "pass_name"),
+    [
+        (UNSUPPORTED, "unsupported", "Celu", None),
+        (IMPORT_ERROR, "import-error", "Pow", None),
+        (COMPILE_ERROR, "compile-error", None, "LegalizeOps"),
+        (MISMATCH, "mismatch", "MaxPool", None),
+    ],
+)
+def test_a_fault_is_classed_by_its_stage(examine, graph, status, op, pass_name):
+    outcome = examine(graph)
+    assert (outcome.status, outcome.culprit.op, outcome.culprit.pass_name) == (
+        status,
+        op,
+        pass_name,
+    )
+
+
+@pytest.mark.parametrize(
+    ("graph", "opset", "status"),
+    [
+        ("(float[2] x) => (float[2] y) { y = Relu (missing) }", 18, "invalid-model"),
+        ("(float[2] x) => (float[2] y) { y = Neg (a)  a = Relu (x) }", 18, "invalid-model"),
+        ("(float[2] x, int64[2] i) => (float[2] y) { y = Add (x, i) }", 18, "invalid-model"),
+        ("(float[2] x) => (float[2] y) { y = Nonsense (x) }", 18, "invalid-model"),
+        ("(int16[2] x) => (int16[2] y) { y = Relu (x) }", 18, "no-reference"),
+        ("(int64[2] x) => (int64[2] y) <int64 z = {0}> { y = Div (x, z) }", 18, "no-reference"),
+    ],
+)
+def test_other_peoples_faults_are_not_charged_to_tvm(examine, graph, opset, status):
+    assert examine(graph, opset).status == status
+
+
+def test_an_opset_is_really_converted(examine):
+    slice_by_attribute = "(float[4] x) => (float[2] y) { y = Slice <starts = [1], ends = [3]> (x) }"
+    assert examine(slice_by_attribute, 9).status == "import-error"
+    assert examine(slice_by_attribute, 9, convert_to=13).status == "passed"
+
+
+def test_a_conversion_that_changes_the_results_is_refused(examine):
+    softmax = "(float[2,3,4] x) => (float[2,3,4] y) { y = Softmax <axis = 1> (x) }"
+    outcome = examine(softmax, 13, convert_to=11)
+    assert outcome.status == "unconvertible"
+    assert "changed the results" in outcome.message
+
+
+def test_a_conversion_that_throws_is_unconvertible(examine):
+    assert examine(UNSUPPORTED, convert_to=9).status == "unconvertible"
+
+
+def test_an_ill_conditioned_model_is_not_blamed(examine):
+    graph = """(float[64] x) => (float[64] y) <float k = {1e6}> {
+        a = Tanh (x)  b = Mul (a, k)  y = Sin (b) }"""
+    outcome = examine(graph)
+    assert outcome.status == "inconclusive"
+    assert "each node agrees" in outcome.message
+
+
+def test_a_long_sum_is_not_blamed(examine):
+    graph = "(float[4000000] x) => (float[1] y) { a = Abs (x)  y = ReduceSum (a) }"
+    assert examine(graph).status == "inconclusive"
+
+
+def test_the_mean_of_many_equal_values_is_not_blamed(examine):
+    graph = "(float[1,2,250,250] x) => (float[1,2,1,1] y) { y = GlobalAveragePool (x) }"
+    assert examine(graph, inputs={"x": InputSetting(value=0.1)}).status == "inconclusive"
+
+
+def test_another_epsilon_is_caught_at_the_default_tolerance(examine):
+    graph = """(float[3,4] x) => (float[3,4] y) <float k = {0.5}, float[4] g = {1, 1, 1, 1}> {
+        a = Mul (x, k)  y = LayerNormalization <epsilon = 1e-12> (a, g) }"""
+    outcome = examine(graph, pipeline="faulty_passes:other_epsilon")
+    assert (outcome.status, outcome.culprit.op) == ("mismatch", "LayerNormalization")
+    assert outcome.differences[0].error < 1e-3
+
+
+def test_a_real_fault_is_found_in_an_ill_conditioned_model(examine):
+    graph = """(float[1,1,65] x) => (float[1,1,33] y) <float k = {1e6}> {
+        a = Tanh (x)  b = Mul (a, k)  c = Sin (b)
+        y = MaxPool <auto_pad = "SAME_LOWER", kernel_shape = [3], strides = [2]> (c) }"""
+    outcome = examine(graph)
+    assert (outcome.status, outcome.culprit.op) == ("mismatch", "MaxPool")
+
+
+def test_a_difference_in_nan_alone_is_called_that(examine):
+    graph = "(float[2] x) => (float[2] y) <float[2] h = {nan, 0}> { a = Add (x, h)  y = Relu (a) }"
+    assert examine(graph).notes == (
+        "only the handling of NaN differs",
+        "onnx.reference agrees with onnxruntime",
+    )
+
+
+def test_a_random_output_is_inconclusive_only_if_it_really_varies(checker, examine):
+    if checker.worker.environment["tvm"].startswith("0.25"):
+        pytest.skip("TVM 0.25 has no Dropout")
+    graph = (
+        "(float[99] x) => (float[99] y) <float r = {%s}, bool t = {1}> { y = Dropout (x, r, t) }"
+    )
+    assert examine(graph % 0.5).status == "inconclusive"
+    assert examine(graph % 0.0).status == "passed"
+
+
+def test_a_random_operator_that_tvm_lacks_is_unsupported(examine):
+    graph = "(float[2] x) => (float[2] y) { y = RandomNormalLike (x) }"
+    assert examine(graph).status == "unsupported"
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "op"),
+    [("tanh_gelu", "Erf"), ("ignored_mask", "Cast")],
+)
+def test_a_subtle_fault_is_caught_at_the_default_tolerance(checker, pipeline, op):
+    path = MODELS / "networks" / "transformer_block.onnxtxt"
+    outcome = checker.examine(Case(model="m", source=path, pipeline=f"faulty_passes:{pipeline}"))
+    assert (outcome.status, outcome.culprit.op) == ("mismatch", op)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"target": "c"},
+        {"target": "llvm -mcpu=generic"},
+        {"target": '{"kind": "llvm"}'},
+        {"pipeline": "fused"},
+    ],
+)
+def test_other_targets_and_pipelines_pass(examine, settings):
+    assert examine(RELU, **settings).status == "passed"
+
+
+@pytest.mark.parametrize("target", ["metal", "llvm -mtriple=riscv64-linux-gnu"])
+def test_a_target_that_cannot_run_here_is_skipped_with_the_reason(examine, target):
+    outcome = examine(RELU, target=target)
+    assert outcome.status == "skipped"
+    assert "no metal device" in outcome.message or "cannot run on this" in outcome.message

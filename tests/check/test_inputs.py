@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+from harness_kit import proto
+
+from pytest_tvm.case import InputSetting
+from pytest_tvm.check.inputs import make_value
+from pytest_tvm.check.roles import Usage
+from pytest_tvm.errors import InvalidModelError
+
+
+def values(graph, name, how="natural", seed=0, opset=18):
+    usage = Usage(proto(graph, opset))
+    shapes = {key: list(each.dims) for key, each in usage.signature.inputs.items()}
+    return make_value(usage, name, shapes, seed, how)
+
+
+PLAIN = "(float[3] x, uint8[50] u) => (float[3] y) { y = Relu (x) }"
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_even_a_few_floats_have_both_signs(seed):
+    x = values(PLAIN, "x", seed=seed)
+    assert x.min() < 0 < x.max()
+
+
+def test_the_seed_decides_the_values():
+    assert values(PLAIN, "x", seed=1).tolist() == values(PLAIN, "x", seed=1).tolist()
+    assert values(PLAIN, "x", seed=1).tolist() != values(PLAIN, "x", seed=2).tolist()
+
+
+@pytest.mark.parametrize(
+    ("body", "allowed"),
+    [
+        ("y = Gather (t, i)", range(5)),
+        ("y = Gather <axis = 1> (t, i)", range(3)),
+        ("a = Cast <to = 6> (i)  b = Identity (a)  y = Gather (t, b)", range(5)),
+        ("a = Add (i, two)  y = Gather (t, a)", range(-2, 3)),
+        ("r = Transpose (t)  y = Gather (r, i)", range(3)),
+        ("a = Gather (t, i)  y = Gather <axis = 1> (t, i)", range(3)),
+    ],
+)
+def test_an_index_covers_its_table_and_stays_inside(body, allowed):
+    graph = f"(float[5,3] t, int64[200] i) => (float y) <int64 two = {{2}}> {{ {body} }}"
+    assert set(values(graph, "i").tolist()) == set(allowed)
+
+
+@pytest.mark.parametrize("kind", ["int32", "float", "uint8"])
+def test_a_divisor_is_not_zero(kind):
+    graph = f"({kind}[900] a, {kind}[900] b) => ({kind}[900] y) {{ y = Div (a, b) }}"
+    assert np.abs(values(graph, "b").astype(float)).min() >= 0.5
+
+
+def test_a_length_fits_its_sequence():
+    graph = """(float[4,90] x, int64[90] n, int64[90] text_lengths) => (float[4,90] y) {
+        y = ReverseSequence (x, n) }"""
+    assert set(values(graph, "n").tolist()) == {1, 2, 3, 4}
+    assert 45 <= values(graph, "text_lengths").min() <= values(graph, "text_lengths").max() <= 90
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize(
+    ("name", "body"),
+    [("attention_mask", "y = Identity (attention_mask)"), ("m", "y = Sub (one, m)")],
+)
+def test_a_mask_has_real_padding(rows, name, body):
+    mask = values(f"(int64[{rows},8] {name}) => (int64 y) <int64 one = {{1}}> {{ {body} }}", name)
+    assert mask[:, 0].all()
+    assert not mask[-1, -1]
+    assert (np.diff(mask) <= 0).all()
+
+
+def test_scatter_indices_do_not_repeat():
+    graph = "(float[9] x, int64[9] i, float[9] u) => (float[9] y) { y = ScatterElements (x, i, u) }"
+    assert sorted(values(graph, "i")) == list(range(9))
+
+
+def test_a_range_is_half_open():
+    assert set(values(PLAIN, "u", InputSetting(range=(3, 5))).tolist()) == {3, 4}
+
+
+def test_one_value_fills_the_input():
+    assert values(PLAIN, "x", InputSetting(value=2)).tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "how", [InputSetting(value=[1, 2]), InputSetting(value=300), InputSetting(range=(-5, 5))]
+)
+def test_a_setting_that_does_not_fit_names_the_input(how):
+    with pytest.raises(InvalidModelError, match='input "u"'):
+        values(PLAIN, "u", how)
+
+
+def test_a_tensor_over_the_limit_is_refused():
+    with pytest.raises(InvalidModelError, match="over the limit of 2 GB"):
+        values("(float[100000,100000] x) => (float y) { y = Relu (x) }", "x")
