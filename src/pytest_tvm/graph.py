@@ -40,14 +40,22 @@ def all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
 
 
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
-    for graph in all_graphs(model.graph):
+    """The main graph's initializers first."""
+    function_nodes = [node for function in model.functions for node in function.node]
+    roots = [model.graph, *(body for node in function_nodes for body in subgraphs(node))]
+    graphs = [graph for root in roots for graph in all_graphs(root)]
+    sparse = [each for graph in graphs for each in graph.sparse_initializer]
+    for graph in graphs:
         yield from graph.initializer
-    function_nodes = (node for function in model.functions for node in function.node)
-    for node in (*all_nodes(model.graph), *function_nodes):
+    for node in (*(node for graph in graphs for node in graph.node), *function_nodes):
         for attribute in node.attribute:
             if attribute.HasField("t"):
                 yield attribute.t
+            if attribute.HasField("sparse_tensor"):
+                sparse.append(attribute.sparse_tensor)
             yield from attribute.tensors
+    for each in sparse:
+        yield from (each.values, each.indices)
 
 
 def count_nodes(model: ModelProto) -> int:

@@ -20,7 +20,9 @@ def test_no_false_blame_and_no_missed_fault(project):
     write_zoo(project.zoo)
     plain_file = project.path / "plain.json"
     script = Path(__file__).with_name("plain_check.py")
-    subprocess.run([sys.executable, script, project.zoo, plain_file], capture_output=True, check=True)
+    subprocess.run(
+        [sys.executable, script, project.zoo, plain_file], capture_output=True, check=True
+    )
     project.run("-n", "2", "--tvm-reduce=0", "--tb=no", "-q", "-rN")
 
     plain = json.loads(plain_file.read_text())

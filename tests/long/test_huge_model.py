@@ -6,16 +6,9 @@ from harness_kit import proto
 from onnx import TensorProto
 
 ROWS, WIDTH = 140_000, 4096
-REFUSED = pytest.mark.xfail(reason="onnxruntime refuses one mapped tensor above 2 GiB", strict=True)
 
 
-@pytest.mark.parametrize(
-    "first_rows",
-    [
-        pytest.param(ROWS // 2, id="in-all"),
-        pytest.param(ROWS - 2, id="in-one-tensor", marks=REFUSED),
-    ],
-)
+@pytest.mark.parametrize("first_rows", [ROWS // 2, ROWS - 2], ids=["in-all", "in-one-tensor"])
 def test_weights_above_2_gb(project, first_rows):
     model = proto(f"""(int64[1] first, int64[1] last) => (float[2,{WIDTH}] y) {{
       p = Gather (a, first)

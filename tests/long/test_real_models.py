@@ -72,7 +72,8 @@ SPLICES = {
         m = ReduceMax <keepdims = 0> (x)
         c = Less (m, limit)
         y = If <then_branch = t () => (float[?,?,?,?] a) { a = Identity (x) },
-          else_branch = e () => (float[?,?,?,?] b) { g = Gather (x, far)  b = Add (x, g) }> (c) }""",
+          else_branch = e () => (float[?,?,?,?] b) { g = Gather (x, far)  b = Add (x, g) }>
+          (c) }""",
     ),
     "mismatch": ("Resize", 1, '<float[4] s = {1, 1, 1.38, 1.38}> { y = Resize (x, "", s) }'),
 }

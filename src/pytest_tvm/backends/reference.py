@@ -17,6 +17,8 @@ from pytest_tvm.zoo.weights import extent_of, is_external, with_weights
 from pytest_tvm.zoo.wire import point_at
 
 _NUMPY_TYPES = re.compile(r"\((float|float16|double|bool|string|u?int(8|16|32|64))[,)]")
+#: onnxruntime takes a larger tensor only as a value of its own.
+_MAX_MAPPED_BYTES = 2**31 - 1
 
 ort.set_default_logger_severity(4)
 
@@ -42,6 +44,7 @@ class Reference:
         if not optimise:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         self._files: dict[Path, Any] = {}
+        self._huge: list[Any] = []  # the session does not keep them alive
         model = self._map_weights(model, options)
         options.intra_op_num_threads = (
             int(os.environ.get("TVM_NUM_THREADS", 1)) if self._files else 1
@@ -77,6 +80,12 @@ class Reference:
             if path not in self._files:
                 self._files[path] = np.memmap(path, np.uint8, mode="r")
             point_at(tensor, f"weights{list(self._files).index(path)}", offset, length)
+            if length > _MAX_MAPPED_BYTES:
+                data = self._files[path][offset : offset + length]
+                array = data.view(helper.tensor_dtype_to_np_dtype(tensor.data_type))
+                value = ort.OrtValue.ortvalue_from_numpy(array.reshape(tensor.dims))
+                self._huge.append(value)
+                options.add_external_initializers([tensor.name], [value])
         files = list(self._files.values())
         options.add_external_initializers_from_files_in_memory(
             [f"weights{index}" for index in range(len(files))], files, [len(f) for f in files]
