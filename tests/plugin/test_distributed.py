@@ -124,3 +124,10 @@ def test_an_idle_shard_is_green_and_counts_as_present(project, capsys):
     assert main(["merge", "merged", "tvm-results"]) == 1
     [complaint] = capsys.readouterr().err.splitlines()
     assert "Shard 1/2 is missing" in complaint
+
+
+def test_a_remote_worker_without_the_zoo_says_where_it_looked(project, tmp_path):
+    project.add("a.onnx", RELU)
+    result = project.run("--dist=load", f"--tx=popen//chdir={tmp_path}")
+    assert result.ret == 4
+    result.stdout.fnmatch_lines(["*zoo does not exist*", "That is on a remote worker*chdir*"])

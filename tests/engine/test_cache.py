@@ -1,0 +1,171 @@
+import os
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+from harness_kit import RELU, UNSUPPORTED, case_of, proto
+
+from pytest_tvm.case import InputSetting, Outcome, ShapeSet
+from pytest_tvm.engine import cache
+from pytest_tvm.engine.cache import PassCache
+from pytest_tvm.result import Status
+from pytest_tvm.zoo.model import digest_of
+
+
+class Bench:
+    """One cached pass, whose worker had loaded one library."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.case = case_of(folder, RELU)
+        self.library = folder / "libtvm.so"
+        self.library.write_text("built on Monday")
+
+    def open(self):
+        cache._surroundings.cache_clear()
+        return PassCache(self.folder / "cache", self.folder)
+
+    def key(self, case=None):
+        case = case or self.case
+        return self.open().key(case, digest_of(case.source))
+
+    def store(self):
+        store = self.open()
+        store.put(self.key(), Outcome(Status.PASSED), {"tvm": "0.27"}, [str(self.library)])
+        store.close()
+        assert self.hits()
+
+    def hits(self, case=None):
+        return self.open().get(self.key(case)) is not None
+
+
+@pytest.fixture
+def bench(tmp_path):
+    bench = Bench(tmp_path)
+    bench.store()
+    yield bench
+    cache._surroundings.cache_clear()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"opset": 21},
+        {"shape_mode": "dynamic"},
+        {"shape_sets": (ShapeSet({"N": 2}),)},
+        {"target": "c"},
+        {"pipeline": "fused"},
+        {"seed": 1},
+        {"tolerance": 1e-9},
+        {"output_tolerances": {"y": 0.0}},
+        {"inputs": {"x": InputSetting(value=1)}},
+        {"feeds": ({"x": np.ones((2, 3), "f")},)},
+        {"timeout": 1},
+        {"memory": 1},
+        {"tune_trials": 1},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_each_setting_is_an_ingredient(bench, change):
+    assert not bench.hits(replace(bench.case, **change))
+
+
+def test_the_model_is_an_ingredient(bench):
+    bench.case.source.write_text(bench.case.source.read_text().replace("Relu", "Tanh"))
+    assert not bench.hits()
+
+
+def test_external_data_is_an_ingredient(bench):
+    model = proto(RELU)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(9000, "f"), "w"))
+    bench.case = replace(bench.case, source=bench.folder / "big.onnx")
+    onnx.save(model, bench.case.source, save_as_external_data=True, location="w.bin")
+    bench.store()
+    (bench.folder / "w.bin").write_bytes(bytes(36000))
+    assert not bench.hits()
+
+
+def test_stored_data_is_an_ingredient(bench):
+    np.savez(bench.folder / "test_data_0.npz", x=np.ones((2, 3), "f"))
+    bench.store()
+    np.savez(bench.folder / "test_data_0.npz", x=np.zeros((2, 3), "f"))
+    assert not bench.hits()
+
+
+def test_a_rebuilt_library_is_noticed_though_its_size_and_date_are_the_same(bench):
+    before = bench.library.stat()
+    bench.library.write_text("built on Friday")
+    os.utime(bench.library, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert not bench.hits()
+
+
+def test_a_reinstall_of_the_same_files_keeps_the_cache(bench):
+    bench.library.unlink()
+    bench.library.write_text("built on Monday")
+    assert bench.hits()
+
+
+def test_the_cpu_is_an_ingredient(bench, monkeypatch):
+    monkeypatch.setattr(cache, "cpu_description", lambda: "another")
+    assert not bench.hits()
+
+
+def test_the_plugin_is_an_ingredient(bench, monkeypatch):
+    monkeypatch.setattr(cache, "__file__", str(bench.folder / "engine" / "cache.py"))
+    assert not bench.hits()
+
+
+def test_pointing_at_another_tvm_is_an_ingredient(bench, monkeypatch):
+    monkeypatch.setenv("TVM_LIBRARY_PATH", "elsewhere")
+    assert not bench.hits()
+
+
+def test_the_worker_lists_every_library_that_matters(checker):
+    files = " ".join(checker.call_plain("loaded_files"))
+    for part in (
+        "libtvm",
+        "onnx_frontend.py",
+        "tvm_ffi",
+        "onnxruntime_pybind",
+        "onnx_cpp2py",
+        "numpy",
+    ):
+        assert part in files
+
+
+@pytest.mark.parametrize("part", ["passes", "files"])
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-9], lambda data: data.replace(b"7", b"8"), lambda _: b""]
+)
+def test_a_damaged_entry_is_a_miss(bench, part, damage):
+    [file] = (bench.folder / "cache" / part).iterdir()
+    file.write_bytes(damage(file.read_bytes() + b"7"))
+    assert not bench.hits()
+
+
+def test_the_cache_is_bounded(bench, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_PASSES", 2)
+    store = bench.open()
+    for number in range(5):
+        store.put(str(number), Outcome(Status.PASSED), {}, [str(bench.library)])
+    store.close()
+    assert len(list((bench.folder / "cache" / "passes").iterdir())) == 2
+
+
+def test_passes_are_reused_until_a_helper_of_the_users_pass_changes(project):
+    project.add("relu.onnx", RELU)
+    project.add("celu.onnx", UNSUPPORTED)
+    project.pytester.makepyfile(mine="def run(module):\n    import aid\n    return module", aid="")
+
+    def cached(*args):
+        options = ["--tvm-pipeline=mine:run", "--tvm-baseline=b.toml", "--tvm-update-baseline"]
+        result = project.run("--tvm-cache", "--tvm-reduce=0", *options, *args)
+        result.assert_outcomes(passed=1, xfailed=1)
+        return [case["model"] for case in project.cases().values() if case["cached"]]
+
+    assert cached() == []
+    assert cached() == ["zoo/relu.onnx"]
+    (project.path / "aid.py").write_text("changed = True")
+    assert cached() == []
+    assert cached("--cache-clear") == []

@@ -1,0 +1,96 @@
+from harness_kit import BATCHED_RELU, MISMATCH, RELU, UNSUPPORTED, model_text
+
+HEAD = f"""
+import numpy as np, onnx.parser, pytest
+from hypothesis import given, settings
+from pytest_tvm import TvmCase, TvmResult, strategies
+RELU, BATCHED, UNSUPPORTED = {tuple(map(model_text, (RELU, BATCHED_RELU, UNSUPPORTED)))!r}
+"""
+
+
+def test_the_fixtures_need_no_option(project):
+    project.add("relu.onnx", BATCHED_RELU)
+    project.pytester.makepyfile(
+        test_own=HEAD
+        + """
+@pytest.mark.tvm(models="zoo", opsets=[13], dims={"N": [1, 4]}, shape_modes=["static"])
+def test_marked(tvm_case):
+    result = tvm_case.run()
+    assert isinstance(tvm_case, TvmCase) and isinstance(result, TvmResult)
+    assert (result.actual["y"] == np.maximum(result.inputs["x"], 0)).all()
+
+@pytest.mark.parametrize("kind", ["text", "proto", "path"])
+def test_forms(tvm_check, kind):
+    model = {"text": BATCHED, "proto": onnx.parser.parse_model(BATCHED), "path": "zoo/relu.onnx"}
+    result = tvm_check(model[kind], inputs={"x": [[-1, 2, 3]]}, shape_modes=["static"])
+    assert result.actual["y"].tolist() == [[0, 2, 3]]
+
+@settings(max_examples=8, database=None, derandomize=True)
+@given(strategies.inputs(BATCHED))
+def test_given(tvm_check, feed):
+    assert tvm_check(BATCHED, feed).actual["y"].shape == feed["x"].shape
+
+def test_fault(tvm_check):
+    tvm_check(UNSUPPORTED)
+
+def test_wrong_dtype(tvm_check):
+    tvm_check(RELU, {"x": np.ones((2, 3))})
+
+def test_wrong_setting(tvm_check):
+    tvm_check(RELU, opset=13)
+
+def test_no_models(tvm_case):
+    tvm_case.run()
+"""
+    )
+    result = project.pytest()
+    result.assert_outcomes(passed=6, failed=3, skipped=1)
+    result.stdout.fnmatch_lines(
+        [
+            "reproducer:   tvm-results/repro/celu-unsupported-*verified",
+            "rerun:        pytest test_own.py::test_fault",
+            'invalid-model: The given input "x" is float32[[]2,3[]], but its value is float64.',
+            "tvm_check: unknown key 'opset'. Did you mean 'opsets'?",
+        ]
+    )
+    statuses = project.statuses()
+    assert statuses["test_own.py::test_marked[zoo/relu.onnx-opset13-N=4-static]"] == "passed"
+    assert statuses["test_own.py::test_fault::opset18-static"] == "unsupported"
+    assert sum("test_given" in case_id for case_id in statuses) == 2
+
+
+def test_own_tests_share_the_baseline_and_work_under_xdist(project):
+    project.add("celu.onnx", UNSUPPORTED)
+    project.pytester.makepyfile(
+        test_own=HEAD
+        + """
+@pytest.mark.tvm(models="zoo")
+def test_case(tvm_case):
+    result = tvm_case.run()
+    assert result.status == "unsupported"
+    result.assert_ok()
+"""
+    )
+    project.pytest("--tvm-baseline=known.toml", "--tvm-update-baseline", "--tvm-reduce=0")
+    project.pytest("--tvm-baseline=known.toml", "-n", "1").assert_outcomes(xfailed=1)
+    assert [case["baseline"] for case in project.cases().values()] == ["known"]
+
+
+def test_hooks_give_inputs_and_judge_outputs(project):
+    for name in ("given", "rejected", "untouched"):
+        project.add(f"{name}.onnx", RELU)
+    project.add("accepted.onnx", MISMATCH)
+    project.pytester.makeconftest("""
+        def pytest_tvm_inputs(case):
+            if "given" in case.model:
+                return {"x": [[1, 2, 3], [4, 5, 6]]}
+
+        def pytest_tvm_compare(case, expected, actual):
+            assert "given" not in case.model or actual["y"].sum() == 21
+            assert "rejected" not in case.model, "top class differs"
+            return True if "accepted" in case.model else None
+    """)
+    result = project.run()
+    result.assert_outcomes(passed=3, failed=1)
+    result.stdout.fnmatch_lines(["mismatch: pytest_tvm_compare rejects the outputs: top class*"])
+    assert "accepts this" in project.cases()["zoo/accepted.onnx::opset18-static"]["notes"][0]

@@ -1,0 +1,41 @@
+import pytest
+
+
+@pytest.fixture
+def cause(investigate):
+    return lambda *args, **kwargs: investigate(*args, **kwargs).find_cause(None, 60)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (
+            "(float[3] x) => (float[3] y) <int64 e = {2}> { y = Pow (x, e) }",
+            """(float[7,2] pixels) => (float[7,2] out) <int32 k = {3}> {
+                a = Relu (pixels)  [power] out = Pow (a, k) }""",
+        ),
+        (
+            """(float[1,1,5] x) => (float[?,?,?] y) {
+                y = MaxPool <auto_pad = "SAME_LOWER", kernel_shape = [3], strides = [2]> (x) }""",
+            """(float[2,3,9] sound) => (float[?,?,?] z) { a = Neg (sound)
+                b = MaxPool <auto_pad = "SAME_LOWER", kernel_shape = [3], strides = [2],
+                    ceil_mode = 0> (a)  z = Abs (b) }""",
+        ),
+    ],
+    ids=["import-error", "mismatch"],
+)
+def test_one_bug_is_one_cause_whatever_the_names_sizes_and_seeds(cause, one, other):
+    assert cause(one) == cause(other, seed=5)
+
+
+def test_a_bug_in_the_signature_is_one_cause_whatever_the_operator(cause):
+    graph = "(float[?,?] x) => (float[?,?] y) { y = %s (x) }"
+    assert cause(graph % "Relu", shape_mode="dynamic") == cause(graph % "Neg", shape_mode="dynamic")
+
+
+def test_two_bugs_in_one_operator_stay_two(cause):
+    graph = '(float[1,3,5,5] x) => (float[?,?,?,?] y) <float[4] s = {%s}> { y = Resize (x, "", s) }'
+    channels_last, fractional = cause(graph % "1, 2, 2, 1"), cause(graph % "1, 1, 1.38, 1.38")
+    assert channels_last != fractional
+    assert channels_last.startswith("resize-mismatch-")
+    assert fractional.startswith("resize-mismatch-")

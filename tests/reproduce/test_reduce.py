@@ -1,0 +1,99 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from pytest_tvm.graph import all_nodes
+
+
+def chain(start, end, length):
+    names = [start, *(f"{start}_{i}" for i in range(length - 1)), end]
+    ops = ("Neg", "Tanh", "Sin")
+    return "  ".join(f"{b} = {ops[i % 3]} ({a})" for i, (a, b) in enumerate(pairwise(names)))
+
+
+def ops_in(reduced):
+    return [node.op_type for node in all_nodes(reduced.specimen.model.graph)]
+
+
+def buried(fault, constants=""):
+    """The fault reads `a` and writes `b`, in the middle of a chain with a side branch."""
+    return f"""(float[1,1,9,9] x) => (float[?,?,?,?] y, float[?,?,?,?] z) {constants} {{
+        {chain("x", "a", 7)}  z = Sin (a)  {fault}  {chain("b", "y", 6)} }}"""
+
+
+@pytest.mark.parametrize(
+    ("fault", "constants", "op"),
+    [
+        ("b = Celu (a)", "", "Celu"),
+        ("b = Pow (a, e)", "<int64 e = {2}>", "Pow"),
+        (
+            'b = Resize <coordinate_transformation_mode = "half_pixel_symmetric"> (a, "", s)',
+            "<float[4] s = {1, 1, 2, 2}>",
+            "Resize",
+        ),
+        ('b = Resize (a, "", s)', "<float[4] s = {1, 1, 1.38, 1.38}>", "Resize"),
+    ],
+    ids=["unsupported", "import-error", "compile-error", "mismatch"],
+)
+def test_a_buried_fault_is_named_and_cut_to_one_node(investigate, fault, constants, op):
+    work = investigate(buried(fault, constants), 19)
+    work.find_cause(None, 60)
+    assert (work.culprit.op, work.culprit.node) == (op, "b")
+    best = work.reduce(60)[0]
+    assert ops_in(best) == [op]
+    assert best.specimen.elements < 81
+
+
+def test_a_crash_is_located_by_bisection(investigate):
+    work = investigate(buried("b = Sigmoid (a)"), pipeline="faulty_passes:segfaults")
+    assert work.find_cause(None, 60).startswith("sigmoid-crash-")
+    assert (work.culprit.node, work.culprit.pass_name) == ("b", "Segfaults")
+
+
+def test_reduction_does_not_drift_to_a_second_bug(investigate):
+    work = investigate(buried("p = Pow (a, e)  b = Celu (p)", "<int64 e = {2}>"))
+    assert ops_in(work.reduce(60)[0]) == ["Celu"]
+
+
+def test_a_producer_and_a_consumer_stay_and_the_middle_goes(investigate):
+    work = investigate("""(float[2,3] x) => (float[2,3] y) <int64 one = {1}> {
+        r = Relu (x)  s = Shape (r)  n = Gather (s, one)  f = Cast <to = 1> (n)
+        i = Identity (f)  j = Identity (i)  q = Sqrt (j)  y = Mul (x, q) }""")
+    assert ops_in(work.reduce(60)[0]) == ["Shape", "Gather", "Cast", "Sqrt"]
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        """y = If <then_branch = t () => (float[3] a) { n = Neg (x)  a = Celu (n) },
+                   else_branch = e () => (float[3] b) { b = Abs (x) }> (go)""",
+        """y = Loop <body = l (int64 i, bool c, float[3] s) => (bool d, float[3] t) {
+             d = Identity (c)  n = Neg (s)  t = Celu (n) }> (two, "", x)""",
+    ],
+    ids=["If", "Loop"],
+)
+def test_a_fault_is_lifted_out_of_a_body(investigate, holder):
+    work = investigate(f"(float[3] x, bool go) => (float[3] y) <int64 two = {{2}}> {{ {holder} }}")
+    assert ops_in(work.reduce(60)[0]) == ["Celu"]
+
+
+def test_a_fault_that_needs_symbolic_dims_keeps_them(investigate):
+    graph = """(float[A,3] a, float[B,3] b) => (float[?,3] y) {
+        p = Relu (a)  q = Neg (b)  s = Add (p, q)  y = Abs (s) }"""
+    best = investigate(graph, shape_mode="dynamic").reduce(60)[0]
+    assert (ops_in(best), best.specimen.shape_mode) == (["Add"], "dynamic")
+
+
+def test_weights_are_replaced_where_the_fault_survives(investigate):
+    secret = ", ".join(["0.123456"] * 60)
+    work = investigate(f"""(int64[1] e) => (float[60] y) <float[60] w = {{{secret}}}> {{
+        y = Pow (w, e) }}""")
+    best, *_, whole = work.reduce(60)
+    assert (best.holds_weights, whole.holds_weights) == (False, True)
+    assert np.float32(0.123456).tobytes() not in best.specimen.model.SerializeToString()
+
+
+def test_a_spent_budget_leaves_a_model_that_still_fails(investigate):
+    best = investigate(buried("b = Celu (a)")).reduce(1e-9)[0]
+    assert (len(ops_in(best)), best.specimen.outcome.status) == (15, "unsupported")

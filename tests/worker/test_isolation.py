@@ -1,0 +1,114 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from harness_kit import CRASH, RELU, case_of
+
+from pytest_tvm.errors import PluginError
+from pytest_tvm.worker import client
+from pytest_tvm.worker.checker import Checker
+from pytest_tvm.worker.processes import GB, reserved_memory
+
+SIGMOID = "(float[3] x) => (float[3] y) { y = Sigmoid (x) }"
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "limits", "status", "message"),
+    [
+        ("segfaults", {}, "crash", "SIGSEGV while compiling, in pass Segfaults"),
+        ("divides_by_zero", {}, "crash", "SIGFPE while compiling, in pass DividesByZero"),
+        ("hangs", {"timeout": 2}, "timeout", "over 2 s (--tvm-timeout) while compiling"),
+        ("hoards", {"memory": 0.8}, "out-of-memory", "over 0.8 GB (--tvm-memory) while compiling"),
+    ],
+)
+def test_a_death_costs_one_case(checker, tmp_path, pipeline, limits, status, message):
+    settings = {"pipeline": f"faulty_passes:{pipeline}"}
+    outcome = checker.examine(case_of(tmp_path, SIGMOID, **settings, **limits))
+    assert outcome.status == status
+    assert outcome.message.startswith(message)
+    assert outcome.seconds["import"] > 0
+    assert checker.examine(case_of(tmp_path, RELU, **settings)).status == "passed"
+
+
+def test_a_crash_in_a_kernel_names_it_and_keeps_native_stderr(checker, tmp_path):
+    outcome = checker.examine(case_of(tmp_path, CRASH))
+    assert outcome.message.startswith("SIGSEGV while running take")
+    assert "Segfault" in outcome.log
+
+
+def test_a_limit_that_onnxruntime_breaks_is_not_charged_to_tvm(checker, tmp_path):
+    graph = """(float[1] x) => (float[1] y) <int64[1] n = {500000000}> {
+        e = Expand (x, n)  s = Sin (e)  y = ReduceSum (s) }"""
+    outcome = checker.examine(case_of(tmp_path, graph, memory=0.6))
+    assert (outcome.status, outcome.message) == (
+        "no-reference",
+        "over 0.6 GB (--tvm-memory) in onnxruntime",
+    )
+
+
+def test_what_one_case_leaves_behind_cannot_fail_the_next(checker, tmp_path):
+    cases = [case_of(tmp_path, RELU, pipeline="faulty_passes:poisons_the_next") for _ in range(2)]
+    checker.worker.retire()
+    first, second = map(checker.examine, cases)
+    assert (first.status, second.status) == ("passed", "passed")
+    assert "passed twice alone" in second.notes[0]
+
+
+def test_a_bug_in_a_job_shows_as_a_bug_in_the_plugin(checker):
+    with pytest.raises(PluginError, match="AttributeError"):
+        checker.call_plain("check", None)
+
+
+def test_workers_can_be_spawned_where_forking_is_unsafe(monkeypatch, tmp_path):
+    monkeypatch.setattr(client, "START_METHOD", "spawn")
+    worker = client.Worker(Path(__file__).parents[1], threads=1)
+    try:
+        case = case_of(tmp_path, SIGMOID, pipeline="faulty_passes:segfaults")
+        assert Checker(worker).examine(case).culprit.pass_name == "Segfaults"
+    finally:
+        worker.close()
+
+
+HANGS_HOLDING_THE_GIL = """
+import ctypes, os
+
+def hang(module):
+    with open("started", "w") as fifo:
+        fifo.write(str(os.getpid()))
+    ctypes.PyDLL(None).sleep(3600)
+"""
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_pytest_leaves_no_child_even_in_native_code(project, how):
+    project.add("m.onnx", RELU)
+    (project.path / "stuck.py").write_text(HANGS_HOLDING_THE_GIL)
+    os.mkfifo(project.path / "started")
+    command = [sys.executable, "-m", "pytest", "--tvm-models=zoo", "--tvm-pipeline=stuck:hang"]
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as run:
+        stuck = int((project.path / "started").read_text())
+        children = psutil.Process(run.pid).children(recursive=True)
+        run.send_signal(how)
+    assert stuck in [child.pid for child in children]
+    _, alive = psutil.wait_procs(children, timeout=10)
+    assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_a_large_model_waits_until_memory_is_free(tmp_path):
+    first = reserved_memory(3 * GB, 4 * GB, tmp_path, pytest.fail)
+    first.__enter__()
+    with reserved_memory(GB, 4 * GB, tmp_path, pytest.fail):
+        pass
+    waited = []
+    with reserved_memory(
+        2 * GB, 4 * GB, tmp_path, lambda: waited.append(first.__exit__(None, None, None))
+    ):
+        assert len(waited) == 1
