@@ -97,3 +97,14 @@ def test_weights_are_replaced_where_the_fault_survives(investigate):
 def test_a_spent_budget_leaves_a_model_that_still_fails(investigate):
     best = investigate(buried("b = Celu (a)")).reduce(1e-9)[0]
     assert (len(ops_in(best)), best.specimen.outcome.status) == (15, "unsupported")
+
+
+def test_a_dim_stays_a_dim(checker, investigate):
+    """With `n` as an input it fails alike on 0.27, but hides that 0.26 ran it."""
+    if not checker.worker.environment["tvm"].startswith("0.27"):
+        pytest.skip("the regression is in TVM 0.27")
+    work = investigate("""(int64[2,7] x) => (int64[2,7] y) <int64 a = {0}, int64 c = {1}> {
+        p = Neg (x)  s = Shape (p)  n = Gather (s, c)  r = Range (a, n, c)
+        q = Add (p, r)  y = Neg (q) }""")
+    work.find_cause(None, 60)
+    assert ops_in(work.reduce(60)[0]) == ["Shape", "Gather", "Range", "Add"]

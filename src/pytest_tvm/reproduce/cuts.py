@@ -8,6 +8,9 @@ from pytest_tvm.graph import all_nodes, copy_of, reads, writes
 from pytest_tvm.reproduce.specimen import Bench
 from pytest_tvm.zoo.excerpt import Excerpter, ancestors, data_dependent
 
+#: Shape, Gather and a Cast or Squeeze.
+_SHORT_WAY = 3
+
 
 def isolate(bench: Bench) -> None:
     """Cut the graph down to nodes that are each needed."""
@@ -102,8 +105,20 @@ def _freeze_branches(bench: Bench) -> None:
         index = open_nodes[-1]
         settled.update(writes(graph.node[index]))
         rest = _needed_without(graph, index)
-        if not _keep(bench, rest):
+        if not _keep(bench, rest) and not _reads_a_dim(graph, index):
             _keep(bench, rest, as_inputs=True)
+
+
+def _reads_a_dim(graph: GraphProto, index: int) -> bool:
+    """Whether the node ends a short way from a Shape.
+
+    TVM has other code for a dim than for a number in a tensor. An input in its place may fail
+    alike today, yet make a model that no release ever ran, which would hide a regression.
+    """
+    variable = data_dependent(graph, through_shapes=False)
+    nearby = ancestors(graph, writes(graph.node[index]), _SHORT_WAY)
+    is_known = variable.isdisjoint(writes(graph.node[index]))
+    return is_known and any(graph.node[each].op_type == "Shape" for each in nearby)
 
 
 def _needed_without(graph: GraphProto, removed: int) -> list[int]:
