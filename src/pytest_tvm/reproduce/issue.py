@@ -41,7 +41,7 @@ def render_issue(
     imported = folder / "ir" / "imported.py"
     is_short = imported.exists() and imported.stat().st_size <= _IR_CHARACTERS
     worst = [line for each in outcome.differences[:1] for line in each.worst_lines]
-    where = [f"in pass {culprit.pass_name}"] if culprit.pass_name else []
+    where = [f"in pass {culprit.pass_name}"] if culprit.pass_name not in (None, "codegen") else []
     is_frontend = outcome.position.stage == "import" or not culprit.pass_name
     return render(
         "ISSUE.md.jinja",

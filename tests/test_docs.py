@@ -1,0 +1,127 @@
+"""The examples in the docs, run as they stand. TOML examples are tested beside their parsers."""
+
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from harness_kit import BATCHED_RELU, MODELS
+
+from pytest_tvm.cli import main
+
+ROOT = Path(__file__).parents[1]
+PAGES = {page.name: page for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
+#: These install or download, so .ci/run, tox and tests/long run them.
+ELSEWHERE = ("python3 -m venv", "tox run", "pytest-tvm versions")
+
+
+def blocks(page, language):
+    text = PAGES[page].read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
+
+
+def commands(page):
+    lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
+    return [shlex.split(line, comments=True) for line in lines if not line.startswith(ELSEWHERE)]
+
+
+def run(project, command):
+    assert command[0] in ("pytest", "python")
+    if command[0] == "python":
+        return project.pytester.run(sys.executable, *command[1:])
+    return project.pytest(*command[1:])
+
+
+def assert_shown(result, example):
+    """Each line of the example starts a line of the output."""
+    for line in example.splitlines():
+        start = re.split(r"\[…\]|…", line)[0].strip("_ ")
+        assert any(each.strip("_ ").startswith(start) for each in result.outlines), line
+
+
+@pytest.fixture
+def project(project):
+    project.add("resnet.onnx", BATCHED_RELU, 17)
+    project.add("vision/classifier.onnx", BATCHED_RELU, 17)
+    shutil.copytree(MODELS / "bugs", project.path / "models" / "bugs")
+    return project
+
+
+def test_no_page_has_examples_that_nothing_runs():
+    assert {page for page in PAGES if blocks(page, "python")} == {"own-tests.md"}
+    tested = {"README.md", "nightly.md", "own-tests.md", "reproducers.md", "zoos.md"}
+    assert {page for page in PAGES if commands(page)} == tested
+
+
+def test_links_lead_somewhere():
+    for page in PAGES.values():
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / (path or page.name)
+            assert target.exists(), (page.name, path)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+                assert anchor in [
+                    re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings
+                ]
+
+
+def test_the_readme_installs_and_runs_what_ci_does():
+    script = (ROOT / ".ci" / "run").read_text(encoding="utf-8")
+    for block in blocks("README.md", "sh")[:2]:
+        *_, install, command = block.strip().split(" && ")
+        assert install.partition('" ')[2] in script
+        assert command in script.splitlines()
+
+
+def test_the_readme(project):
+    own_zoo, red = (run(project, command) for command in commands("README.md"))
+    own_zoo.assert_outcomes(passed=18)
+    red.assert_outcomes(failed=1, deselected=4)
+    assert_shown(red, blocks("README.md", "text")[0])
+
+
+def test_own_tests(project):
+    shutil.copy(MODELS / "networks" / "transformer_block.onnxtxt", project.zoo / "encoder.onnxtxt")
+    for block in blocks("own-tests.md", "python"):
+        (project.path / block.splitlines()[0].removeprefix("# ")).write_text(block)
+    project.pytest().assert_outcomes(passed=9)
+    pipelines, exploring = commands("own-tests.md")
+    run(project, [*pipelines, "--ignore-glob=test_*"]).assert_outcomes(passed=12)
+    assert project.cases()["zoo/encoder.onnxtxt::opset17-static"]["shapes"]["input_ids"] == [1, 4]
+    assert run(project, exploring).parseoutcomes()["passed"] == 3
+
+
+def test_selecting_cases(project):
+    selected = [run(project, [*c, "--collect-only", "-q"]).outlines for c in commands("zoos.md")]
+    assert [sum("::" in line for line in lines) for lines in selected] == [4, 1, 2, 1, 2]
+
+
+def test_nightly_runs(project):
+    *runs, merge = commands("nightly.md")
+    assert [run(project, command).ret for command in runs] == [0, 0]
+    folders = [name.replace("*", "1") for name in merge[3:]]
+    for name in folders:
+        shutil.copytree("tvm-results", name)
+    assert main([*merge[1:3], *folders]) == 0
+    assert project.statuses("all") == project.statuses()
+
+
+def test_the_walk_through(project, checker):
+    if not checker.worker.environment["tvm"].startswith("0.27"):
+        pytest.skip("it shows a regression in TVM 0.27")
+    red, script = (run(project, command) for command in commands("reproducers.md"))
+    failure, _, issue = blocks("reproducers.md", "text")
+    assert_shown(red, failure)
+    assert script.ret == 1
+    [written] = project.path.glob("tvm-results/repro/*/ISSUE.md")
+    headings = [line for line in issue.splitlines() if line.startswith("#")]
+    assert set(headings) <= set(written.read_text(encoding="utf-8").splitlines())
+
+
+@pytest.mark.parametrize("block", blocks("options.md", "ini"), ids=["ini", "pyproject"])
+def test_ini_files(project, block):
+    name = re.match(r"# ([\w.]+)", block)[1]
+    (project.path / name).write_text(re.sub(r" +hf://.*\n", "", block))
+    assert "zoo/resnet.onnx::opset21-static" in project.pytest("--collect-only", "-q").outlines
