@@ -91,6 +91,14 @@ def test_only_nan_proves_nothing(examine):
     assert 'inputs."x"' in outcome.message
 
 
+def test_nan_that_the_model_plants_must_get_through(examine):
+    outcome = examine(
+        "(float[2] x) => (float[1] y) <float[2] h = {nan, 0}> { a = Add (x, h) y = ReduceSum (a) }"
+    )
+    assert outcome.status == "passed"
+    assert "only that NaN gets through" in outcome.notes[0]
+
+
 OFFSET_INDEX = """(float[4] t, int64[2] ids) => (float[2] y) <int64 k = {1000}> {
     a = Neg (ids)  b = Add (a, k)  y = Gather (t, b) }"""
 

@@ -21,7 +21,7 @@ from pytest_tvm.check.search import Search, arrays_in, nonfinite_share
 from pytest_tvm.check.validity import flaw_in
 from pytest_tvm.check.verdict import NoVerdictError
 from pytest_tvm.errors import InvalidModelError
-from pytest_tvm.graph import all_nodes
+from pytest_tvm.graph import all_graphs, all_nodes, constants_of, small_array
 from pytest_tvm.result import Status
 from pytest_tvm.text import quoted, shorten
 from pytest_tvm.trail import trail
@@ -31,6 +31,7 @@ from pytest_tvm.zoo.stored import StoredSet, feed_misfit, read_stats_shapes, rea
 
 _RANDOM_OPS = ("Random", "Bernoulli", "Multinomial", "Dropout")
 _IGNORES_INPUT = "the outputs are the same for other inputs, so this pass proves little"
+_OWN_NAN = "the model's own NaN fills the outputs, so this pass proves only that NaN gets through"
 _CONSTANT = "the outputs are constant or empty, so this pass proves little"
 
 
@@ -169,7 +170,10 @@ class _ModelState:
         other = None if case.is_trial else search.other_values(found)
         if other and not compare(found.sample.expected, other.expected, 0.0):
             data.weakness = _IGNORES_INPUT
-        if other and _is_all_nan(found.sample.expected):
+        is_all_nan = other and _is_all_nan(found.sample.expected)
+        if is_all_nan and _plants_nan(self.model):
+            data.weakness = _OWN_NAN
+        elif is_all_nan:
             advice = search.advice(found.sample.shapes, list(found.sample.feed))
             names = ", ".join(map(quoted, list(found.sample.feed)[:3]))
             data.vacuity = f"onnxruntime gives only NaN, whatever input {names} holds.\n{advice}"
@@ -253,6 +257,13 @@ def _is_all_nan(outputs: Values) -> bool:
     return nonfinite_share(outputs) == 1 and all(
         np.isnan(widen(a)).all() for a in arrays_in(outputs)
     )
+
+
+def _plants_nan(model: ModelProto) -> bool:
+    """A short constant with NaN among its numbers is there to test how NaN is handled."""
+    arrays = map(small_array, constants_of(all_graphs(model.graph)).values())
+    holes = (np.isnan(widen(a)) for a in arrays if a is not None and is_float(a.dtype))
+    return any(each.any() and not each.all() for each in holes)
 
 
 def _is_constant(outputs: Values) -> bool:
