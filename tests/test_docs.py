@@ -79,7 +79,8 @@ def test_the_readme(project):
     own_zoo, red = (run(project, command) for command in commands("README.md"))
     own_zoo.assert_outcomes(passed=18)
     red.assert_outcomes(failed=1, deselected=4)
-    assert_shown(red, blocks("README.md", "text")[0])
+    if not project.report()["environment"]["tvm"].startswith("0.25"):  # other wording
+        assert_shown(red, blocks("README.md", "text")[0])
 
 
 def test_own_tests(project):
