@@ -8,8 +8,10 @@ from pytest_tvm.worker.client import Worker
 
 
 @pytest.fixture
-def project(pytester):
+def project(pytester, monkeypatch):
     """An empty project with a zoo folder, in which pytest runs through pytester."""
+    # Or each run would rewrite the asserts of every installed plugin again.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     return Project(pytester)
 
 

@@ -17,7 +17,7 @@ from pytest_tvm.report.store import read_report
 from pytest_tvm.reproduce.record import read_record
 from pytest_tvm.zoo.settings import read_settings_file
 
-SAMPLES = Path(__file__).with_name("format-1")
+SAMPLES = Path(__file__).parent / "stored" / "format-1"
 [REPRODUCER] = (SAMPLES / "results" / "repro").iterdir()
 
 
