@@ -17,7 +17,7 @@ from pytest_tvm.reproduce.specimen import Progress
 from pytest_tvm.result import Culprit, Result, Status
 from pytest_tvm.worker.checker import Checker
 from pytest_tvm.worker.client import Worker, WorkerDiedError
-from pytest_tvm.worker.processes import GB, reserved_memory, threads_each, usable_memory
+from pytest_tvm.worker.processes import GB, reserved_memory, usable_memory
 from pytest_tvm.zoo.model import digest_of
 from pytest_tvm.zoo.plan import Model
 
@@ -55,11 +55,13 @@ class Checked:
 
 
 class Engine:
-    def __init__(self, options: EngineOptions, out: OutDir, progress: Progress) -> None:
+    def __init__(
+        self, options: EngineOptions, worker: Worker, out: OutDir, progress: Progress
+    ) -> None:
         self._options = options
         self._progress = progress
-        self.worker = Worker(options.start, threads_each(options.processes))
-        self._checker = Checker(self.worker)
+        self._worker = worker
+        self._checker = Checker(worker)
         folder = options.memory if options.use_cache else None
         self._cache = folder and PassCache(folder, options.start)
         self._last_digest: tuple[Model, str] | None = None
@@ -70,7 +72,7 @@ class Engine:
 
     @property
     def environment(self) -> dict[str, str]:
-        self._environment = self._environment or self.worker.environment
+        self._environment = self._environment or self._worker.environment
         return self._environment
 
     def preflight(self, targets: set[str], pipelines: set[str]) -> None:
@@ -82,7 +84,7 @@ class Engine:
                 raise UsageError(
                     f"Loading the targets and pipelines crashed: {error.log}"
                 ) from None
-            self.worker.retire()
+            self._worker.retire()
 
     def check(
         self, model: Model, case: Case, *, keep_runs: bool, own: OwnComparison | None
@@ -156,7 +158,6 @@ class Engine:
         )
 
     def close(self) -> None:
-        self.worker.close()
         if self._cache:
             self._cache.close()
 
@@ -197,7 +198,7 @@ class Engine:
             yield
             return
         folder = self._options.scratch / "memory"
-        with reserved_memory(needed, usable_memory(), folder, self.worker.retire):
+        with reserved_memory(needed, usable_memory(), folder, self._worker.retire):
             yield
 
 

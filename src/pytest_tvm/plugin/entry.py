@@ -39,6 +39,9 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
         recorder_of(config)
     else:
+        from pytest_tvm.plugin.startup import start_early
+
+        start_early(config)
         from pytest_tvm.plugin.zoo import ZooCollection
 
         config.pluginmanager.register(ZooCollection(_harness(config)), "tvm-zoo")

@@ -20,6 +20,7 @@ from pytest_tvm.plugin.briefing import briefing_of
 from pytest_tvm.plugin.options import read_options, rerun_command, shown_path, usage_errors
 from pytest_tvm.plugin.recorder import recorder_of
 from pytest_tvm.plugin.selection import apply_shard, prepare_item
+from pytest_tvm.plugin.startup import process_count, worker_of
 from pytest_tvm.report.baseline import Baseline
 from pytest_tvm.report.terminal import failure_text, one_line
 from pytest_tvm.result import Result, Status
@@ -70,8 +71,9 @@ class Harness:
                 use_cache=options.cache,
                 reduce_seconds=options.reduce,
                 explore_nonfinite=options.explore_nonfinite,
-                processes=getattr(config, "workerinput", {}).get("workercount", 1),
+                processes=process_count(config),
             ),
+            worker_of(config),
             self.out,
             self._show_progress,
         )

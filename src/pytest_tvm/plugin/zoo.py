@@ -14,6 +14,7 @@ from pytest_tvm.plugin.briefing import model_sources
 from pytest_tvm.plugin.fixtures import TvmCase
 from pytest_tvm.plugin.harness import Harness, harness_of
 from pytest_tvm.plugin.selection import MODEL
+from pytest_tvm.plugin.startup import runs_cases
 from pytest_tvm.zoo.archives import is_archive_name
 from pytest_tvm.zoo.model import is_model_name
 from pytest_tvm.zoo.plan import Model, refuse_unusable
@@ -71,12 +72,9 @@ class ZooCollection:
         # pytest cannot resolve these itself: they may lie in an archive, or hold brackets.
         selectors = [arg for arg in config.args if _is_selector(arg)]
         config.args[:] = [arg for arg in config.args if arg not in selectors]
-        is_running = not (config.option.collectonly or config.option.setuponly)
-        if is_running and not harness.options.cache:
-            harness.engine.worker.start()
         try:
             self._planned = _select(self._plan(config), selectors, config)
-            if is_running:
+            if runs_cases(config):
                 cases = [case for _, cases in self._planned for case in cases if not case.settled]
                 harness.engine.preflight({c.target for c in cases}, {c.pipeline for c in cases})
                 harness.begin()
