@@ -53,7 +53,8 @@ def test_a_shard_of_another_leg_does_not_fill_a_gap(cli, other):
     store("two", case("zoo/b.onnx"), shard=(2, 2), **other)
     status, _, errors = cli("merge", "all", "one", "two")
     assert status == 1
-    assert "pytest-tvm: Shard 2/2 is missing on TVM 0.27.\n" in errors
+    assert "pytest-tvm: Shard 2/2 is missing on TVM 0.27." in errors
+    assert ("differ in their zoo or options" in errors) == ("matrix" in other)
 
 
 def test_the_merged_pages_say_what_is_missing(cli):

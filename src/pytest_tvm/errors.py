@@ -8,6 +8,10 @@ class UsageError(Exception):
     """An option, a settings file or a stored file is wrong. The text names the fix."""
 
 
+class CaseUsageError(UsageError):
+    """One case's target or pipeline is wrong. Other cases may still run."""
+
+
 class InvalidModelError(Exception):
     """One model's file, data or settings are broken. The rest of the zoo still runs."""
 

@@ -88,10 +88,6 @@ def fed_inputs(graph: GraphProto) -> list[ValueInfoProto]:
     return [value for value in graph.input if value.name not in weights]
 
 
-def producer_of(graph: GraphProto, value: str) -> NodeProto | None:
-    return next((node for node in graph.node if value in node.output), None)
-
-
 def label_of(node: NodeProto) -> str:
     return str(node.name or next(iter(writes(node)), ""))
 

@@ -1,6 +1,7 @@
 """Hypothesis strategies for ONNX models: the ones that --tvm-explore uses."""
 
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any
 
 from hypothesis import strategies as st
@@ -16,7 +17,7 @@ __all__ = ["inputs", "shapes", "sizes"]
 
 
 def sizes(max_size: int = 257) -> st.SearchStrategy[int]:
-    """Sizes for a dim, from 1 up: small, odd, prime and around vector widths."""
+    """Sizes for a dim, from 1 to at most 257: small, odd, prime and around vector widths."""
     if max_size < 1:
         raise ValueError(f"max_size must be at least 1, not {max_size}")
     return draws.sizes(max_size)
@@ -52,7 +53,9 @@ def inputs(
 
 
 def _fixed(usage: Usage, dims: Mapping[str, int] | None) -> ShapeSet:
-    for name in dims or ():
+    for name, size in (dims or {}).items():
+        if not isinstance(size, Integral) or size < 0:
+            raise ValueError(f"dims takes one size for each dim, and {name!r} has {size!r}.")
         if name not in usage.signature.dims:
             raise ValueError(f"The model has no dim {name!r}.{suggest(name, usage.signature.dims)}")
     return ShapeSet(dict(dims or {}))

@@ -14,7 +14,7 @@ LOOKUP = model_text("(float[5,D] t, int64[N,M] i) => (float[N,M,D] y) { y = Gath
 
 def explore(checker, case, memory=None, nonfinite=False):
     tried = []
-    return *Explorer(checker, case, memory, nonfinite, tried.append).explore(), tried
+    return *Explorer(checker, case, None, memory, nonfinite, tried.append).explore(), tried
 
 
 def test_a_failure_shrinks_to_width_one_and_can_be_pinned(project):

@@ -117,13 +117,18 @@ def test_shares_are_even_and_do_not_depend_on_the_order():
     assert share_out(dict(reversed(costs.items())), 7) == shares
 
 
-def test_an_idle_shard_is_green_and_counts_as_present(project, capsys):
+def test_an_idle_shard_is_green_and_counts_only_for_the_zoo_that_it_saw(project, capsys):
     project.add("a.onnx", RELU)
     assert project.run("--tvm-shard=2/2").ret == 0
     capsys.readouterr()
     assert main(["merge", "merged", "tvm-results"]) == 1
     [complaint] = capsys.readouterr().err.splitlines()
     assert "Shard 1/2 is missing" in complaint
+
+    project.add("b.onnx", RELU)  # which belongs to the shard that has run already
+    assert project.run("--tvm-shard=1/2", "--tvm-out=later").ret == 0
+    assert main(["merge", "merged", "tvm-results", "later"]) == 1
+    assert "differ in their zoo or options" in capsys.readouterr().err
 
 
 def test_a_remote_worker_without_the_zoo_says_where_it_looked(project, tmp_path):

@@ -119,6 +119,7 @@ def test_a_wrong_pass_is_named_from_the_middle_of_a_sequence(project):
     [folder] = (project.path / "tvm-results" / "repro").iterdir()
     assert "R.erf" in (folder / "ir" / "before-TanhGelu.py").read_text()
     assert "R.tanh" in (folder / "ir" / "after-TanhGelu.py").read_text()
+    assert "Report it to TVM only if" in (folder / "ISSUE.md").read_text()
     reduction = json.loads((folder / "reproducer.json").read_text())["reduction"]
     assert (reduction["nodes_after"], reduction["verified"]) == (1, "verified")
     (project.path / "mine.py").write_text(

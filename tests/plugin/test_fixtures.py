@@ -39,24 +39,46 @@ def test_wrong_dtype(tvm_check):
 def test_wrong_setting(tvm_check):
     tvm_check(RELU, opset=13)
 
+def test_wrong_target(tvm_check):
+    tvm_check(RELU, targets=["lvm"])
+
+def test_nameless_inputs(tvm_check):
+    tvm_check(RELU, np.ones((2, 3), "f"))
+
+def test_fractions_for_integers(tvm_check):
+    tvm_check(BATCHED.replace("float", "int32"), {"x": [[0.5, 1, 2]]})
+
+def test_inputs_beat_dims(tvm_check):
+    result = tvm_check(BATCHED, {"x": [[1, 2, 3]]}, dims={"N": 4}, shape_modes=["static"])
+    assert result.notes == ['the given inputs overrule the size set for "N"']
+
+def test_other_inputs_follow_dims(tvm_check):
+    model = BATCHED.replace("x)", "x, float[M] z)", 1)
+    result = tvm_check(model, {"x": [[1, 2, 3]]}, dims={"M": 9}, shape_modes=["static"])
+    assert result.inputs["z"].shape == (9,)
+
 def test_no_models(tvm_case):
     tvm_case.run()
 """
     )
     result = project.pytest()
-    result.assert_outcomes(passed=6, failed=3, skipped=1)
+    result.assert_outcomes(passed=8, failed=6, skipped=1)
     result.stdout.fnmatch_lines(
         [
             "reproducer:   tvm-results/repro/celu-unsupported-*verified",
             "rerun:        pytest test_own.py::test_fault",
             'invalid-model: The given input "x" is float32[[]2,3[]], but its value is float64.',
             "tvm_check: unknown key 'opset'. Did you mean 'opsets'?",
+            "TVM does not accept the target 'lvm'*",
+            "invalid-model: The given inputs have no names*",
+            'invalid-model: The value given for input "x" does not fit it: int32 cannot hold*',
         ]
     )
     statuses = project.statuses()
     assert statuses["test_own.py::test_marked[zoo/relu.onnx-opset13-N=4-static]"] == "passed"
     assert statuses["test_own.py::test_fault::opset18-static"] == "unsupported"
     assert sum("test_given" in case_id for case_id in statuses) == 2
+    assert project.ids("test_own.py::test_fault") == ["test_own.py::test_fault"]
 
 
 def test_own_tests_share_the_baseline_and_work_under_xdist(project):
@@ -77,20 +99,47 @@ def test_case(tvm_case):
 
 
 def test_hooks_give_inputs_and_judge_outputs(project):
-    for name in ("given", "rejected", "untouched"):
-        project.add(f"{name}.onnx", RELU)
-    project.add("accepted.onnx", MISMATCH)
+    expected = {
+        "accepted": "passed",
+        "broken": "invalid-model",
+        "given": "passed",
+        "refused": "mismatch",
+        "rejected": "mismatch",
+        "skipped": "skipped",
+        "untouched": "passed",
+    }
+    for name in expected:
+        project.add(f"{name}.onnx", MISMATCH if name == "accepted" else RELU)
     project.pytester.makeconftest("""
+        import pytest
+
         def pytest_tvm_inputs(case):
+            if "skipped" in case.model:
+                pytest.importorskip("no_such_tokenizer")
             if "given" in case.model:
                 return {"x": [[1, 2, 3], [4, 5, 6]]}
 
         def pytest_tvm_compare(case, expected, actual):
-            assert "given" not in case.model or actual["y"].sum() == 21
             assert "rejected" not in case.model, "top class differs"
+            if "refused" in case.model:
+                pytest.fail("no")
+            if "broken" in case.model:
+                actual["logits"]
+            if "given" in case.model:
+                case.path.with_name(f"sum-{actual['y'].sum():g}").touch()
             return True if "accepted" in case.model else None
     """)
-    result = project.run()
-    result.assert_outcomes(passed=3, failed=1)
-    result.stdout.fnmatch_lines(["mismatch: pytest_tvm_compare rejects the outputs: top class*"])
+    result = project.run("--tvm-explore=3")
+    result.stdout.fnmatch_lines(
+        [
+            "invalid-model: Your hook pytest_tvm_compare failed at conftest.py:14 with KeyError*",
+            "mismatch: pytest_tvm_compare rejects the outputs: top class*",
+        ]
+    )
+    assert project.statuses() == {
+        f"zoo/{name}.onnx::opset18-{kind}": status
+        for name, status in expected.items()
+        for kind in ("static", "explore")
+    }
     assert "accepts this" in project.cases()["zoo/accepted.onnx::opset18-static"]["notes"][0]
+    assert (project.zoo / "sum-21").exists()

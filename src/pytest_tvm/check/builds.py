@@ -89,4 +89,5 @@ def shapes_for(case: Case, sample: Sample) -> Shapes | None:
 
 
 def _is_shareable(build: Build, module: compiler.Module) -> bool:
-    return "PYTEST_TVM_NO_SHARING" not in os.environ and compiler.same_module(build.module, module)
+    is_on = os.environ.get("PYTEST_TVM_NO_SHARING") != "1"
+    return is_on and compiler.same_module(build.module, module)

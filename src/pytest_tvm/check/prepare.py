@@ -4,6 +4,7 @@ The cases of one model follow each other, so the last model is kept with all tha
 """
 
 import pickle
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -113,7 +114,7 @@ class _ModelState:
             self._add_stored(case, data)
         else:
             for given in case.feeds or ({},):
-                for fixed in (ShapeSet(),) if case.feeds else case.shape_sets:
+                for fixed in self._left_open(case.shape_sets, self._checked(given), data):
                     self._add_generated(case, fixed, given, data)
         if case.shape_mode == "dynamic":
             self._keep_consistent(data)
@@ -154,7 +155,6 @@ class _ModelState:
     def _add_generated(self, case: Case, fixed: ShapeSet, given: Values, data: Samples) -> None:
         if isinstance(self.reference, RefusalError):
             raise self._refused(self.reference)
-        given = self._checked(given)
         search = Search(self.usage, self.reference, case, given)
         hint = read_stats_shapes(self.path, self.signature) if self.path and not fixed else {}
         hinted = search.find(ShapeSet(shapes=hint)) if hint and not given else None
@@ -184,6 +184,21 @@ class _ModelState:
                 data.samples.append(second)
             elif start and start.space.free:
                 data.notes.append("onnxruntime accepted only one set of shapes")
+
+    def _left_open(self, sets: Iterable[ShapeSet], given: Values, data: Samples) -> list[ShapeSet]:
+        """The settings, without the sizes that the given inputs have decided."""
+        decided = self.signature.sizes_in(Sample(given, None).shapes)
+        kept = []
+        for each in sets:
+            asked = self.signature.sizes_in(each.shapes) | {d: {s} for d, s in each.dims.items()}
+            if clashes := [dim for dim in asked if decided.get(dim, asked[dim]) != asked[dim]]:
+                data.notes.append(
+                    f"the given inputs overrule the size set for {quoted(clashes[0])}"
+                )
+            dims = {dim: size for dim, size in each.dims.items() if dim not in decided}
+            rest = ShapeSet(dims, {} if clashes else each.shapes)
+            kept += [rest] if rest not in kept else []
+        return kept
 
     def _checked(self, given: Values) -> Values:
         for name in given.keys() - self.signature.inputs.keys():

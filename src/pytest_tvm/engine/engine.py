@@ -4,13 +4,14 @@ import contextlib
 import hashlib
 import time
 import traceback
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_tvm.case import Case, Outcome, Symptom, Values
+from pytest_tvm.case import Case, Outcome
 from pytest_tvm.engine.cache import PassCache
 from pytest_tvm.engine.explain import Explainer, Explanation, Known
+from pytest_tvm.engine.own_comparison import REJECTED, OwnComparison, overruled
 from pytest_tvm.errors import InvalidModelError, PluginError, UsageError
 from pytest_tvm.outdir import OutDir
 from pytest_tvm.reproduce.specimen import Progress
@@ -21,12 +22,9 @@ from pytest_tvm.worker.processes import GB, reserved_memory, usable_memory
 from pytest_tvm.zoo.model import digest_of
 from pytest_tvm.zoo.plan import Model
 
-#: Given expected and actual outputs: True if they agree, why not, or None for no opinion.
-OwnComparison = Callable[[Values, Values], bool | str | None]
 _STAGES = ("import", "compile", "run")
 #: A case peaks at about this many times its model's size.
 _MEMORY_PER_MODEL_BYTE = 10
-_REJECTED_BY_HOOK = Symptom(Status.MISMATCH, "pytest_tvm_compare")
 _BUG = "This is a bug in pytest-tvm, not in TVM or the model. Please report it"
 
 
@@ -95,16 +93,15 @@ class Engine:
             if case.settled:
                 outcome = Outcome(*case.settled)
             elif case.explore:
-                case, outcome = self._explore(model, case)
+                case, outcome = self._explore(model, case, own)
             elif self._cache and not (keep_runs or own):
                 outcome, cached = self._through_cache(self._cache, model, case)
             else:
                 with self._room_for(model):
                     outcome = self._checker.examine(case, keep_runs=keep_runs or bool(own))
+                outcome = overruled(outcome, own)
         except PluginError as error:
             outcome = Outcome(Status.PLUGIN_ERROR, f"{_BUG}.", log=str(error))
-        if own and not case.explore:
-            outcome = _with_own_comparison(outcome, own)
         return Checked(model, case, outcome, time.perf_counter() - began, cached)
 
     def conclude(self, checked: Checked, case_id: str, known: Known | None) -> Result:
@@ -113,7 +110,7 @@ class Engine:
         signature = model.signature
         own_opset = signature.opset if signature else None
         found = Explanation()
-        if outcome.symptom == _REJECTED_BY_HOOK:
+        if outcome.symptom == REJECTED:
             found = Explanation("pytest_tvm_compare-mismatch")
         elif outcome.status.is_fault:
             try:
@@ -161,13 +158,13 @@ class Engine:
         if self._cache:
             self._cache.close()
 
-    def _explore(self, model: Model, case: Case) -> tuple[Case, Outcome]:
+    def _explore(self, model: Model, case: Case, own: OwnComparison | None) -> tuple[Case, Outcome]:
         from pytest_tvm.engine.explore import Explorer  # Hypothesis is slow to import
 
         folder, nonfinite = self._options.memory, self._options.explore_nonfinite
         memory = folder and folder / "explore" / hashlib.sha256(case.id.encode()).hexdigest()
         with self._room_for(model):
-            return Explorer(self._checker, case, memory, nonfinite, self._progress).explore()
+            return Explorer(self._checker, case, own, memory, nonfinite, self._progress).explore()
 
     def _through_cache(self, cache: PassCache, model: Model, case: Case) -> tuple[Outcome, bool]:
         digest = self._digest(model)
@@ -200,24 +197,6 @@ class Engine:
         folder = self._options.scratch / "memory"
         with reserved_memory(needed, usable_memory(), folder, self._worker.retire):
             yield
-
-
-def _with_own_comparison(outcome: Outcome, own: OwnComparison) -> Outcome:
-    compared = (Status.PASSED, Status.MISMATCH, Status.INCONCLUSIVE)
-    runs = [(sample, actual) for sample, actual in outcome.runs if actual]
-    if outcome.status not in compared or not runs:
-        return outcome
-    verdicts = [own(sample.expected, actual) for sample, actual in runs]
-    objections = [verdict for verdict in verdicts if verdict not in (None, True)]
-    if objections and outcome.status is not Status.MISMATCH:
-        reason = f": {objections[0]}" if objections[0] else ""
-        message = f"pytest_tvm_compare rejects the outputs{reason}"
-        return replace(outcome, status=Status.MISMATCH, message=message, symptom=_REJECTED_BY_HOOK)
-    if all(verdict is True for verdict in verdicts) and outcome.status is not Status.PASSED:
-        note = f"pytest_tvm_compare accepts this: {outcome.message}"
-        kept = replace(outcome, symptom=None, culprit=None, differences=(), log="")
-        return replace(kept, status=Status.PASSED, message="", notes=(note,))
-    return outcome
 
 
 def _message(checked: Checked) -> str:

@@ -17,6 +17,7 @@ from hypothesis.errors import NoSuchExample, Unsatisfiable
 from pytest_tvm.case import Case, InputSetting, Outcome, Shapes, ShapeSet, Values
 from pytest_tvm.check.roles import Usage
 from pytest_tvm.engine import draws
+from pytest_tvm.engine.own_comparison import OwnComparison, overruled
 from pytest_tvm.outdir import write_atomically
 from pytest_tvm.reproduce.specimen import Progress
 from pytest_tvm.result import Status
@@ -33,11 +34,18 @@ _LISTED_ELEMENTS = 32
 
 class Explorer:
     def __init__(
-        self, checker: Checker, case: Case, memory: Path | None, nonfinite: bool, progress: Progress
+        self,
+        checker: Checker,
+        case: Case,
+        own: OwnComparison | None,
+        memory: Path | None,
+        nonfinite: bool,
+        progress: Progress,
     ) -> None:
         """`memory` is the file that holds the failure found last time."""
         self._checker = checker
         self._case = case
+        self._own = own
         self._memory = memory
         self._nonfinite = nonfinite
         self._progress = progress
@@ -49,7 +57,7 @@ class Explorer:
     def explore(self) -> tuple[Case, Outcome]:
         """The simplest failing example as an ordinary case, or a summary of all that were tried."""
         notes: list[str] = []
-        outcome = self._checker.examine(self._case)
+        outcome = self._examine(self._case)
         if (
             self._case.shape_mode == "dynamic"
             and self._fails_to_build(outcome)
@@ -57,19 +65,26 @@ class Explorer:
         ):
             notes.append("explored with frozen dims, since the dynamic build fails")
             self._case = replace(self._case, shape_mode="static")
-            outcome = self._checker.examine(self._case)
+            outcome = self._examine(self._case)
         if outcome.status.is_error or outcome.status in (Status.SKIPPED, Status.UNCONVERTIBLE):
             return self._case, outcome
         example = self._remembered_failure() or self._search()
         if example is not None:
             case = self._as_case(example)
-            failure = self._checker.examine(case, keep_runs=True)
+            failure = self._examine(case)
             if failure.status.is_fault:
                 self._remember(example)
                 notes.append(f"pin it in tvm-zoo.toml:\n{self._pin(example, failure)}")
                 return case, replace(failure, notes=(*failure.notes, *notes))
             notes.append("one example failed, but not when it ran alone")
         return self._case, outcome if outcome.status.is_fault else self._summary(outcome, notes)
+
+    def _examine(self, case: Case) -> Outcome:
+        return overruled(self._checker.examine(case, keep_runs=True), self._own)
+
+    def _probe(self, example: Example) -> Outcome:
+        outcome = self._checker.probe(self._as_case(example), keep_runs=bool(self._own))
+        return replace(overruled(outcome, self._own), runs=())
 
     @staticmethod
     def _fails_to_build(outcome: Outcome) -> bool:
@@ -107,7 +122,7 @@ class Explorer:
             if time.monotonic() > self._deadline:
                 return False
             self._progress(f"exploring {self._case.model}: {count(len(self._seen), 'example')}")
-            self._seen[key] = self._checker.probe(self._as_case(example))
+            self._seen[key] = self._probe(example)
             self._tally[self._seen[key].status] += 1
         outcome = self._seen[key]
         if not outcome.status.is_fault:
@@ -139,7 +154,7 @@ class Explorer:
         fits = example[0].keys() == inputs.keys() >= example[1].keys()
         if not fits or any(inputs[name].misfit(shape) for name, shape in example[0].items()):
             return None
-        return example if self._checker.probe(self._as_case(example)).status.is_fault else None
+        return example if self._probe(example).status.is_fault else None
 
     def _remember(self, example: Example) -> None:
         if self._memory:

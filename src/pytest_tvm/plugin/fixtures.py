@@ -13,7 +13,8 @@ from pytest_tvm.case import Case
 from pytest_tvm.errors import InvalidModelError, UsageError
 from pytest_tvm.outdir import write_atomically
 from pytest_tvm.plugin.briefing import anchor_of, model_sources
-from pytest_tvm.plugin.harness import Harness, as_feed
+from pytest_tvm.plugin.harness import Harness
+from pytest_tvm.plugin.hooks import GivenInputs, with_inputs
 from pytest_tvm.result import Result
 from pytest_tvm.zoo.catalog import Catalog
 from pytest_tvm.zoo.labels import label_sources
@@ -68,15 +69,13 @@ class TvmCase:
         self.target: str = case.target
         self.pipeline: str = case.pipeline
 
-    def run(self, inputs: Mapping[str, Any] | None = None) -> TvmResult:
+    def run(self, inputs: GivenInputs = None) -> TvmResult:
         """Check the case in the worker process. Inputs that are left out are generated."""
         return self._run(inputs, self._harness.item.nodeid)
 
-    def _run(self, inputs: Mapping[str, Any] | None, stem: str) -> TvmResult:
+    def _run(self, inputs: GivenInputs, stem: str) -> TvmResult:
         __tracebackhide__ = True
-        harness, case = self._harness, self._case
-        if inputs:
-            case = replace(case, feeds=(as_feed(self._model, inputs),))
+        harness, case = self._harness, with_inputs(self._model, self._case, inputs)
         if _is_in_hypothesis():
             case = replace(case, is_trial=True)
         checked = harness.check(self._model, case, self, keep_runs=True)
@@ -94,9 +93,7 @@ class TvmCheck:
     def __init__(self, harness: Harness) -> None:
         self._harness = harness
 
-    def __call__(
-        self, model: ModelLike, inputs: Mapping[str, Any] | None = None, **settings: Any
-    ) -> TvmResult:
+    def __call__(self, model: ModelLike, inputs: GivenInputs = None, **settings: Any) -> TvmResult:
         """Run each case of a ModelProto, a path or ONNX text, and fail as a zoo case would.
 
         `settings` are those of tvm-zoo.toml, such as ``opsets=[13, 21]``. Returns the result of
@@ -123,6 +120,8 @@ class TvmCheck:
         harness, options = self._harness, self._harness.options
         above, base = [*options.command_line, *layers], {"tune_trials": options.tune_trials}
         if path := as_path(model):
+            if not path.exists():
+                raise UsageError(f"tvm_check: {path.absolute()} does not exist.")
             source, config = str(path.absolute()), harness.config
             labels = label_sources([source], Path.cwd(), anchor_of(config))
             catalog = Catalog(harness.out.scratch)  # a new one: the test may just have saved it
@@ -176,13 +175,16 @@ def _is_in_hypothesis() -> bool:
 
 
 def _layer(settings: Mapping[str, Any], origin: str) -> Layer:
-    raw = {key.replace("_", "-"): value for key, value in settings.items() if key != "models"}
+    raw = {key.replace("_", "-"): value for key, value in settings.items()}
     return Layer(to_settings(raw, origin), origin)
 
 
 def _marker_layers(node: pytest.Item) -> list[Layer]:
     """The module's marker first, the test's own last."""
-    return [_layer(marker.kwargs, "@pytest.mark.tvm") for marker in node.iter_markers("tvm")][::-1]
+    return [
+        _layer({k: v for k, v in marker.kwargs.items() if k != "models"}, "@pytest.mark.tvm")
+        for marker in node.iter_markers("tvm")
+    ][::-1]
 
 
 def _marker_models(node: pytest.Item) -> list[str]:

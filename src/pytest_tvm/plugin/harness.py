@@ -3,20 +3,20 @@
 import contextlib
 import sys
 import time
-from collections.abc import Generator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Generator
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-import numpy as np
 import pytest
 
 from pytest_tvm.case import Case
-from pytest_tvm.engine.engine import Checked, Engine, EngineOptions, OwnComparison
+from pytest_tvm.engine.engine import Checked, Engine, EngineOptions
 from pytest_tvm.engine.explain import Known
-from pytest_tvm.errors import UsageError
+from pytest_tvm.errors import CaseUsageError, UsageError
 from pytest_tvm.outdir import OutDir
 from pytest_tvm.plugin.briefing import briefing_of
+from pytest_tvm.plugin.hooks import hook_comparison, with_hook_inputs
 from pytest_tvm.plugin.options import read_options, rerun_command, shown_path, usage_errors
 from pytest_tvm.plugin.recorder import recorder_of
 from pytest_tvm.plugin.selection import apply_shard, prepare_item
@@ -80,6 +80,7 @@ class Harness:
         config.add_cleanup(self.engine.close)
         self._running: _Running | None = None
         self._has_begun = False
+        self._split = ""
         self._sent: set[str] = set()
         self._quiet_since = time.monotonic()
 
@@ -105,14 +106,14 @@ class Harness:
         self._quiet_since = time.monotonic()
         # A zoo has no conftest.py of its own, so every one that was loaded applies to it.
         hooks = self.item.ihook if isinstance(self.item, pytest.Function) else self.config.hook
-        if not case.feeds and not case.settled and (given := hooks.pytest_tvm_inputs(case=view)):
-            feeds = [given] if isinstance(given, Mapping) else given
-            case = replace(case, feeds=tuple(as_feed(model, feed) for feed in feeds))
-        own = _as_comparison(hooks, view) if hooks.pytest_tvm_compare.get_hookimpls() else None
+        case = with_hook_inputs(hooks, model, case, view)
+        own = hook_comparison(hooks, view)
         try:
             self.begin()
             checked = self.engine.check(model, case, keep_runs=keep_runs, own=own)
             _ = self.engine.environment
+        except CaseUsageError as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
         except UsageError as error:  # no other case could do better
             self.tell_recorder(error=str(error))
             self.item.session.shouldstop = "TVM cases cannot run"
@@ -161,10 +162,13 @@ class Harness:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         for item in items:
             prepare_item(item)
-        is_idle = self.options.shard and not apply_shard(self.config, items, *self.options.shard)
+        if not self.options.shard:
+            return
+        self._split, is_idle = apply_shard(self.config, items, *self.options.shard)
         if is_idle and not self.config.option.collectonly:  # merge must see that this shard ran
             with usage_errors():
-                self.tell_recorder(idle_shard=True, environment=self.engine.environment)
+                environment = self.engine.environment
+            self.tell_recorder(idle_shard=True, environment=environment, split=self._split)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
@@ -196,6 +200,7 @@ class Harness:
                 )
             report.tvm = {  # type: ignore[attr-defined]
                 "environment": self.engine.environment,
+                "split": self._split,
                 "results": msgspec.json.encode(results).decode(),
                 "reproducers": self._to_send(results),
             }
@@ -237,32 +242,3 @@ class Harness:
         with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
             # An xdist worker's stdout leads nowhere.
             print(f"\n  {printable(text)} ", end="", file=sys.stderr, flush=True)
-
-
-def as_feed(model: Model, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Lists and numbers take the input's dtype. Arrays must have it already."""
-    inputs = model.signature.inputs if model.signature else {}
-
-    def convert(name: str, value: Any) -> Any:
-        declared = inputs.get(name)
-        if declared and declared.is_sequence:
-            return [np.asarray(each) for each in value]
-        is_plain = isinstance(value, list | tuple | int | float | str)
-        return (
-            value
-            if value is None
-            else np.asarray(value, declared.dtype if declared and is_plain else None)
-        )
-
-    return {name: convert(name, value) for name, value in given.items()}
-
-
-def _as_comparison(hooks: Any, view: object) -> OwnComparison:
-    def compare(expected: Mapping[str, Any], actual: Mapping[str, Any]) -> bool | str | None:
-        try:
-            verdict = hooks.pytest_tvm_compare(case=view, expected=expected, actual=actual)
-        except AssertionError as error:
-            return str(error).strip().partition("\n")[0]
-        return None if verdict is None else bool(verdict)
-
-    return compare

@@ -139,6 +139,8 @@ def rerun_command(item: pytest.Item) -> str:
         if given is not None and option.name not in _NOT_FOR_RERUNS:
             values = given if isinstance(given, list) else [given]
             words += [option.flag if v is True else f"{option.flag}={v}" for v in values]
+    if config.getini("tvm_shard"):
+        words.append("--tvm-shard=1/1")
     if config.getoption("tvm_update_baseline"):
         words = [word for word in words if not word.startswith("--tvm-baseline=")]
     words.append(f"./{node_id}" if node_id.startswith(("-", "@")) else node_id)

@@ -62,6 +62,7 @@ class Recorder:
         parcel = report.__dict__.pop("tvm")
         is_first = not self._environment
         self._environment = parcel["environment"]
+        self.take_summary({"split": parcel["split"]})
         results = msgspec.json.decode(parcel["results"], type=list[Result])
         self._results.update({result.id: result for result in results})
         try:
@@ -143,9 +144,8 @@ class Recorder:
 
     def _make_report(self, results: list[Result], *, complete: bool) -> Report:
         options, environment = self._options, self._environment
-        run = Run(
-            environment=environment, shard=options.shard, matrix=options.matrix, complete=complete
-        )
+        matrix = options.matrix + self._summary.get("split", "")
+        run = Run(environment=environment, shard=options.shard, matrix=matrix, complete=complete)
         return Report(
             environment=environment, runs=[run], cases=sorted(results, key=lambda r: r.id)
         )

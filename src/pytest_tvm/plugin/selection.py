@@ -1,7 +1,9 @@
 """Which items belong to the plugin, and which of them belong to this shard."""
 
+import hashlib
+import json
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 
@@ -24,8 +26,15 @@ def prepare_item(item: pytest.Item) -> None:
         test._hypothesis_internal_use_settings = type(current)(current, deadline=None)
 
 
-def apply_shard(config: pytest.Config, items: list[pytest.Item], index: int, total: int) -> bool:
-    """Keep this shard's TVM items, and all other tests. False if it gets no TVM item."""
+class Shard(NamedTuple):
+    #: A digest of which model goes where. Shards that disagree on it may all leave a model out.
+    split: str
+    #: Whether there are TVM items, and none for this shard.
+    is_idle: bool
+
+
+def apply_shard(config: pytest.Config, items: list[pytest.Item], index: int, total: int) -> Shard:
+    """Keep this shard's TVM items, and all other tests."""
     groups = {item: group for item in items if (group := _group_of(item))}
     costs: dict[str, int] = defaultdict(int)
     for name, cost in groups.values():
@@ -34,7 +43,8 @@ def apply_shard(config: pytest.Config, items: list[pytest.Item], index: int, tot
     others = {item for item, (name, _) in groups.items() if shares[name] != index - 1}
     config.hook.pytest_deselected(items=[item for item in items if item in others])
     items[:] = [item for item in items if item not in others]
-    return len(others) < len(groups) or not groups
+    split = hashlib.sha256(json.dumps(shares, sort_keys=True).encode()).hexdigest()[:12]
+    return Shard(split, is_idle=0 < len(groups) == len(others))
 
 
 def share_out(costs: dict[str, int], total: int) -> dict[str, int]:

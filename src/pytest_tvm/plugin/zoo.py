@@ -71,6 +71,8 @@ class ZooCollection:
         config, harness = session.config, self._harness
         # pytest cannot resolve these itself: they may lie in an archive, or hold brackets.
         selectors = [arg for arg in config.args if _is_selector(arg)]
+        if config.args and not selectors and all("::" in arg for arg in config.args):
+            return  # only Python tests were named
         config.args[:] = [arg for arg in config.args if arg not in selectors]
         try:
             self._planned = _select(self._plan(config), selectors, config)

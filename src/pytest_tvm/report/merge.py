@@ -1,7 +1,7 @@
 """Joining shards and matrix legs into one results folder."""
 
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -92,8 +92,10 @@ def _missing_shards(runs: list[Run]) -> list[str]:
         if run.shard:
             index, total = run.shard
             legs[release_of(run.environment.get("tvm", "")), run.matrix, total].add(index)
+    splits = Counter((release, total) for release, _, total in legs)
     return [
         f"Shard {index}/{total} is missing on TVM {release}."
+        + (" The shards given differ in their zoo or options." * (splits[release, total] > 1))
         for (release, _, total), present in sorted(legs.items())
         for index in range(1, total + 1)
         if index not in present

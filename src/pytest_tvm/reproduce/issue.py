@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from pytest_tvm.case import Case, Outcome
+from pytest_tvm.case import BUILT_IN_PIPELINES, Case, Outcome
 from pytest_tvm.reproduce.record import Record
 from pytest_tvm.reproduce.rendering import render
 from pytest_tvm.result import Culprit, Remedy, Status
@@ -56,6 +56,8 @@ def render_issue(
         environment=record.environment,
         target=case.target,
         pipeline=case.pipeline,
+        is_users_pipeline=case.pipeline not in BUILT_IN_PIPELINES
+        and outcome.position.stage != "import",
         is_dynamic=case.shape_mode == "dynamic",
         reduction=record.reduction,
         original=record.original,

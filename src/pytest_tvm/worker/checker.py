@@ -52,13 +52,14 @@ class Checker:
             self.worker.retire()
         return outcome
 
-    def probe(self, case: Case, *, like: Symptom | None = None) -> Outcome:
+    def probe(self, case: Case, *, like: Symptom | None = None, keep_runs: bool = False) -> Outcome:
         """A quick, unconfirmed verdict. With `like`, only enough to tell if it is that fault."""
         status = like and like.status
         outcome, _ = self._check(
             case,
             import_only=status in (Status.UNSUPPORTED, Status.IMPORT_ERROR),
             watch_kernels=status is Status.CRASH,
+            keep_runs=keep_runs,
         )
         ran_wrongly = outcome.status.is_fault and outcome.position.stage in ("run", "compare")
         if outcome.status is Status.MISMATCH and status in (None, Status.MISMATCH):

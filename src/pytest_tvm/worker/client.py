@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from pytest_tvm.errors import PluginError, UsageError
+from pytest_tvm.errors import CaseUsageError, PluginError, UsageError
 from pytest_tvm.releases import ffi_advice
 from pytest_tvm.worker.processes import kill_tree
 from pytest_tvm.worker.protocol import Death, Replace, Reply, Request
@@ -104,7 +104,7 @@ class Worker:
         self.retire()
         if kind == "memory":
             raise WorkerDiedError(Death("memory", "", content), reply.log)
-        raise UsageError(content) if kind == "usage" else PluginError(content)
+        raise CaseUsageError(content) if kind == "usage" else PluginError(content)
 
     def retire(self) -> None:
         """Replace the worker, unless it is still unused."""
