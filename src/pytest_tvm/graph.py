@@ -74,6 +74,11 @@ def writes(node: NodeProto) -> list[str]:
     return [name for name in node.output if name]
 
 
+def rename_reads(graph: GraphProto, old: str, new: str) -> None:
+    for node in all_nodes(graph):
+        node.input[:] = [new if name == old else name for name in node.input]
+
+
 def captures(body: GraphProto) -> list[str]:
     own = {value.name for value in body.input} | {tensor.name for tensor in body.initializer}
     own.update(name for node in body.node for name in node.output)
@@ -120,3 +125,12 @@ def frozen(model: ModelProto, shapes: dict[str, list[int]]) -> ModelProto:
             element = value.type.tensor_type.elem_type
             value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shapes[value.name]))
     return model
+
+
+def forget_inner_shapes(model: ModelProto) -> None:
+    """Drop what the bodies declare of their shapes, which a change of sizes would outdate."""
+    for body in list(all_graphs(model.graph))[1:]:
+        del body.value_info[:]
+        for value in (*body.input, *body.output):
+            if value.type.tensor_type.shape.dim:
+                value.type.tensor_type.ClearField("shape")

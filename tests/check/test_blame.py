@@ -77,6 +77,17 @@ def test_the_mean_of_many_equal_values_is_not_blamed(examine):
     assert examine(graph, inputs={"x": InputSetting(value=0.1)}).status == "inconclusive"
 
 
+def test_a_sum_that_stops_growing_is_no_rounding(examine):
+    graph = "(float16[1,2,128,128] x) => (float16[1,2,1,1] y) { y = GlobalAveragePool (x) }"
+    assert examine(graph, inputs={"x": InputSetting(value=0.5)}).status == "mismatch"
+
+
+def test_a_cast_out_of_range_is_called_undefined(examine):
+    graph = "(float[2] x) => (int32[2] y) { y = Cast <to = 6> (x) }"
+    outcome = examine(graph, inputs={"x": InputSetting(value=1e18)})
+    assert "ONNX leaves such a Cast undefined" in outcome.notes[0]
+
+
 def test_another_epsilon_is_caught_at_the_default_tolerance(examine):
     graph = """(float[3,4] x) => (float[3,4] y) <float k = {0.5}, float[4] g = {1, 1, 1, 1}> {
         a = Mul (x, k)  y = LayerNormalization <epsilon = 1e-12> (a, g) }"""

@@ -93,3 +93,22 @@ def test_a_setting_that_does_not_fit_names_the_input(how):
 def test_a_tensor_over_the_limit_is_refused():
     with pytest.raises(InvalidModelError, match="over the limit of 2 GB"):
         values("(float[100000,100000] x) => (float y) { y = Relu (x) }", "x")
+
+
+@pytest.mark.parametrize("name", ["mask_logits", "masked_image"])
+def test_floats_with_mask_in_their_name_may_be_data(name):
+    assert values(f"(float[9] {name}) => (float[9] y) {{ y = Relu ({name}) }}", name).min() < 0
+
+
+def test_a_slice_is_not_empty():
+    graph = "(float[20] x, int64[50] a, int64[50] b) => (float y) { y = Slice (x, a, b) }"
+    assert 0 <= values(graph, "a").min() <= values(graph, "a").max() < values(graph, "b").min()
+
+
+def test_boxes_lie_inside_the_image_and_the_batch():
+    graph = """(float[2,1,8,9] x, float[50,4] r, int64[50] i) => (float y) {
+        y = RoiAlign <spatial_scale = 0.5> (x, r, i) }"""
+    boxes = values(graph, "r")
+    assert 0 <= boxes.min() < 8 < boxes.max() < 16
+    assert (boxes[:, :2] < boxes[:, 2:]).all()
+    assert set(values(graph, "i").tolist()) == {0, 1}

@@ -41,6 +41,13 @@ def test_a_size_hidden_in_a_reshape_is_found(examine):
     assert examine(graph).shapes["x"][1] == 42
 
 
+def test_a_size_that_no_constant_spells_out_is_found(examine):
+    graph = f"""(float[N,1,H,W] x) => (float[?,?] y) <float[25] w = {{{", ".join("1" * 25)}}}> {{
+        p = MaxPool <kernel_shape = [8, 8], strides = [8, 8]> (x)
+        f = Flatten (p)  y = MatMul (f, w) }}"""
+    assert [size // 8 for size in examine(graph).shapes["x"][2:]] in ([5, 5], [25, 1], [1, 25])
+
+
 def test_a_dim_that_is_a_formula_follows_it(examine):
     graph = '(float[past] a, float["past + 1"] b) => (float[?] y) { y = Concat <axis = 0> (a, b) }'
     outcome = examine(graph, shape_mode="dynamic")
@@ -69,12 +76,29 @@ def test_dynamic_mode_runs_two_sizes_if_it_may_choose(examine):
     assert [sample.shapes["x"] for sample, _ in chosen.runs] == [[5, 3]]
 
 
-def test_a_switch_runs_both_branches(examine):
-    outcome = examine("""(bool c, float[2] x) => (float[2] y) {
-        y = If <then_branch = t () => (float[2] a) { a = Neg (x) },
-                else_branch = e () => (float[2] b) { b = Abs (x) }> (c) }""")
-    assert outcome.status == "passed"
-    assert [bool(sample.feed["c"]) for sample, _ in outcome.runs] == [True, False]
+BRANCHES = """(%s k, float[2] x) => (float[2] y) <int64 rate = {16000}, float far = {99}> { %s
+    y = If <then_branch = t () => (float[2] a) { a = Neg (x) },
+            else_branch = e () => (float[2] b) { b = Identity (x) }> (c) }"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "condition"),
+    [
+        ("bool", "c = Identity (k)"),
+        ("bool", "c = Not (k)"),
+        ("int64", "c = Equal (k, rate)"),
+        ("float", "g = Less (far, k)  c = Not (g)"),
+    ],
+)
+def test_a_switch_runs_both_branches(examine, kind, condition):
+    outcome = examine(BRANCHES % (kind, condition))
+    assert (outcome.status, outcome.notes) == ("passed", ())
+    assert {(s.feed["x"] == s.expected["y"]).all() for s, _ in outcome.runs} == {True, False}
+
+
+def test_a_branch_that_never_ran_is_noted(examine):
+    outcome = examine(BRANCHES % ("bool", "m = ReduceMax <keepdims = 0> (x)  c = Less (m, far)"))
+    assert outcome.notes == ('the inputs take only one branch of If "y"',)
 
 
 def test_other_values_are_tried_where_the_first_give_nan(examine):
@@ -139,3 +163,18 @@ def test_stored_outputs(checker, tmp_path, graph, offset, status, note):
     outcome = checker.examine(case_of(tmp_path, graph))
     assert outcome.status == status
     assert note in outcome.notes[0]
+
+
+def test_small_values_that_are_all_lost_do_not_pass(checker, tmp_path):
+    """In float16, TVM adds 1 and e^-10 to 1, so it gives 0 for -4.5e-5."""
+    data = tmp_path / "test_data_set_0"
+    data.mkdir()
+    x = np.array([0, -10], "float16")
+    y = (x - np.log1p(np.exp(np.float64(-10)))).astype("float16")
+    onnx.save_tensor(numpy_helper.from_array(x), data / "input_0.pb")
+    onnx.save_tensor(numpy_helper.from_array(y), data / "output_0.pb")
+    graph = "(float16[2] x) => (float16[2] y) { y = LogSoftmax (x) }"
+    outcome = checker.examine(case_of(tmp_path, graph))
+    assert outcome.status == "inconclusive"
+    assert "no correct digit in 1 small value" in outcome.message
+    assert checker.examine(case_of(tmp_path, graph, tolerance=4e-3)).status == "passed"

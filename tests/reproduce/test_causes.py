@@ -39,3 +39,10 @@ def test_two_bugs_in_one_operator_stay_two(cause):
     assert channels_last != fractional
     assert channels_last.startswith("resize-mismatch-")
     assert fractional.startswith("resize-mismatch-")
+
+
+def test_modes_that_the_bug_does_not_need_are_no_part_of_its_cause(cause):
+    graph = """(float[1,3,5,5] x) => (float[?,?,?,?] y)
+        <float[4] s = {1, 2, 2, 1}, int64[4] n = {1, 6, 10, 5}> { y = Resize %s }"""
+    uses = ['(x, "", s)', '<mode = "linear"> (x, "", s)', '(x, "", "", n)']
+    assert len({cause(graph % use) for use in uses}) == 1

@@ -1,6 +1,7 @@
 from itertools import pairwise
 
 import numpy as np
+import onnx
 import pytest
 
 from pytest_tvm.graph import all_nodes
@@ -108,3 +109,31 @@ def test_a_dim_stays_a_dim(checker, investigate):
         q = Add (p, r)  y = Neg (q) }""")
     work.find_cause(None, 60)
     assert ops_in(work.reduce(60)[0]) == ["Shape", "Gather", "Range", "Add"]
+
+
+POOL = 'MaxPool <auto_pad = "SAME_LOWER", kernel_shape = [3], strides = [2]>'
+IN_IF = """(float[1,8,9] x, bool go) => (float[?,?,?] y) {
+    z = If <then_branch = t () => (float[1,8,%d] a) { n = Neg (x)  a = %s (n) },
+            else_branch = e () => (float[1,8,%d] b) { b = %s (x) }> (go)
+    y = Add (z, z) }"""
+
+
+def test_a_wrong_node_in_a_branch_is_named_and_lifted_out(investigate):
+    work = investigate(IN_IF % (9, "Erf", 9, "Abs"), pipeline="faulty_passes:tanh_gelu")
+    work.find_cause(None, 60)
+    assert (work.culprit.op, ops_in(work.reduce(60)[0])) == ("Erf", ["Erf"])
+
+
+def test_the_producer_is_the_culprit_if_it_is_wrong_alone(investigate):
+    work = investigate(f"""(float[1,1,5] x, float[3] w) => (float[1,1,3] y) {{
+        p = {POOL} (x)  y = Add (p, w) }}""")
+    assert work.find_cause(None, 60).startswith("maxpool-import-error-")
+    assert work.culprit.op == "MaxPool"
+
+
+def test_a_body_is_not_emptied_into_another_bug_and_stays_valid(investigate):
+    work = investigate(IN_IF % (5, POOL, 5, POOL.replace("LOWER", "UPPER")))
+    work.find_cause(None, 60)
+    best = work.reduce(60)[0]
+    assert ops_in(best).count("MaxPool") == 2
+    onnx.shape_inference.infer_shapes(best.specimen.model, strict_mode=True)

@@ -15,6 +15,8 @@ _COMMON_NAMES = frozenset(
     "input inputs output outputs data shape mask weight bias size axis axes index indices scale "
     "value values batch length width height condition tensor result".split()
 )
+#: TVM prints an operator with its whole schema, which would push the reason out of sight.
+_PRINTED_OPERATOR = re.compile(r'ir\.Op\(span=.*?name="([\w.]+)".*?support_level=\d+\)')
 
 
 def importing_nodes(error: BaseException) -> list[NodeProto]:
@@ -27,7 +29,8 @@ def importing_nodes(error: BaseException) -> list[NodeProto]:
 
 
 def summary(error: BaseException) -> str:
-    return shorten(f"{type(error).__name__}: {' '.join(str(error).split())}".rstrip(": "), 300)
+    text = _PRINTED_OPERATOR.sub(r"\1", " ".join(str(error).split()))
+    return shorten(f"{type(error).__name__}: {text}".rstrip(": "), 300)
 
 
 def backtrace(error: BaseException) -> str:

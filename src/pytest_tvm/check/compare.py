@@ -17,6 +17,9 @@ Array = NDArray[Any]
 TOLERANCES = {"float64": 1e-9, "float32": 3e-5, "float16": 4e-3, "bfloat16": 3e-2}
 #: A value is an outlier if it is at least this large, and this many times all smaller ones.
 OUTLIER_SIZE, OUTLIER_GAP = 1e3, 100
+#: Below this share of the scale, a value may be nothing but rounding.
+_NOISE = 1e-6
+_MANY = 0.1
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
@@ -75,6 +78,16 @@ def compare_value(
     if not wrong.any():
         return None
     return _describe(name, "values", "differ", expected, actual, wrong.astype(float), wrong)
+
+
+def lost_small_values(computed: Value, stored: Value, actual: Value) -> int:
+    """How many values two references agree on and `actual` has no digit of, if it is many."""
+    if not isinstance(computed, np.ndarray) or not is_float(computed.dtype):
+        return 0
+    size = np.abs(widen(computed))
+    is_certain = (distance(computed, stored) < size / 100) & (size > _NOISE * scale_of(computed))
+    lost = int((is_certain & (distance(computed, actual) > size / 2)).sum())
+    return lost if lost >= _MANY * size.size else 0
 
 
 def as_array_like(expected: Value, actual: Value) -> Value:

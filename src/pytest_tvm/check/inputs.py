@@ -64,6 +64,8 @@ def _natural(
         return _padding_mask(shape, random)
     if role.kind == "reshape" and len(shape) == 1:
         return _factors(role.elements, shape[0])
+    if role.kind == "boxes" and shape:
+        return np.sort(random.uniform(role.low, role.high, shape))  # each start before its end
     if dtype.kind == "b":
         return _both_halves(shape, random)
     if not is_float(dtype) and dtype.kind != "c":

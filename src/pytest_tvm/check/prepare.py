@@ -15,6 +15,7 @@ from onnx import ModelProto
 from pytest_tvm.backends.reference import Reference, RefusalError
 from pytest_tvm.case import Case, Sample, ShapeSet, Values
 from pytest_tvm.check import opset
+from pytest_tvm.check.branches import one_sided_ifs
 from pytest_tvm.check.builds import Builds
 from pytest_tvm.check.compare import compare, describe, is_float, widen
 from pytest_tvm.check.roles import Usage
@@ -118,6 +119,8 @@ class _ModelState:
                     self._add_generated(case, fixed, given, data)
         if case.shape_mode == "dynamic":
             self._keep_consistent(data)
+        if not case.is_trial:
+            data.notes += one_sided_ifs(self.model, data.samples)
         first = data.samples[0]
         has_random = any(n.op_type.startswith(_RANDOM_OPS) for n in all_nodes(self.model.graph))
         if has_random and first.computed is not None:

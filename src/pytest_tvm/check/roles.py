@@ -21,6 +21,8 @@ _CARRIERS = frozenset(
     "Cast CastLike Identity Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Expand Tile "
     "Gather GatherElements GatherND".split()
 )
+_LOGIC = frozenset(["Not", "And", "Or", "Xor"])
+_COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 _INDEXERS = ("Gather", "GatherElements", "ScatterElements", "Scatter", "GatherND", "ScatterND")
 #: (operator, input position): the floats for which the result is finite.
 _FLOAT_DOMAINS = {
@@ -32,12 +34,14 @@ _FLOAT_DOMAINS = {
 }
 _SIZES = {("Expand", 1), ("ConstantOfShape", 0), ("Tile", 1), ("Resize", 3), ("Pad", 1)}
 _SIZES |= {("Range", 1), ("Loop", 0), ("OneHot", 1)}
+#: An empty slice would test nothing.
+_SLICE_BOUNDS = {("Slice", 1): (0, 2), ("Slice", 2): (2, 10)}
 _DIVISORS = {("Div", 1), ("Mod", 1), ("Reciprocal", 0), ("Range", 2), ("Slice", 4)}
 
 
 @dataclass(frozen=True)
 class Role:
-    kind: Literal["free", "mask", "switch", "off", "reshape"] = "free"
+    kind: Literal["free", "mask", "switch", "off", "reshape", "boxes"] = "free"
     #: Half-open bounds.
     low: float = -math.inf
     high: float = math.inf
@@ -83,6 +87,10 @@ class Usage:
         for node, position, _ in uses:
             if (node.op_type, position) == ("Reshape", 1) and node.input[1] == name:
                 return Role("reshape", elements=math.prod(self._shape(node.input[0], shapes) or ()))
+            if (node.op_type, position) == ("RoiAlign", 1):
+                side = min((self._shape(node.input[0], shapes) or [2])[-2:])
+                scale: Any = attributes_of(node).get("spatial_scale") or 1
+                return Role("boxes", low=0, high=side / scale)
         bounds = [
             (bound[0] - use.offset, bound[1] - use.offset)
             for use in uses
@@ -99,12 +107,29 @@ class Usage:
         declared = self.signature.inputs[name]
         if declared.dtype is None or declared.dims == ():
             return False
-        if "mask" in name.lower():
-            return True
         places = {(use.node.op_type, use.position) for use in self._uses[name]}
         if any(op in _INDEXERS and position == 1 for op, position in places):
             return False
+        # Floats called mask_logits or masked_image are data.
+        pattern = r"masks?[\W\d_]*$" if declared.dtype.kind == "f" else r"mask(?!ed)"
+        if re.search(pattern, name.lower()):
+            return True
         return any(self._masks(use, declared.dtype.kind) for use in self._uses[name])
+
+    def deciding_values(self, name: str, shapes: Shapes) -> list[float]:
+        """Values for an input that should, between them, take both branches of an If."""
+        values: list[float] = []
+        for node, position, offset in self._uses[name]:
+            if (node.op_type, position) == ("If", 0) or (
+                node.op_type in _LOGIC and self._decides(node)
+            ):
+                values += [1, 0]
+            elif node.op_type in _COMPARISONS and self._decides(node):
+                limit = self._scalar(node.input[1 - position])
+                values += [] if limit is None else [limit - offset + step for step in (0, 1, -1)]
+        role = self.role(name, shapes)
+        allowed = (v for v in values if role.low <= v < role.high and (v or not role.nonzero))
+        return list(dict.fromkeys(allowed))
 
     def required_sizes(self) -> dict[str, int]:
         """Dims that the weights decide, such as the channels of an image."""
@@ -155,6 +180,13 @@ class Usage:
                 seen.update(fresh)
                 queue += [(output, offset + (step or 0)) for output in fresh]
 
+    def _decides(self, node: NodeProto) -> bool:
+        """Whether the node's result reaches the condition of an If by logic alone."""
+        return any(
+            each.op_type == "If" or (each.op_type in _LOGIC | _CARRIERS and self._decides(each))
+            for each, _ in self._consumers[node.output[0]]
+        )
+
     def _step(self, node: NodeProto, position: int) -> float | None:
         """What the node adds to the values that pass through it, or None if it does more."""
         if node.op_type == "Concat" or (node.op_type in _CARRIERS and position == 0):
@@ -188,9 +220,11 @@ class Usage:
             return 0.1, 3.0
         if place in _SIZES or (is_integer and place in (("Pow", 1), ("BitShift", 1))):
             return 1, 4
+        if place in _SLICE_BOUNDS:
+            return _SLICE_BOUNDS[place]
         if place == ("OneHot", 0):
             return 0, self._scalar(node.input[1]) or 2
-        is_index = node.op_type in _INDEXERS and use.position == 1
+        is_index = (node.op_type in _INDEXERS and use.position == 1) or place == ("RoiAlign", 2)
         is_length = place in (("LSTM", 4), ("GRU", 4), ("RNN", 4), ("ReverseSequence", 1))
         is_label = node.op_type.endswith("Loss") and use.position == 1
         if not (is_index or is_length or is_label or place == ("TopK", 1)):

@@ -37,6 +37,8 @@ _QUANTIZING = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinear")
 #: Parts of the names of operators that add up their first input.
 _SUMMING = ("Reduce", "Pool", "Norm", "Softmax", "CumSum")
 _LONG_SUM = 1024
+#: A sum that strays further, as a float16 one that has stopped growing, is a fault.
+_MOST_DRIFT = 0.05
 _BASE_EPSILONS = 16
 _SLACK = 4
 
@@ -80,7 +82,8 @@ def is_rounding(
         # Errors in a sum of n terms grow like the root of n.
         terms = _terms_summed(single, feed, expected)
         share = unit * (_BASE_EPSILONS + math.sqrt(terms))
-        allowed = (share + _SLACK * _drift(node, feed, int(terms))) * scale_of(expected)
+        share += min(_SLACK * _drift(node, feed, int(terms)), _MOST_DRIFT)
+        allowed = share * scale_of(expected)
     allowed = allowed + (_SLACK * unit if node.op_type in _APPROXIMATED else 0.0)
     allowed = allowed + float(np.finfo(np.float32).tiny)  # subnormals may be flushed
     if (gap <= allowed).all():

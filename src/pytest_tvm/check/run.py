@@ -9,13 +9,19 @@ from pytest_tvm.backends import compiler, faults
 from pytest_tvm.backends.environment import why_unavailable
 from pytest_tvm.case import Case, Outcome, Sample, Symptom, Values
 from pytest_tvm.check.builds import import_module, shapes_for
-from pytest_tvm.check.compare import as_array_like, compare, describe, name_outputs
+from pytest_tvm.check.compare import (
+    as_array_like,
+    compare,
+    describe,
+    lost_small_values,
+    name_outputs,
+)
 from pytest_tvm.check.prepare import Prepared, prepare
 from pytest_tvm.check.verdict import NoVerdictError
 from pytest_tvm.errors import InvalidModelError, UsageError
 from pytest_tvm.graph import all_nodes, label_of, subgraphs, writes
 from pytest_tvm.result import Culprit, Difference, Status
-from pytest_tvm.text import quoted
+from pytest_tvm.text import count, quoted
 from pytest_tvm.trail import trail
 
 #: Stored outputs were often written with few digits; ONNX's own runner allows this much.
@@ -96,6 +102,8 @@ def _judge(case: Case, sample: Sample, actual: Values, random_outputs: set[str])
         note = "onnxruntime and the stored outputs disagree; TVM agrees with "
         if not differences and apart:
             return Outcome(Status.PASSED, notes=(note + "onnxruntime",))
+        if not differences and (doubt := _doubt_on_small_values(case, sample, actual)):
+            return Outcome(Status.INCONCLUSIVE, doubt, shapes=sample.shapes)
         if differences and not against(sample.stored):
             return Outcome(Status.PASSED, notes=(note + "the stored outputs",))
     if not differences:
@@ -110,6 +118,18 @@ def _judge(case: Case, sample: Sample, actual: Values, random_outputs: set[str])
         message = f"{describe(certain)}; stored outputs alone cannot tell that from rounding"
         return Outcome(Status.INCONCLUSIVE, message, shapes=sample.shapes)
     return _mismatch(certain, sample)
+
+
+def _doubt_on_small_values(case: Case, sample: Sample, actual: Values) -> str | None:
+    """The tolerance follows an output's largest values, but stored outputs vouch for all."""
+    for name, stored in (sample.stored or {}).items():
+        is_default = case.tolerance is None and name not in case.output_tolerances
+        if is_default and (lost := lost_small_values(sample.expected[name], stored, actual[name])):
+            return (
+                f"output {quoted(name)} is within the tolerance, but has no correct digit in "
+                f"{count(lost, 'small value')} on which onnxruntime and the stored outputs agree"
+            )
+    return None
 
 
 def _mismatch(differences: list[Difference], sample: Sample) -> Outcome:
@@ -127,7 +147,8 @@ def _blame(error: Exception, model: ModelProto) -> Outcome:
     """By stage, because the type and wording of an exception change between releases."""
     position = trail.position()
     status = _STATUS_BY_STAGE[position.stage]
-    if isinstance(error, MemoryError) or "bad_alloc" in str(error):
+    # Not bad_alloc: onnxruntime had room, so that comes of a size that TVM got wrong.
+    if isinstance(error, MemoryError) and "bad_alloc" not in str(error):
         status = Status.OUT_OF_MEMORY
     outcome = Outcome(status, faults.summary(error), position=position, log=faults.backtrace(error))
     detail = faults.fingerprint(error, model)

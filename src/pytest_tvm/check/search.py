@@ -56,11 +56,16 @@ class Search:
         return None
 
     def other_branches(self, found: Found) -> list[Sample]:
-        """The same inputs with each switch flipped, so that both sides of an If run."""
+        """The same inputs with each switch set otherwise, so that both sides of an If run."""
         feed, shapes = found.sample.feed, found.space.shapes(found.sizes)
-        switches = [n for n in self._open if self._usage.role(n, shapes).kind == "switch"]
-        flipped = (feed | {n: np.asarray(feed[n] == 0).astype(feed[n].dtype)} for n in switches[:4])
-        return [sample for each in flipped if (sample := self._run(each, shapes))]
+        changed = [
+            feed | {name: np.full(feed[name].shape, value).astype(feed[name].dtype)}
+            for name in self._open
+            if isinstance(feed[name], np.ndarray) and feed[name].size == 1
+            for value in self._usage.deciding_values(name, shapes)
+            if value != feed[name].item()
+        ]
+        return [sample for each in changed[:6] if (sample := self._run(each, shapes))]
 
     def other_values(self, found: Found) -> Sample | None:
         if not self._open:
@@ -73,7 +78,7 @@ class Search:
             shapes if self._usage.signature.is_symbolic else {},
             {name: {"range": [0, 2]} for name in names[:3]},
         )
-        return f"Write what it needs in the tvm-zoo.toml beside the model, such as:\n{lines}"
+        return f"Put this in the tvm-zoo.toml beside the model, with the numbers it needs:\n{lines}"
 
     def explain_refusal(self) -> str:
         assert self._first_refusal

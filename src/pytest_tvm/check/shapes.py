@@ -14,6 +14,7 @@ _BATCH_SIZES = (2, 3, 4)
 _OTHER_SIZES = (7, 5, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43)
 _IMAGE_SIZES = ((13, 11), (64, 96), (224, 256), (224, 224), (32, 32), (28, 28), (640, 640))
 _COMMON_SIZES = (4, 8, 16, 32, 64, 128, 256, 512, 1024, 16000)
+_SWEPT_SIZES = (*range(2, 65), *range(72, 1025, 8))
 _DEEP_NET_CONVOLUTIONS = 6
 _MAX_PROPOSED_ELEMENTS = 2**24
 _ARITHMETIC = re.compile(r"\s*(\+|-|\*|//|/)\s*")
@@ -106,6 +107,10 @@ class ShapeSpace:
             rest = {dim: 2 if self.is_batch(dim) else size for dim in self.free}
             yield from (rest, rest | batch_one)
             yield from (aligned | {dim: size} for dim in self.free[:6])
+        # A Flatten or a table of positions allows one size, which no constant need spell out.
+        near = [size - 1 for size in self._usage.sizes_in_constants()]
+        for size in (*near, *_SWEPT_SIZES):
+            yield dict.fromkeys(self.free, size) | batch_one
 
     def _distinct(self, image: tuple[int, int]) -> Sizes:
         batches = itertools.cycle(_BATCH_SIZES)

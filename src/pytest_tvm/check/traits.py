@@ -11,6 +11,7 @@ _NOT_A_MODE = frozenset(
     "axis keepdims blocksize block_size size k hidden_size num_outputs num_groups group start end "
     "q_num_heads kv_num_heads batch_axis time_axis to dtype output_height output_width".split()
 )
+_LEADING = "scales the first two axes"
 
 
 def traits_of(node: NodeProto, model: ModelProto) -> tuple[str, ...]:
@@ -38,8 +39,17 @@ def _scale_traits(node: NodeProto, model: ModelProto) -> list[str]:
         return []
     constants = constants_of([model.graph])
     scales = small_array(constants.get(node.input[min(2, len(node.input) - 1)]))
+    sizes = small_array(constants.get(node.input[3])) if len(node.input) > 3 else None
+    data = next((each for each in model.graph.input if each.name == node.input[0]), None)
+    if (
+        sizes is not None
+        and data
+        and len(dims := data.type.tensor_type.shape.dim) == sizes.size > 2
+    ):
+        pairs = zip(dims[:2], sizes.tolist(), strict=False)
+        return [_LEADING] if any(0 < dim.dim_value != size for dim, size in pairs) else []
     if scales is None or scales.size < 3:
         return []
     if np.any(scales[:2] != 1):
-        return ["scales the first two axes"]
+        return [_LEADING]
     return ["fractional scale"] if np.any(scales.astype(float) % 1) else []

@@ -2,20 +2,30 @@
 
 import itertools
 
-import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
+import onnx
+from onnx import GraphProto, ModelProto, TypeProto, helper
 
-from pytest_tvm.graph import all_graphs, copy_of, subgraphs, writes
-from pytest_tvm.reproduce.cuts import keep_needed, rename_reads
+from pytest_tvm.case import Sample, Values
+from pytest_tvm.graph import (
+    all_graphs,
+    copy_of,
+    forget_inner_shapes,
+    frozen,
+    rename_reads,
+    subgraphs,
+    writes,
+)
+from pytest_tvm.reproduce.cuts import keep_needed
 from pytest_tvm.reproduce.specimen import Bench
-from pytest_tvm.zoo.excerpt import ancestors
+from pytest_tvm.zoo.excerpt import ancestors, lifted
+from pytest_tvm.zoo.weights import weights_as_inputs
 
 
 def lift_bodies(bench: Bench) -> bool:
     model = bench.best.model
     for index, node in enumerate(model.graph.node):
         for body in subgraphs(node) if node.op_type in ("If", "Loop") else ():
-            if keep_needed(bench, _lifted(model, index, body)):
+            if keep_needed(bench, lifted(model, index, body)):
                 return True
     return False
 
@@ -28,32 +38,22 @@ def empty_bodies(bench: Bench) -> None:
             return
         for name in [name for node in graphs[number].node for name in writes(node)[:1]][::-1]:
             model = copy_of(bench.best.model)
-            if _bypass(list(all_graphs(model.graph))[number], name):
+            if not _bypass(list(all_graphs(model.graph))[number], name):
+                continue
+            # Branches that differ in shape are a bug of their own, and may fail alike.
+            symptom, feed = bench.best.outcome.symptom, bench.best.feed
+            if (symptom and symptom.op) or _results(model, feed) == _results(
+                bench.best.model, feed
+            ):
                 keep_needed(bench, model)
 
 
-def _lifted(model: ModelProto, index: int, body: GraphProto) -> ModelProto:
-    """The body in place of its node. For a Loop that is the first iteration, and the end."""
-    node, lifted = model.graph.node[index], copy_of(model)
-    graph = lifted.graph
-    inner = GraphProto()
-    inner.CopyFrom(body)
-    graph.initializer.extend(inner.initializer)
-    after: list[NodeProto] = []
-    if node.op_type == "If":
-        pairs = zip(inner.output, node.output, strict=False)
-        after = [helper.make_node("Identity", [made.name], [name]) for made, name in pairs]
-        after += model.graph.node[index + 1 :]
-    else:
-        for value, start in zip(inner.input, (np.array(0, np.int64), np.array(True)), strict=False):
-            graph.initializer.append(numpy_helper.from_array(start, value.name))
-        for value, outer in zip(inner.input[2:], node.input[2:], strict=False):
-            rename_reads(inner, value.name, outer)
-        del graph.output[:]
-        graph.output.extend(ValueInfoProto(name=value.name) for value in inner.output)
-    del graph.node[index:]
-    graph.node.extend([*inner.node, *after])
-    return lifted
+def _results(model: ModelProto, feed: Values) -> list[list[TypeProto]]:
+    """The types that each body returns for these inputs."""
+    fixed = weights_as_inputs(frozen(model, Sample(feed, None).shapes))
+    forget_inner_shapes(fixed)
+    inferred = onnx.shape_inference.infer_shapes(fixed, data_prop=True)
+    return [[each.type for each in body.output] for body in list(all_graphs(inferred.graph))[1:]]
 
 
 def _bypass(body: GraphProto, name: str) -> bool:

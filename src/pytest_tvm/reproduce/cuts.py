@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from onnx import GraphProto, ModelProto, NodeProto
 
-from pytest_tvm.graph import all_nodes, copy_of, reads, writes
+from pytest_tvm.graph import copy_of, reads, rename_reads, writes
 from pytest_tvm.reproduce.specimen import Bench
 from pytest_tvm.zoo.excerpt import Excerpter, ancestors, data_dependent
 
@@ -38,11 +38,6 @@ def bypass_nodes(bench: Bench) -> None:
             rename_reads(model.graph, name, stand_in)
             if keep_needed(bench, model):
                 break
-
-
-def rename_reads(graph: GraphProto, old: str, new: str) -> None:
-    for node in all_nodes(graph):
-        node.input[:] = [new if name == old else name for name in node.input]
 
 
 def keep_needed(bench: Bench, model: ModelProto) -> bool:

@@ -2,19 +2,21 @@
 
 import hashlib
 import time
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from onnx import ModelProto
+from onnx import GraphProto, ModelProto, NodeProto
 
 from pytest_tvm.case import Case, Outcome, Subject
-from pytest_tvm.graph import label_of
+from pytest_tvm.graph import label_of, writes
 from pytest_tvm.reproduce.reduce import Reduced, locate, needs_no_operator, reduce, whole
 from pytest_tvm.reproduce.specimen import Bench, Progress, Specimen
 from pytest_tvm.result import Culprit, Status
 from pytest_tvm.text import slug
 from pytest_tvm.worker.checker import Checker
 from pytest_tvm.worker.client import WorkerDiedError
+from pytest_tvm.zoo.excerpt import Excerpter, data_dependent
 
 #: In a larger model, a known failure keeps its recorded cause as long as its symptom is the same.
 _QUICKLY_LOCATED_NODES = 30
@@ -22,6 +24,7 @@ _QUICKLY_LOCATED_NODES = 30
 _PLUMBING = frozenset(
     "Shape Size Gather Cast Unsqueeze Squeeze Concat Slice Constant Identity".split()
 )
+_RAISED = (Status.IMPORT_ERROR, Status.COMPILE_ERROR, Status.RUNTIME_ERROR)
 
 
 class Investigation:
@@ -72,24 +75,48 @@ class Investigation:
     def _locate(self, seconds: float) -> None:
         began = time.monotonic()
         is_minimal = self._is_reducible and locate(self._bench, seconds)
-        best = self._bench.best
-        nodes = list(best.model.graph.node)
+        nodes = self._bench.best.model.graph.node
         if nodes and (is_minimal or len(nodes) == 1):
-            origin = next((node for node in nodes if node.op_type not in _PLUMBING), nodes[-1])
-            self._origin = origin.op_type
-            if self.culprit.op is None:
-                judged = best.outcome.culprit
-                named = (
-                    judged if judged and judged.op else Culprit(origin.op_type, label_of(origin))
-                )
-                self.culprit = Culprit(named.op, named.node, self.culprit.pass_name)
-            if 1 < len(nodes) <= 12:
-                chain = ", ".join(node.op_type for node in nodes)
-                self.notes.append(f"the fault needs these together: {chain}")
-            elif self._symptom.op is None and self._is_reducible and needs_no_operator(self._bench):
-                self._origin = None
-                self.notes.append("no operator is needed: Identity fails alike on these inputs")
+            self._name_culprit()
         self._seconds_locating = time.monotonic() - began
+
+    def _name_culprit(self) -> None:
+        """From a model in which every node is needed."""
+        best, pass_name = self._bench.best, self.culprit.pass_name
+        nodes = list(best.model.graph.node)
+        origin = _first_working_node(best.model.graph)
+        named = Culprit(origin.op_type, label_of(origin))
+        self._origin = named.op
+        if self.culprit.op is None or self.culprit.op in _PLUMBING:
+            judged = best.outcome.culprit
+            is_judged = judged and judged.op and best.outcome.status is Status.MISMATCH
+            named = judged if judged and is_judged else named
+        else:
+            named = self.culprit
+        if 1 < len(nodes) <= 12:
+            chain = ", ".join(node.op_type for node in nodes)
+            self.notes.append(f"the fault needs these together: {chain}")
+            if producer := self._wrong_producer():
+                named, self._origin = producer, producer.op
+                self.notes.append(
+                    f"{producer.op} is wrong even alone; {nodes[-1].op_type} trips on it"
+                )
+        elif self._symptom.op is None and self._is_reducible and needs_no_operator(self._bench):
+            named, self._origin = Culprit(), None
+            self.notes.append("no operator is needed: Identity fails alike on these inputs")
+        self.culprit = Culprit(named.op, named.node, pass_name)
+
+    def _wrong_producer(self) -> Culprit | None:
+        """A node that gives a wrong result without complaint, so that a later one raises."""
+        best = self._bench.best
+        part = Excerpter(best.model).excerpt(best.model.graph.node[:-1], best.feed)
+        if part is None or self._symptom.status not in _RAISED:
+            return None
+        outcome = self._checker.probe(
+            replace(best, model=part[0], feed=part[1]).as_case(self._case)
+        )
+        culprit = outcome.culprit if outcome.status is Status.MISMATCH else None
+        return culprit if culprit and culprit.op else None
 
     @property
     def _is_reducible(self) -> bool:
@@ -112,3 +139,13 @@ class Investigation:
             return None
         self._checker.worker.retire()
         return name
+
+
+def _first_working_node(graph: GraphProto) -> NodeProto:
+    """A Slice or a Gather is plumbing only as long as it carries shapes and not data."""
+    variable = data_dependent(graph, through_shapes=False)
+    for node in graph.node:
+        carries_data = node.op_type != "Identity" and not variable.isdisjoint(writes(node))
+        if node.op_type not in _PLUMBING or carries_data:
+            return node
+    return graph.node[-1]

@@ -65,7 +65,8 @@ def render_script(
     source = pipeline_file(case.pipeline, folder) if is_users else None
     is_limit = outcome.status in (Status.TIMEOUT, Status.OUT_OF_MEMORY)
     stages = _STAGES.get(outcome.position.stage, _STAGES["run"])
-    needs_shapes = case.shape_mode == "static" and signature_of(model).is_symbolic
+    has_zero = any(0 in shape for shape in sample.shapes.values())  # TVM reads 0 as unknown
+    needs_shapes = case.shape_mode == "static" and (has_zero or signature_of(model).is_symbolic)
     memory = int(case.memory * GB) if case.memory else usable_memory()
     script = render(
         "repro.py.jinja",

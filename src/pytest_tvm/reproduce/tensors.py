@@ -9,7 +9,14 @@ from onnx import ModelProto, TensorProto, numpy_helper
 
 from pytest_tvm.case import Values
 from pytest_tvm.check.compare import Array, is_float, widen
-from pytest_tvm.graph import all_graphs, constants_of, copy_of, fed_inputs, small_array
+from pytest_tvm.graph import (
+    all_graphs,
+    constants_of,
+    copy_of,
+    fed_inputs,
+    forget_inner_shapes,
+    small_array,
+)
 from pytest_tvm.reproduce.specimen import Bench, Specimen
 from pytest_tvm.zoo.weights import array_of
 
@@ -136,6 +143,7 @@ def _with_values(
     # What was declared of the old sizes no longer holds.
     del model.graph.input[:]
     del model.graph.value_info[:]
+    forget_inner_shapes(model)
     model.graph.input.extend(inputs)
     model.ir_version = max(model.ir_version, 4)
     for output in model.graph.output:

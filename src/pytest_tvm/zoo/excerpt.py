@@ -7,7 +7,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
 from pytest_tvm.case import Value, Values
-from pytest_tvm.graph import all_nodes, copy_of, fed_inputs, reads, writes
+from pytest_tvm.graph import all_nodes, copy_of, fed_inputs, reads, rename_reads, writes
 
 
 def ancestors(graph: GraphProto, values: Iterable[str], depth: int | None = None) -> list[int]:
@@ -55,6 +55,30 @@ def declare(name: str, value: Value, dims: Sequence[Any] | None = None) -> Value
         return helper.make_tensor_sequence_value_info(name, element, None)
     element = helper.np_dtype_to_tensor_dtype(value.dtype)
     return helper.make_tensor_value_info(name, element, value.shape if dims is None else dims)
+
+
+def lifted(model: ModelProto, index: int, body: GraphProto) -> ModelProto:
+    """The body in place of its node. For a Loop that is the first iteration, and the end."""
+    node, changed = model.graph.node[index], copy_of(model)
+    graph = changed.graph
+    inner = GraphProto()
+    inner.CopyFrom(body)
+    graph.initializer.extend(inner.initializer)
+    after: list[NodeProto] = []
+    if node.op_type == "If":
+        pairs = zip(inner.output, node.output, strict=False)
+        after = [helper.make_node("Identity", [made.name], [name]) for made, name in pairs]
+        after += model.graph.node[index + 1 :]
+    else:
+        for value, start in zip(inner.input, (np.array(0, np.int64), np.array(True)), strict=False):
+            graph.initializer.append(numpy_helper.from_array(start, value.name))
+        for value, outer in zip(inner.input[2:], node.input[2:], strict=False):
+            rename_reads(inner, value.name, outer)
+        del graph.output[:]
+        graph.output.extend(ValueInfoProto(name=value.name) for value in inner.output)
+    del graph.node[index:]
+    graph.node.extend([*inner.node, *after])
+    return changed
 
 
 class Excerpter:
