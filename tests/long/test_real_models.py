@@ -29,8 +29,9 @@ def test_passes_at_three_opsets_with_no_settings(project, name):
     ("name", "ops"), [("piper", ["RandomNormalLike"]), ("kokoro", ["LSTM", "STFT"])]
 )
 def test_missing_operators_are_named(project, name, ops):
-    [case] = run(project, name, STATIC, "--tvm-reduce=10")
+    [case] = run(project, name, STATIC)
     assert (case["status"], case["unsupported_ops"]) == ("unsupported", ops)
+    assert case["reduction"]["nodes_after"] == 1
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -5,6 +5,8 @@ import onnx
 import pytest
 
 from pytest_tvm.graph import all_nodes
+from pytest_tvm.reproduce import cuts
+from pytest_tvm.reproduce.specimen import OutOfTimeError
 
 
 def chain(start, end, length):
@@ -98,6 +100,16 @@ def test_weights_are_replaced_where_the_fault_survives(investigate):
 def test_a_spent_budget_leaves_a_model_that_still_fails(investigate):
     best = investigate(buried("b = Celu (a)")).reduce(1e-9)[0]
     assert (len(ops_in(best)), best.specimen.outcome.status) == (15, "unsupported")
+
+
+def test_the_budget_holds_though_no_cut_can_be_tried(investigate, monkeypatch):
+    bench = investigate(buried("b = Celu (a)"))._bench
+    bench.allow(60)
+    assert "a" in bench.values
+    monkeypatch.setattr(cuts.Excerpter, "excerpt", lambda *args, **kwargs: None)
+    bench.allow(0)
+    with pytest.raises(OutOfTimeError):
+        cuts.drop_nodes(bench)
 
 
 def test_a_dim_stays_a_dim(checker, investigate):

@@ -17,6 +17,8 @@ def isolate(bench: Bench) -> None:
     if bench.best.shape_mode == "dynamic":
         bench.attempt(bench.best.model, bench.best.feed, shape_mode="static", must_shrink=False)
     suspect = bench.best.outcome.suspect
+    if suspect and bench.best.outcome.position.stage == "import":
+        _cut_after(bench, suspect)
     if not (suspect and _grow_back_from(bench, suspect)):
         _halve(bench)
         _shortest_prefix(bench)
@@ -59,6 +61,14 @@ def _keep(bench: Bench, indices: Sequence[int], *, as_inputs: bool = False) -> b
     values = bench.values
     part = Excerpter(model).excerpt(nodes, values, as_constants=constants, dims=values.dims)
     return bool(part and bench.attempt(*part, keeps_values=True))
+
+
+def _cut_after(bench: Bench, value: str) -> None:
+    """This needs no inner values, and spares computing those of all the later nodes."""
+    model = copy_of(bench.best.model)
+    del model.graph.output[:]
+    model.graph.output.add(name=value)
+    keep_needed(bench, model)
 
 
 def _grow_back_from(bench: Bench, *values: str) -> bool:

@@ -105,11 +105,13 @@ class Bench:
     @property
     def values(self) -> SavedValues:
         """The real values in the best specimen."""
+        self._check_clock()  # a cut whose values are missing never comes to an attempt
         if self._values is None:
             path = self._scratch / "values.pickle"
             try:
                 offsets, dims = self._checker.call("save_values", self._timed(self.best), path)
             except WorkerDiedError:
+                self._check_clock()  # if time was all that it lacked, a later step asks again
                 offsets, dims = {}, {}
             self._values = SavedValues(path, offsets, dims)
         return self._values
@@ -124,6 +126,7 @@ class Bench:
         keeps_values: bool = False,
     ) -> bool:
         """Adopt the candidate if it is valid and fails in the same way."""
+        self._check_clock()
         candidate = Specimen(model, feed, shape_mode or self.best.shape_mode, self.best.outcome)
         if must_shrink and candidate.size >= self.best.size:
             return False
@@ -144,10 +147,12 @@ class Bench:
             self._values = None
         return True
 
-    def _timed(self, specimen: Specimen) -> Case:
-        left = self.seconds_left
+    def _check_clock(self) -> None:
         # A candidate that is cut short would look like the timeout that is being reduced.
         is_timeout = self.start.outcome.status is Status.TIMEOUT
-        if left <= (self._case.timeout if is_timeout else 0):
+        if self.seconds_left <= (self._case.timeout if is_timeout else 0):
             raise OutOfTimeError
-        return replace(specimen.as_case(self._case), timeout=min(self._case.timeout, left))
+
+    def _timed(self, specimen: Specimen) -> Case:
+        seconds = min(self._case.timeout, self.seconds_left)
+        return replace(specimen.as_case(self._case), timeout=seconds)
