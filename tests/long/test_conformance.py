@@ -23,8 +23,7 @@ def test_no_false_blame_and_no_missed_fault(project):
     subprocess.run(
         [sys.executable, script, project.zoo, plain_file], capture_output=True, check=True
     )
-    # TVM hangs on some sequence inputs.
-    project.run("-n", "2", "--tvm-reduce=0", "--tvm-timeout=20", "--tb=no", "-q", "-rN")
+    project.run("-n", "2", "--tvm-reduce=0", "--tb=no", "-q", "-rN")
 
     plain = json.loads(plain_file.read_text())
     static = [case for case in project.cases().values() if case["shape_mode"] == "static"]
