@@ -20,3 +20,4 @@ def test_no_false_alarm(project, name):
     [case] = project.cases().values()
     print(case["id"], case["message"], case["notes"])
     assert case["status"] == "passed"
+    assert case["message"].startswith("200 examples")

@@ -108,6 +108,11 @@ def test_workarounds_are_reported_and_the_case_stays_red(project):
     )
 
 
+def test_workarounds_that_had_no_time_are_mentioned(project):
+    project.add("pow.onnx", COMPILE_ERROR)
+    project.run("--tvm-reduce=1e-6").stdout.fnmatch_lines(["note: *time ran out for workarounds*"])
+
+
 def test_a_wrong_pass_is_named_from_the_middle_of_a_sequence(project):
     (project.path / "mine.py").write_text((TESTS / "faulty_passes.py").read_text())
     model = MODELS / "networks" / "transformer_block.onnxtxt"

@@ -109,6 +109,8 @@ class Explainer:
                 found.remedies.append(try_frozen(self._checker, case, sample))
             remedies = Remedies(self._checker, case, outcome, sample, seconds)
             found.remedies += remedies.search(own_opset, scratch, self._progress)
+            if seconds and remedies.ran_out_of_time and not any(r.helps for r in found.remedies):
+                found.notes.append("time ran out for workarounds: a larger --tvm-reduce tries more")
         name = f"repro/{cause}"
         with self._out.lock(cause):
             if not self._out.wrote(f"{name}/{record.FILE_NAME}"):

@@ -104,7 +104,7 @@ class Explorer:
             draws.patterns(usage, names, self._nonfinite),
         )
         settings = hypothesis.settings(
-            max_examples=self._case.explore,
+            max_examples=2 * self._case.explore,  # some come twice, and count once
             database=None,
             deadline=None,
             derandomize=False,
@@ -119,7 +119,8 @@ class Explorer:
     def _fails(self, example: Example) -> bool:
         key = repr(example)
         if key not in self._seen:
-            if time.monotonic() > self._deadline:
+            has_enough = self._first is None and len(self._seen) >= self._case.explore
+            if has_enough or time.monotonic() > self._deadline:
                 return False
             self._progress(f"exploring {self._case.model}: {count(len(self._seen), 'example')}")
             self._seen[key] = self._probe(example)

@@ -43,6 +43,10 @@ class Remedies:
             found += remedy
         return found
 
+    @property
+    def ran_out_of_time(self) -> bool:
+        return time.monotonic() >= self._deadline
+
     def _timed(self, case: Case) -> Case | None:
         left = self._deadline - time.monotonic()
         return replace(case, timeout=min(case.timeout, left), is_trial=True) if left > 0 else None
