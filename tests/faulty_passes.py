@@ -69,7 +69,7 @@ ignored_mask = rewriting("IgnoredMask", _ignored_mask)
 
 def tanh_gelu_among_others(module):
     transform = relax.transform
-    passes = [transform.CanonicalizeBindings(), transform.FoldConstant(), tanh_gelu]
+    passes = [transform.CanonicalizeBindings(), transform.DeadCodeElimination(), tanh_gelu]
     return tvm.transform.Sequential([*passes, transform.LegalizeOps()])(module)
 
 
