@@ -22,6 +22,8 @@ from pytest_tvm.zoo.weights import weight_bytes
 
 #: What a badly broken TVM can cost one run: multiples of --tvm-reduce, folders and bytes.
 TOTAL_BUDGETS, MAX_REPRODUCERS, MAX_REPRODUCER_BYTES = 30, 500, 5 * GB
+#: Workarounds run on the whole model, and onnxslim alone takes most of a minute on a GPT-2.
+REMEDY_BUDGETS = 3
 #: Locating gets this much even with --tvm-reduce=0, since the cause depends on it.
 MIN_LOCATE_SECONDS, MIN_TOTAL_SECONDS = 10, 1800
 
@@ -107,7 +109,7 @@ class Explainer:
             sample = work.subject.sample
             if case.shape_mode == "dynamic" and outcome.status is not Status.UNSUPPORTED:
                 found.remedies.append(try_frozen(self._checker, case, sample))
-            remedies = Remedies(self._checker, case, outcome, sample, seconds)
+            remedies = Remedies(self._checker, case, outcome, sample, REMEDY_BUDGETS * seconds)
             found.remedies += remedies.search(own_opset, scratch, self._progress)
             if seconds and remedies.ran_out_of_time and not any(r.helps for r in found.remedies):
                 found.notes.append("time ran out for workarounds: a larger --tvm-reduce tries more")
