@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 from harness_kit import Project
 
-from pytest_tvm.worker.checker import Checker
-from pytest_tvm.worker.client import Worker
+from pytest_tvm.isolation.checker import Checker
+from pytest_tvm.isolation.client import Worker
 
 
 @pytest.fixture

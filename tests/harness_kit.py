@@ -5,7 +5,7 @@ from pathlib import Path
 
 import onnx.parser
 
-from pytest_tvm.case import Case
+from pytest_tvm.core.case import Case
 
 MODELS = Path(__file__).parents[1] / "models"
 

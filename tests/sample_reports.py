@@ -2,8 +2,7 @@
 
 import msgspec
 
-from pytest_tvm.reproduce.record import FILE_NAME, GraphNode, GraphOutline, Original, Record
-from pytest_tvm.result import (
+from pytest_tvm.core.result import (
     Culprit,
     Difference,
     Reduction,
@@ -14,6 +13,7 @@ from pytest_tvm.result import (
     Status,
     WrongValue,
 )
+from pytest_tvm.engine.reproducer.record import FILE_NAME, GraphNode, GraphOutline, Original, Record
 
 ENVIRONMENT = {"tvm": "0.27.0", "onnx": "1.20.0", "onnxruntime": "1.24.1", "python": "3.12.3"}
 REPRODUCER = "repro/resize-mismatch-3fa2"

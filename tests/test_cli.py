@@ -7,8 +7,8 @@ import pytest
 from sample_reports import ENVIRONMENT, REPRODUCER, case, mismatch, report, write_reproducer
 
 from pytest_tvm.cli import main
+from pytest_tvm.core.result import Run
 from pytest_tvm.report.store import read_report
-from pytest_tvm.result import Run
 
 
 @pytest.fixture

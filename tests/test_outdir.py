@@ -5,8 +5,8 @@ import tempfile
 
 import pytest
 
-from pytest_tvm.errors import UsageError
-from pytest_tvm.outdir import MANIFEST, OutDir, write_atomically
+from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.outdir import MANIFEST, OutDir, write_atomically
 
 
 @pytest.fixture

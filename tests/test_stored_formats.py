@@ -11,10 +11,10 @@ import msgspec
 import pytest
 
 from pytest_tvm.cli import main
-from pytest_tvm.errors import UsageError
+from pytest_tvm.core.errors import UsageError
+from pytest_tvm.engine.reproducer.record import read_record
 from pytest_tvm.report.baseline import read_baseline
 from pytest_tvm.report.store import read_report
-from pytest_tvm.reproduce.record import read_record
 from pytest_tvm.zoo.settings import read_settings_file
 
 SAMPLES = Path(__file__).parent / "stored" / "format-1"

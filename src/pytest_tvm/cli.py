@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_tvm import __version__
-from pytest_tvm.errors import UsageError
-from pytest_tvm.releases import GOOD_PAIRS
+from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.releases import GOOD_PAIRS
+from pytest_tvm.core.text import count
+from pytest_tvm.engine.reproducer.versions import default_cache, replay
 from pytest_tvm.report.diff import diff_reports, render_diff
 from pytest_tvm.report.merge import merge
 from pytest_tvm.report.news import headline, interruption
 from pytest_tvm.report.store import read_report
-from pytest_tvm.reproduce.versions import default_cache, replay
-from pytest_tvm.text import count
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -6,12 +6,12 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from pytest_tvm.case import ShapeSet
-from pytest_tvm.check.inputs import make_value
-from pytest_tvm.check.roles import Usage
+from pytest_tvm.core.case import ShapeSet
+from pytest_tvm.core.errors import suggest
 from pytest_tvm.engine import draws
-from pytest_tvm.errors import suggest
-from pytest_tvm.zoo.model import ModelLike, as_proto
+from pytest_tvm.models.loading import ModelLike, as_proto
+from pytest_tvm.models.usage import Usage
+from pytest_tvm.models.values import make_value
 
 __all__ = ["inputs", "shapes", "sizes"]
 

@@ -1,7 +1,7 @@
 import pytest
 from harness_kit import COMPILE_ERROR, IMPORT_ERROR, MISMATCH, MODELS, RELU, UNSUPPORTED, case_of
 
-from pytest_tvm.case import Case, InputSetting
+from pytest_tvm.core.case import Case, InputSetting
 
 
 @pytest.fixture

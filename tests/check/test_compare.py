@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from pytest_tvm.check.compare import compare, compare_value, name_outputs, round_up
+from pytest_tvm.models.compare import compare, compare_value, name_outputs, round_up
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 shapes = arrays.array_shapes(min_dims=0, min_side=0)

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from harness_kit import proto
 
-from pytest_tvm.case import InputSetting
-from pytest_tvm.check.inputs import make_value
-from pytest_tvm.check.roles import Usage
-from pytest_tvm.errors import InvalidModelError
+from pytest_tvm.core.case import InputSetting
+from pytest_tvm.core.errors import InvalidModelError
+from pytest_tvm.models.usage import Usage
+from pytest_tvm.models.values import make_value
 
 
 def values(graph, name, how="natural", seed=0, opset=18):

@@ -4,7 +4,7 @@ import pytest
 from harness_kit import BATCHED_RELU, RELU, case_of
 from onnx import numpy_helper
 
-from pytest_tvm.case import InputSetting, ShapeSet
+from pytest_tvm.core.case import InputSetting, ShapeSet
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from harness_kit import BATCHED_RELU, case_of
 
-from pytest_tvm.case import ShapeSet
+from pytest_tvm.core.case import ShapeSet
 
 
 def test_opsets_that_import_alike_share_one_build(checker, tmp_path):

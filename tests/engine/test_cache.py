@@ -6,11 +6,11 @@ import onnx
 import pytest
 from harness_kit import RELU, UNSUPPORTED, case_of, proto
 
-from pytest_tvm.case import InputSetting, Outcome, ShapeSet
+from pytest_tvm.core.case import InputSetting, Outcome, ShapeSet
+from pytest_tvm.core.result import Status
 from pytest_tvm.engine import cache
 from pytest_tvm.engine.cache import PassCache
-from pytest_tvm.result import Status
-from pytest_tvm.zoo.model import digest_of
+from pytest_tvm.models.loading import digest_of
 
 
 class Bench:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from long.conformance_zoo import write_zoo
 
-from pytest_tvm.result import Status
+from pytest_tvm.core.result import Status
 
 
 def disagreements(statuses, plain):

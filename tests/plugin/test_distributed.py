@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 from harness_kit import BATCHED_RELU, RELU, UNSUPPORTED
 
 from pytest_tvm.cli import main
+from pytest_tvm.isolation.processes import kill_tree
 from pytest_tvm.plugin.selection import share_out
-from pytest_tvm.worker.processes import kill_tree
 
 SERVER = """
 from execnet.gateway_base import get_execmodel

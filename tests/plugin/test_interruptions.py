@@ -11,7 +11,7 @@ import pytest
 from harness_kit import RELU
 
 from pytest_tvm.cli import main
-from pytest_tvm.outdir import OutDir
+from pytest_tvm.core.outdir import OutDir
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals, pipes and rlimits")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from sample_reports import case
 
-from pytest_tvm.errors import UsageError
+from pytest_tvm.core.errors import UsageError
 from pytest_tvm.report import baseline_text
 from pytest_tvm.report.baseline import read_baseline
 from pytest_tvm.report.changes import model_change

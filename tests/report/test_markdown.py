@@ -5,8 +5,8 @@ import sample_reports as sample
 from markdown_it import MarkdownIt
 from sample_reports import case, mismatch, report
 
+from pytest_tvm.core.result import Culprit
 from pytest_tvm.report.markdown import render_summary
-from pytest_tvm.result import Culprit
 
 
 @pytest.mark.parametrize(

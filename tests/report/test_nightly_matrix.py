@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from pytest_tvm.releases import GOOD_PAIRS
+from pytest_tvm.core.releases import GOOD_PAIRS
 
 ROOT = Path(__file__).parents[2]
 

@@ -1,7 +1,7 @@
 import pytest
 from harness_kit import case_of
 
-from pytest_tvm.reproduce.investigation import Investigation
+from pytest_tvm.engine.investigation import Investigation
 
 
 @pytest.fixture

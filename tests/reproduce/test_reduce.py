@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 import pytest
 
-from pytest_tvm.graph import all_nodes
-from pytest_tvm.reproduce import cuts
-from pytest_tvm.reproduce.specimen import OutOfTimeError
+from pytest_tvm.engine.reduce import cuts
+from pytest_tvm.engine.reduce.reducer import OutOfTimeError
+from pytest_tvm.models.graph import all_nodes
 
 
 def chain(start, end, length):
@@ -106,7 +106,7 @@ def test_the_budget_holds_though_no_cut_can_be_tried(investigate, monkeypatch):
     bench = investigate(buried("b = Celu (a)"))._bench
     bench.allow(60)
     assert "a" in bench.values
-    monkeypatch.setattr(cuts.Excerpter, "excerpt", lambda *args, **kwargs: None)
+    monkeypatch.setattr(cuts.Cutter, "cut", lambda *args, **kwargs: None)
     bench.allow(0)
     with pytest.raises(OutOfTimeError):
         cuts.drop_nodes(bench)

@@ -2,9 +2,9 @@ import sys
 
 import pytest
 
-from pytest_tvm.errors import UsageError
-from pytest_tvm.releases import ffi_advice
-from pytest_tvm.reproduce import versions
+from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.releases import ffi_advice
+from pytest_tvm.engine.reproducer import versions
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,10 @@ import psutil
 import pytest
 from harness_kit import CRASH, RELU, case_of
 
-from pytest_tvm.errors import PluginError
-from pytest_tvm.worker import client
-from pytest_tvm.worker.checker import Checker
-from pytest_tvm.worker.processes import GB, reserved_memory
+from pytest_tvm.core.errors import PluginError
+from pytest_tvm.isolation import client
+from pytest_tvm.isolation.checker import Checker
+from pytest_tvm.isolation.processes import GB, reserved_memory
 
 SIGMOID = "(float[3] x) => (float[3] y) { y = Sigmoid (x) }"
 

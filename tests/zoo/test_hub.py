@@ -17,10 +17,10 @@ import pytest
 from harness_kit import RELU, proto
 from zoo.kit import found, matmul, pack, save_external, weight, write
 
-from pytest_tvm.errors import UsageError
-from pytest_tvm.graph import all_tensors
-from pytest_tvm.zoo.model import load_model
-from pytest_tvm.zoo.weights import array_of
+from pytest_tvm.core.errors import UsageError
+from pytest_tvm.models.graph import all_tensors
+from pytest_tvm.models.loading import load_model
+from pytest_tvm.models.weights import array_of
 
 OLD, NEW = "1" * 40, "2" * 40
 COMMITS = {"main": NEW, "v1": OLD, "refs/pr/3": OLD, OLD: OLD, NEW: NEW}

@@ -9,11 +9,11 @@ from harness_kit import BATCHED_RELU, RELU, model_text, proto
 from onnx import TensorProto, numpy_helper
 from zoo.kit import HTML, LFS, matmul, save_external, weight, write
 
-from pytest_tvm.errors import InvalidModelError
-from pytest_tvm.graph import all_tensors
-from pytest_tvm.zoo import weights
-from pytest_tvm.zoo.model import digest_of, load_model, read_header
-from pytest_tvm.zoo.signature import signature_of
+from pytest_tvm.core.errors import InvalidModelError
+from pytest_tvm.models import weights
+from pytest_tvm.models.graph import all_tensors
+from pytest_tvm.models.loading import digest_of, load_model, read_header
+from pytest_tvm.models.signature import signature_of
 
 SMALL, LARGE = matmul(4).SerializeToString(), matmul().SerializeToString()
 

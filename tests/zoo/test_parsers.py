@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_tvm.errors import UsageError
+from pytest_tvm.core.errors import UsageError
 from pytest_tvm.zoo.plan import settings_lines
 from pytest_tvm.zoo.settings import (
     _EXAMPLES,

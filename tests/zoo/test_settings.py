@@ -6,9 +6,9 @@ import pytest
 from harness_kit import BATCHED_RELU, RELU, proto
 from zoo.kit import LFS, found, plan, write
 
-from pytest_tvm.case import InputSetting
-from pytest_tvm.errors import UsageError
-from pytest_tvm.result import Status
+from pytest_tvm.core.case import InputSetting
+from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.result import Status
 from pytest_tvm.zoo.settings import Settings, glob_matches, read_settings_file
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -5,9 +5,9 @@ import pytest
 from harness_kit import RELU, proto
 from zoo.kit import HTML, LFS, found, matmul, pack, write
 
-from pytest_tvm.errors import UsageError
-from pytest_tvm.outdir import MANIFEST
-from pytest_tvm.result import Status
+from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.outdir import MANIFEST
+from pytest_tvm.core.result import Status
 from pytest_tvm.zoo import archives
 from pytest_tvm.zoo.labels import label_sources
 

@@ -4,9 +4,9 @@ from harness_kit import BATCHED_RELU, proto
 from onnx import numpy_helper
 from zoo.kit import LFS, write
 
-from pytest_tvm.errors import InvalidModelError
+from pytest_tvm.core.errors import InvalidModelError
+from pytest_tvm.models.signature import signature_of
 from pytest_tvm.zoo import stored
-from pytest_tvm.zoo.signature import signature_of
 from pytest_tvm.zoo.stored import read_stats_shapes, read_stored_sets, stored_files
 
 SUB = "(float[N] a, float[N] b) => (float[N] y) { y = Sub (a, b) }"

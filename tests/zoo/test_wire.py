@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 from zoo.kit import matmul, write
 
-from pytest_tvm.zoo.signature import signature_of
-from pytest_tvm.zoo.weights import array_of, is_external
-from pytest_tvm.zoo.wire import read_outline, read_without_weights
+from pytest_tvm.models.signature import signature_of
+from pytest_tvm.models.weights import array_of, is_external
+from pytest_tvm.models.wire import read_outline, read_without_weights
 
 TENSORS = st.tuples(
     st.sampled_from(["float32", "float16", "float64", "int64", "uint8", "bool", "complex64"]),

@@ -21,11 +21,11 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from pytest_tvm.case import BUILT_IN_PIPELINES, Case, Outcome, Shapes
-from pytest_tvm.outdir import write_atomically
-from pytest_tvm.reproduce.script import pipeline_file
-from pytest_tvm.result import Status
-from pytest_tvm.zoo.model import file_digest
+from pytest_tvm.core.case import BUILT_IN_PIPELINES, Case, Outcome, Shapes
+from pytest_tvm.core.outdir import write_atomically
+from pytest_tvm.core.result import Status
+from pytest_tvm.engine.reproducer.script import pipeline_file
+from pytest_tvm.models.loading import file_digest
 from pytest_tvm.zoo.stored import stored_files
 
 MAX_PASSES, MAX_FILE_LISTS = 20_000, 50

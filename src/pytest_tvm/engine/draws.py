@@ -5,10 +5,10 @@ from collections.abc import Collection
 
 from hypothesis import strategies as st
 
-from pytest_tvm.case import InputSetting, Pattern, Shapes, ShapeSet
-from pytest_tvm.check.compare import is_float
-from pytest_tvm.check.roles import Usage
-from pytest_tvm.check.shapes import ShapeSpace
+from pytest_tvm.core.case import InputSetting, Pattern, Shapes, ShapeSet
+from pytest_tvm.models.compare import is_float
+from pytest_tvm.models.sizes import ShapeSpace
+from pytest_tvm.models.usage import Usage
 
 #: Every small size, then primes and the neighbours of vector widths.
 _NEAR_WIDTHS = [width + step for width in (32, 48, 64, 128, 256) for step in (-1, 0, 1)]

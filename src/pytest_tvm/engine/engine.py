@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_tvm.case import Case, Outcome
+from pytest_tvm.core.case import Case, Outcome
+from pytest_tvm.core.errors import InvalidModelError, PluginError, UsageError
+from pytest_tvm.core.outdir import OutDir
+from pytest_tvm.core.result import Culprit, Result, Status
 from pytest_tvm.engine.cache import PassCache
 from pytest_tvm.engine.explain import Explainer, Explanation, Known
 from pytest_tvm.engine.own_comparison import REJECTED, OwnComparison, overruled
-from pytest_tvm.errors import InvalidModelError, PluginError, UsageError
-from pytest_tvm.outdir import OutDir
-from pytest_tvm.reproduce.specimen import Progress
-from pytest_tvm.result import Culprit, Result, Status
-from pytest_tvm.worker.checker import Checker
-from pytest_tvm.worker.client import Worker, WorkerDiedError
-from pytest_tvm.worker.processes import GB, reserved_memory, usable_memory
-from pytest_tvm.zoo.model import digest_of
+from pytest_tvm.engine.reduce.reducer import Progress
+from pytest_tvm.isolation.checker import Checker
+from pytest_tvm.isolation.client import Worker, WorkerDiedError
+from pytest_tvm.isolation.processes import GB, reserved_memory, usable_memory
+from pytest_tvm.models.loading import digest_of
 from pytest_tvm.zoo.plan import Model
 
 _STAGES = ("import", "compile", "run")

@@ -6,19 +6,19 @@ import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pytest_tvm.case import Case, Outcome, Shapes
-from pytest_tvm.outdir import OutDir
-from pytest_tvm.reproduce import record
-from pytest_tvm.reproduce.folder import Failure, FolderWriter
-from pytest_tvm.reproduce.investigation import Investigation
-from pytest_tvm.reproduce.remedies import Remedies, try_frozen
-from pytest_tvm.reproduce.specimen import Progress
-from pytest_tvm.result import Culprit, Reduction, Remedy, Status, fails_alike
-from pytest_tvm.worker.checker import Checker
-from pytest_tvm.worker.client import WorkerDiedError
-from pytest_tvm.worker.processes import GB
-from pytest_tvm.zoo.model import file_digest
-from pytest_tvm.zoo.weights import weight_bytes
+from pytest_tvm.core.case import Case, Outcome, Shapes
+from pytest_tvm.core.outdir import OutDir
+from pytest_tvm.core.result import Culprit, Reduction, Remedy, Status, fails_alike
+from pytest_tvm.engine.investigation import Investigation
+from pytest_tvm.engine.reduce.reducer import Progress
+from pytest_tvm.engine.remedies import Remedies, try_frozen
+from pytest_tvm.engine.reproducer import record
+from pytest_tvm.engine.reproducer.folder import Failure, FolderWriter
+from pytest_tvm.isolation.checker import Checker
+from pytest_tvm.isolation.client import WorkerDiedError
+from pytest_tvm.isolation.processes import GB
+from pytest_tvm.models.loading import file_digest
+from pytest_tvm.models.weights import weight_bytes
 
 #: What a badly broken TVM can cost one run: multiples of --tvm-reduce, folders and bytes.
 TOTAL_BUDGETS, MAX_REPRODUCERS, MAX_REPRODUCER_BYTES = 30, 500, 5 * GB

@@ -14,16 +14,16 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.errors import NoSuchExample, Unsatisfiable
 
-from pytest_tvm.case import Case, InputSetting, Outcome, Shapes, ShapeSet, Values
-from pytest_tvm.check.roles import Usage
+from pytest_tvm.core.case import Case, InputSetting, Outcome, Shapes, ShapeSet, Values
+from pytest_tvm.core.outdir import write_atomically
+from pytest_tvm.core.result import Status
+from pytest_tvm.core.text import count
 from pytest_tvm.engine import draws
 from pytest_tvm.engine.own_comparison import OwnComparison, overruled
-from pytest_tvm.outdir import write_atomically
-from pytest_tvm.reproduce.specimen import Progress
-from pytest_tvm.result import Status
-from pytest_tvm.text import count
-from pytest_tvm.worker.checker import Checker
-from pytest_tvm.zoo.model import load_model
+from pytest_tvm.engine.reduce.reducer import Progress
+from pytest_tvm.isolation.checker import Checker
+from pytest_tvm.models.loading import load_model
+from pytest_tvm.models.usage import Usage
 from pytest_tvm.zoo.plan import settings_lines
 
 Example = tuple[Shapes, dict[str, InputSetting]]

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from pytest_tvm.case import Outcome, Symptom, Values
-from pytest_tvm.result import Status
+from pytest_tvm.core.case import Outcome, Symptom, Values
+from pytest_tvm.core.result import Status
 
 #: True if the outputs agree, False or a reason if not, and None for no opinion.
 #: A comparison that skipped or broke gives the case's status and message.

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_tvm.plugin.briefing import briefing_for
 from pytest_tvm.plugin.declare import names_models
+from pytest_tvm.plugin.shared_facts import facts_for
 
 if TYPE_CHECKING:
     from pytest_tvm.plugin.recorder import Recorder
@@ -17,7 +17,7 @@ class Controller:
         self._config = config
 
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput["tvm"] = briefing_for(self._config, shares_disk=_shares_disk(node))
+        node.workerinput["tvm"] = facts_for(self._config, shares_disk=_shares_disk(node))
 
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
         if config.getoption("dist") != "load" or not names_models(config):

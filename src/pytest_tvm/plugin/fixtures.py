@@ -9,16 +9,16 @@ from typing import Any
 
 import pytest
 
-from pytest_tvm.case import Case
-from pytest_tvm.errors import InvalidModelError, UsageError
-from pytest_tvm.outdir import write_atomically
-from pytest_tvm.plugin.briefing import anchor_of, model_sources
+from pytest_tvm.core.case import Case
+from pytest_tvm.core.errors import InvalidModelError, UsageError
+from pytest_tvm.core.outdir import write_atomically
+from pytest_tvm.core.result import Result
+from pytest_tvm.models.loading import ModelLike, as_path, as_proto
 from pytest_tvm.plugin.harness import Harness
 from pytest_tvm.plugin.hooks import GivenInputs, with_inputs
-from pytest_tvm.result import Result
+from pytest_tvm.plugin.shared_facts import anchor_of, model_sources
 from pytest_tvm.zoo.catalog import Catalog
 from pytest_tvm.zoo.labels import label_sources
-from pytest_tvm.zoo.model import ModelLike, as_path, as_proto
 from pytest_tvm.zoo.plan import Model, plan_cases, read_model, refuse_unusable
 from pytest_tvm.zoo.settings import Layer, to_settings
 from pytest_tvm.zoo.sources import ModelFile
@@ -145,7 +145,7 @@ def parametrize(metafunc: pytest.Metafunc, harness: Harness) -> None:
             start = _start_for(named, node.path.parent, anchor_of(config))
             sources, labels = named, label_sources(named, start, anchor_of(config))
         else:
-            (sources, start), labels = model_sources(config), harness.briefing["labels"]
+            (sources, start), labels = model_sources(config), harness.facts["labels"]
         zoo = harness.catalog.find(sources, labels, start)
         for layer in layers:
             refuse_unusable(layer, zoo.models)

@@ -10,21 +10,21 @@ from typing import Any
 import msgspec
 import pytest
 
-from pytest_tvm.case import Case
+from pytest_tvm.core.case import Case
+from pytest_tvm.core.errors import CaseUsageError, UsageError
+from pytest_tvm.core.outdir import OutDir
+from pytest_tvm.core.result import Result, Status
+from pytest_tvm.core.text import printable
 from pytest_tvm.engine.engine import Checked, Engine, EngineOptions
 from pytest_tvm.engine.explain import Known
-from pytest_tvm.errors import CaseUsageError, UsageError
-from pytest_tvm.outdir import OutDir
-from pytest_tvm.plugin.briefing import briefing_of
 from pytest_tvm.plugin.hooks import hook_comparison, with_hook_inputs
 from pytest_tvm.plugin.options import read_options, rerun_command, shown_path, usage_errors
 from pytest_tvm.plugin.recorder import recorder_of
 from pytest_tvm.plugin.selection import apply_shard, prepare_item
+from pytest_tvm.plugin.shared_facts import facts_of
 from pytest_tvm.plugin.startup import process_count, worker_of
 from pytest_tvm.report.baseline import Baseline
 from pytest_tvm.report.terminal import failure_text, one_line
-from pytest_tvm.result import Result, Status
-from pytest_tvm.text import printable
 from pytest_tvm.zoo.catalog import Catalog
 from pytest_tvm.zoo.plan import Model
 
@@ -51,14 +51,14 @@ class Harness:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
         self.options = options = read_options(config)
-        self.briefing = briefing_of(config)
+        self.facts = facts_of(config)
         self._recorder = None if hasattr(config, "workerinput") else recorder_of(config)
         self._baseline = (
-            Baseline(options.baseline, self.briefing["baseline"]) if options.baseline else None
+            Baseline(options.baseline, self.facts["baseline"]) if options.baseline else None
         )
-        self.out = OutDir(options.out, self.briefing["run_id"])
-        if not self.briefing["shares_disk"]:
-            self.out = OutDir(self.out.scratch / "results", self.briefing["run_id"])
+        self.out = OutDir(options.out, self.facts["run_id"])
+        if not self.facts["shares_disk"]:
+            self.out = OutDir(self.out.scratch / "results", self.facts["run_id"])
             config.add_cleanup(self.out.end)
         self.catalog = Catalog(self.out.scratch)
         cache = getattr(config, "cache", None)
@@ -209,7 +209,7 @@ class Harness:
         return report
 
     def _to_send(self, results: list[Result]) -> dict[str, dict[str, bytes]]:
-        if self.briefing["shares_disk"]:
+        if self.facts["shares_disk"]:
             return {}
         names = {result.reproducer for result in results if result.reproducer} - self._sent
         self._sent |= names

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pytest
 
-from pytest_tvm.case import Case, Value, Values
+from pytest_tvm.core.case import Case, Value, Values
+from pytest_tvm.core.result import Status
+from pytest_tvm.core.text import quoted, shorten
 from pytest_tvm.engine.own_comparison import Opinion, OwnComparison
-from pytest_tvm.result import Status
-from pytest_tvm.text import quoted, shorten
+from pytest_tvm.models.signature import Input
 from pytest_tvm.zoo.plan import Model
-from pytest_tvm.zoo.signature import Input
 
 #: Arrays by name, or several such sets.
 GivenInputs = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None

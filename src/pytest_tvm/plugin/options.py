@@ -15,9 +15,9 @@ from typing import Any
 
 import pytest
 
-from pytest_tvm.errors import UsageError
-from pytest_tvm.plugin.briefing import path_option
+from pytest_tvm.core.errors import UsageError
 from pytest_tvm.plugin.declare import OPTIONS, Option, ini_value
+from pytest_tvm.plugin.shared_facts import path_option
 from pytest_tvm.zoo.settings import Layer, parse_dim, parse_shapes, to_settings
 
 _BY_NAME = {option.name: option for option in OPTIONS}

@@ -9,19 +9,19 @@ from typing import Any
 import msgspec
 import pytest
 
-from pytest_tvm.errors import UsageError
-from pytest_tvm.outdir import OutDir
-from pytest_tvm.plugin.briefing import briefing_of
+from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.outdir import OutDir
+from pytest_tvm.core.releases import ffi_advice
+from pytest_tvm.core.result import Report, Result, Run
+from pytest_tvm.core.text import printable
+from pytest_tvm.engine.reproducer.record import FILE_NAME
 from pytest_tvm.plugin.declare import names_models
 from pytest_tvm.plugin.options import read_options, shown_path, usage_errors
-from pytest_tvm.releases import ffi_advice
+from pytest_tvm.plugin.shared_facts import facts_of
 from pytest_tvm.report.baseline import read_baseline, update_lock
 from pytest_tvm.report.news import news_kind
 from pytest_tvm.report.store import JOURNAL, Journal, write_reports
 from pytest_tvm.report.terminal import closing_lines, one_line
-from pytest_tvm.reproduce.record import FILE_NAME
-from pytest_tvm.result import Report, Result, Run
-from pytest_tvm.text import printable
 
 _NAME = "tvm-recorder"
 
@@ -41,7 +41,7 @@ class Recorder:
         self._options = options = read_options(config)
         if options.baseline:  # a broken one is refused before anything runs
             read_baseline(options.baseline, may_be_missing=options.update_baseline)
-        self._out = OutDir(options.out, briefing_of(config)["run_id"])
+        self._out = OutDir(options.out, facts_of(config)["run_id"])
         config.add_cleanup(self._out.end)
         self._journal: Journal | None = None
         self._results: dict[str, Result] = {}

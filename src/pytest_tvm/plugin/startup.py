@@ -2,9 +2,9 @@
 
 import pytest
 
+from pytest_tvm.isolation.client import Worker
+from pytest_tvm.isolation.processes import threads_each
 from pytest_tvm.plugin.options import read_options, usage_errors
-from pytest_tvm.worker.client import Worker
-from pytest_tvm.worker.processes import threads_each
 
 _WORKER = pytest.StashKey[Worker]()
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import pytest
 
-from pytest_tvm.case import Case
+from pytest_tvm.core.case import Case
+from pytest_tvm.core.errors import UsageError, suggest
 from pytest_tvm.engine.engine import Checked
-from pytest_tvm.errors import UsageError, suggest
-from pytest_tvm.plugin.briefing import model_sources
+from pytest_tvm.models.loading import is_model_name
 from pytest_tvm.plugin.fixtures import TvmCase
 from pytest_tvm.plugin.harness import Harness, harness_of
 from pytest_tvm.plugin.selection import MODEL
+from pytest_tvm.plugin.shared_facts import model_sources
 from pytest_tvm.plugin.startup import runs_cases
 from pytest_tvm.zoo.archives import is_archive_name
-from pytest_tvm.zoo.model import is_model_name
 from pytest_tvm.zoo.plan import Model, refuse_unusable
 
 Planned = list[tuple[Model, list[Case]]]
@@ -105,7 +105,7 @@ class ZooCollection:
     def _plan(self, config: pytest.Config) -> Planned:
         harness, options = self._harness, self._harness.options
         sources, start = model_sources(config)
-        zoo = harness.catalog.find(sources, harness.briefing["labels"], start)
+        zoo = harness.catalog.find(sources, harness.facts["labels"], start)
         if not zoo.models:
             raise UsageError("--tvm-models is empty. Name a folder, a model or an archive.")
         for layer in (*options.ini, *options.command_line):

@@ -13,13 +13,13 @@ import msgspec
 from filelock import FileLock
 from msgspec import Struct
 
-from pytest_tvm.errors import UsageError
-from pytest_tvm.outdir import check_format, write_atomically
-from pytest_tvm.releases import numbers, release_of
+from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.outdir import check_format, write_atomically
+from pytest_tvm.core.releases import numbers, release_of
+from pytest_tvm.core.result import BaselineVerdict, Result, Status, fails_alike
+from pytest_tvm.core.text import decode_text, shorten
 from pytest_tvm.report.baseline_text import RELEASE_KEY, Edits, edited
 from pytest_tvm.report.changes import LIBRARIES, library_changes, model_change
-from pytest_tvm.result import BaselineVerdict, Result, Status, fails_alike
-from pytest_tvm.text import decode_text, shorten
 from pytest_tvm.zoo.labels import is_hub_source, is_under
 
 FORMAT = 1

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pytest_tvm.errors import UsageError
-from pytest_tvm.releases import numbers
+from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.releases import numbers
+from pytest_tvm.core.text import toml_string, toml_value
 from pytest_tvm.report.changes import LIBRARIES
-from pytest_tvm.text import toml_string, toml_value
 
 RELEASE_KEY = re.compile(r"\d+\.\d+|unknown")
 #: For each table's key, the new value of the release's line, or None to drop that line.

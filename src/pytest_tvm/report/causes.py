@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
-from pytest_tvm.result import Result, Status
+from pytest_tvm.core.result import Result, Status
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import re
 
-from pytest_tvm.text import quoted
+from pytest_tvm.core.text import quoted
 
 LIBRARIES = ("tvm", "tvm_ffi", "onnx", "onnxruntime")
 

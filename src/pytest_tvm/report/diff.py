@@ -3,11 +3,11 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from pytest_tvm.releases import release_of
+from pytest_tvm.core.releases import release_of
+from pytest_tvm.core.result import Report, Result, Status, fails_alike
+from pytest_tvm.core.text import printable
 from pytest_tvm.report.changes import library_changes, model_change
 from pytest_tvm.report.news import has_several_tvms
-from pytest_tvm.result import Report, Result, Status, fails_alike
-from pytest_tvm.text import printable
 
 _HEADINGS = {
     "regressions": "Regressions",

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Literal
 
-from pytest_tvm.reproduce.record import GraphOutline
-from pytest_tvm.text import printable, shorten
+from pytest_tvm.core.text import printable, shorten
+from pytest_tvm.engine.reproducer.record import GraphOutline
 
 #: Past this many boxes or arrows, a picture explains nothing.
 MOST_PARTS = 300

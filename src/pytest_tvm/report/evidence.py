@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-from pytest_tvm.errors import UsageError
-from pytest_tvm.reproduce.record import FILE_NAME, Record, read_record
+from pytest_tvm.core.errors import UsageError
+from pytest_tvm.engine.reproducer.record import FILE_NAME, Record, read_record
 
 LONGEST_EXCERPT = 24_000
 #: Characters of logs and IR on the whole page. What is asked for first gets them.

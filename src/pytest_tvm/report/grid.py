@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from pytest_tvm.core.result import Result
 from pytest_tvm.report.news import has_several_tvms, news_kind
-from pytest_tvm.result import Result
 
 
 class Column(NamedTuple):

@@ -9,13 +9,13 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup, escape
 
+from pytest_tvm.core.result import Report, Status
+from pytest_tvm.core.text import count, printable, printable_lines, shorten
 from pytest_tvm.report import news
 from pytest_tvm.report.causes import count_models, group_by_cause, rank_missing_operators
 from pytest_tvm.report.drawing import draw
 from pytest_tvm.report.evidence import Evidence
 from pytest_tvm.report.grid import build_grid
-from pytest_tvm.result import Report, Status
-from pytest_tvm.text import count, printable, printable_lines, shorten
 
 TEMPLATES = Path(__file__).with_name("templates")
 

@@ -6,6 +6,8 @@ Text from a report appears only in code spans, and never in a table, where a pip
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from pytest_tvm.core.result import Report, Result
+from pytest_tvm.core.text import count, markdown_code, shorten
 from pytest_tvm.report import news
 from pytest_tvm.report.causes import (
     Cause,
@@ -14,8 +16,6 @@ from pytest_tvm.report.causes import (
     group_by_cause,
     rank_missing_operators,
 )
-from pytest_tvm.result import Report, Result
-from pytest_tvm.text import count, markdown_code, shorten
 
 #: GitHub drops a summary over 1 MiB. There are nine lists at most, and each gets its own share,
 #: so that a flood of one kind of news cannot push out another.

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import msgspec
 
-from pytest_tvm.errors import UsageError
-from pytest_tvm.outdir import OutDir
-from pytest_tvm.releases import release_of
+from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.outdir import OutDir
+from pytest_tvm.core.releases import release_of
+from pytest_tvm.core.result import Report, Result, Run
+from pytest_tvm.core.text import slug
+from pytest_tvm.engine.reproducer.record import FILE_NAME, read_record
 from pytest_tvm.report.store import has_results, read_report, write_reports
-from pytest_tvm.reproduce.record import FILE_NAME, read_record
-from pytest_tvm.result import Report, Result, Run
-from pytest_tvm.text import slug
 
 
 def merge(target: Path, folders: Sequence[Path]) -> tuple[Report, list[str]]:

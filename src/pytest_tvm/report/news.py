@@ -5,9 +5,9 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from pytest_tvm.core.result import Report, Result, Status
+from pytest_tvm.core.text import count
 from pytest_tvm.report.causes import best_example, cause_key, count_models
-from pytest_tvm.result import Report, Result, Status
-from pytest_tvm.text import count
 
 Kind = Literal["new", "changed", "failing", "lost", "fixed"]
 Tone = Literal["bad", "warn", "good"]

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import msgspec
 
-from pytest_tvm.errors import UsageError
-from pytest_tvm.outdir import OutDir, check_format, read_versioned
-from pytest_tvm.result import Report, Result
+from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.outdir import OutDir, check_format, read_versioned
+from pytest_tvm.core.result import Report, Result
 
 FORMAT = 1
 REPORT, JOURNAL = "report.json", "cases.jsonl"

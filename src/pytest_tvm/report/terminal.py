@@ -2,10 +2,10 @@
 
 from pathlib import PurePath
 
+from pytest_tvm.core.result import Report, Result, Status
+from pytest_tvm.core.text import count, printable, printable_lines, quoted
 from pytest_tvm.report.causes import group_by_cause
 from pytest_tvm.report.news import gather_news, headline, tally
-from pytest_tvm.result import Report, Result, Status
-from pytest_tvm.text import count, printable, printable_lines, quoted
 
 _LABEL_WIDTH = 14
 _LISTED = 15

@@ -1,1 +1,1 @@
-"""The child processes in which TVM and onnxruntime run."""
+"""What runs in the worker process alone."""

@@ -1,1 +1,1 @@
-"""Finding and reading models, their stored data and their settings."""
+"""Finding models, their stored data and their settings."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pytest_tvm.case import Case
-from pytest_tvm.errors import UsageError
-from pytest_tvm.result import Status
+from pytest_tvm.core.case import Case
+from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.result import Status
 from pytest_tvm.zoo.labels import is_under
 from pytest_tvm.zoo.plan import Model, plan_cases, read_model, unusable_setting
 from pytest_tvm.zoo.settings import Layer, SettingsFiles

@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 from urllib.parse import unquote
 
-from pytest_tvm.errors import InvalidModelError, UsageError
+from pytest_tvm.core.errors import InvalidModelError, UsageError
+from pytest_tvm.models.loading import MODEL_SUFFIXES, data_locations, is_model_name
 from pytest_tvm.zoo.archives import is_archive_name
-from pytest_tvm.zoo.model import MODEL_SUFFIXES, data_locations, is_model_name
 
 _SOURCE = re.compile(
     r"hf://(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>refs/pr/\d+|[^/]+))?(/(?P<path>.*))?"

@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pytest_tvm.case import Case, ShapeMode, Shapes, ShapeSet
-from pytest_tvm.errors import InvalidModelError, UsageError, suggest
-from pytest_tvm.result import Status
-from pytest_tvm.text import toml_string, toml_value
-from pytest_tvm.zoo.model import read_header
+from pytest_tvm.core.case import Case, ShapeMode, Shapes, ShapeSet
+from pytest_tvm.core.errors import InvalidModelError, UsageError, suggest
+from pytest_tvm.core.result import Status
+from pytest_tvm.core.text import toml_string, toml_value
+from pytest_tvm.models.loading import read_header
+from pytest_tvm.models.signature import Signature, signature_of
+from pytest_tvm.models.weights import byte_size, is_external
 from pytest_tvm.zoo.settings import Layer, parse_target
-from pytest_tvm.zoo.signature import Signature, signature_of
 from pytest_tvm.zoo.sources import ModelFile
-from pytest_tvm.zoo.weights import byte_size, is_external
 
 
 @dataclass(frozen=True)

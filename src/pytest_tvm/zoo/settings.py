@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from pytest_tvm.case import BUILT_IN_PIPELINES, InputSetting, ShapeMode, Shapes
-from pytest_tvm.errors import UsageError, suggest
-from pytest_tvm.text import decode_text, printable
+from pytest_tvm.core.case import BUILT_IN_PIPELINES, InputSetting, ShapeMode, Shapes
+from pytest_tvm.core.errors import UsageError, suggest
+from pytest_tvm.core.text import decode_text, printable
 
 if TYPE_CHECKING:
     from pytest_tvm.zoo.sources import ModelFile

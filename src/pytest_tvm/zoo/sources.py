@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
-from pytest_tvm.errors import InvalidModelError, UsageError, suggest
-from pytest_tvm.outdir import MANIFEST
-from pytest_tvm.text import printable
+from pytest_tvm.core.errors import InvalidModelError, UsageError, suggest
+from pytest_tvm.core.outdir import MANIFEST
+from pytest_tvm.core.text import printable
+from pytest_tvm.models.loading import MODEL_SUFFIXES, is_model_name
 from pytest_tvm.zoo import hub
 from pytest_tvm.zoo.archives import is_archive_name, unpack
 from pytest_tvm.zoo.labels import local_path
-from pytest_tvm.zoo.model import MODEL_SUFFIXES, is_model_name
 
 
 @dataclass(frozen=True)

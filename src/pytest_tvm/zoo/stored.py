@@ -13,14 +13,14 @@ import yaml
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TypeProto, ValueInfoProto, numpy_helper
 
-from pytest_tvm.case import Shapes, Value, Values
-from pytest_tvm.errors import InvalidModelError
-from pytest_tvm.graph import fed_inputs
-from pytest_tvm.text import decode_text, quoted
-from pytest_tvm.zoo.model import is_model_name
-from pytest_tvm.zoo.signature import Signature, signature_of
+from pytest_tvm.core.case import Shapes, Value, Values
+from pytest_tvm.core.errors import InvalidModelError
+from pytest_tvm.core.text import decode_text, quoted
+from pytest_tvm.models.graph import fed_inputs
+from pytest_tvm.models.loading import is_model_name
+from pytest_tvm.models.signature import Signature, signature_of
+from pytest_tvm.models.weights import MAX_TENSOR_BYTES
 
-MAX_TENSOR_BYTES = 2 * 10**9
 _STATS_FILE = "turnkey_stats.yaml"
 _DAMAGED_ZIP = (zipfile.BadZipFile, zlib.error, EOFError)
 _UNREADABLE = (DecodeError, OSError, ValueError, TypeError, KeyError, MemoryError, *_DAMAGED_ZIP)

@@ -1,1 +1,0 @@
-"""One case to one outcome: opset, shapes, inputs and comparison."""

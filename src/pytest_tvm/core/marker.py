@@ -1,0 +1,67 @@
+"""Where the worker is, kept in shared memory so that it can be read after a crash."""
+
+import ctypes
+import time
+from typing import Any
+
+from pytest_tvm.core.case import Position
+
+STAGES = ("load", "reference", "convert", "import", "compile", "run", "compare")
+
+
+class Mark(ctypes.Structure):
+    _fields_ = (
+        ("stage", ctypes.c_int),
+        ("sample", ctypes.c_int),
+        ("step", ctypes.c_char * 200),
+        ("pass_number", ctypes.c_int),
+        ("since", ctypes.c_double),
+        ("seconds", ctypes.c_double * len(STAGES)),
+    )
+
+
+class Marker:
+    """Marks the current stage, and adds up the time spent in each."""
+
+    def __init__(self, mark: Any) -> None:
+        self.mark = mark
+
+    def restart(self) -> None:
+        self.mark.stage = self.mark.sample = 0
+        self.mark.seconds[:] = [0.0] * len(STAGES)
+        self.mark.since = time.monotonic()
+        self.step(None)
+
+    def stage(self, name: str) -> None:
+        self._clock()
+        self.mark.stage = STAGES.index(name)
+        self.step(None)
+
+    def sample(self, index: int) -> None:
+        self.mark.sample = index
+
+    def step(self, name: str | None, pass_number: int = -1) -> None:
+        self.mark.step = (name or "").encode()[:199]
+        self.mark.pass_number = pass_number
+
+    def position(self) -> Position:
+        mark = self.mark
+        return Position(
+            stage=STAGES[mark.stage % len(STAGES)],  # a wild write may have hit it
+            sample=mark.sample,
+            step=mark.step.decode(errors="ignore") or None,
+            pass_number=mark.pass_number if mark.pass_number >= 0 else None,
+        )
+
+    def seconds(self) -> dict[str, float]:
+        self._clock()
+        return {name: spent for name, spent in zip(STAGES, self.mark.seconds, strict=True) if spent}
+
+    def _clock(self) -> None:
+        now = time.monotonic()
+        self.mark.seconds[self.mark.stage % len(STAGES)] += now - self.mark.since
+        self.mark.since = now
+
+
+#: A worker runs one job at a time, so it has one marker.
+marker = Marker(Mark())

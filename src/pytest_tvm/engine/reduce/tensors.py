@@ -1,0 +1,151 @@
+"""Making tensors small, and replacing the user's weights and data by plain numbers."""
+
+import functools
+import math
+from collections.abc import Callable, Collection
+
+import numpy as np
+from onnx import ModelProto, TensorProto, numpy_helper
+
+from pytest_tvm.core.case import Values
+from pytest_tvm.engine.reduce.reducer import Bench, Specimen
+from pytest_tvm.models.compare import Array, is_float, widen
+from pytest_tvm.models.graph import (
+    all_graphs,
+    constants_of,
+    copy_of,
+    fed_inputs,
+    forget_inner_shapes,
+    small_array,
+)
+from pytest_tvm.models.weights import array_of
+
+#: A tensor with no more elements than this is a parameter, not a weight.
+PARAMETER_ELEMENTS = 16
+#: A specimen with no more elements than this is easy to read already.
+_READABLE_ELEMENTS = 48
+
+
+def shrink_tensors(bench: Bench) -> None:
+    """Equal sizes usually belong together, so they shrink together first."""
+    for size in sorted({s for shape in _shapes(bench.best).values() for s in shape}, reverse=True):
+        _shrink(bench, size, None)
+    for name, shape in _shapes(bench.best).items():
+        for axis, size in enumerate(shape):
+            _shrink(bench, size, (name, axis))
+
+
+def weight_names(model: ModelProto) -> set[str]:
+    return {
+        name
+        for name, tensor in constants_of(all_graphs(model.graph)).items()
+        if math.prod(tensor.dims) > PARAMETER_ELEMENTS
+        and tensor.data_type not in (TensorProto.INT64, TensorProto.BOOL)
+    }
+
+
+def replace_values(bench: Bench, weights: Collection[str]) -> set[str]:
+    """Gives the names of the weights that are gone."""
+    best = bench.best
+    present = [tensor.name for tensor in best.model.graph.initializer if tensor.name in weights]
+    floats = [n for n, v in best.feed.items() if isinstance(v, np.ndarray) and is_float(v.dtype)]
+    if not (present or floats) or _try_values(bench, [*present, *floats], _made_up):
+        return set(present)
+    replaced = {name for name in present if _try_values(bench, [name], _made_up)}
+    if floats and not _try_values(bench, floats, _made_up):
+        _try_values(bench, floats, lambda array: np.round(widen(array), 2))
+    return replaced
+
+
+def _shapes(specimen: Specimen) -> dict[str, tuple[int, ...]]:
+    fed = {name: v.shape for name, v in specimen.feed.items() if isinstance(v, np.ndarray)}
+    return fed | {tensor.name: tuple(tensor.dims) for tensor in specimen.model.graph.initializer}
+
+
+def _shrink(bench: Bench, size: int, only: tuple[str, int] | None) -> None:
+    """Cut every axis of this size, or only one tensor's axis."""
+
+    def cut(smaller: int, name: str, array: Array) -> Array:
+        axes = [n == size and only in (None, (name, axis)) for axis, n in enumerate(array.shape)]
+        return array[tuple(slice(smaller if is_cut else None) for is_cut in axes)]
+
+    for smaller in dict.fromkeys([1, 2, 3, 4, 5, 8, size // 8, size // 2]):
+        best = bench.best
+        if best.elements <= _READABLE_ELEMENTS or not 0 < smaller < size:
+            continue
+        names = [
+            n for n, shape in _shapes(best).items() if size in shape and not _is_index(best, n)
+        ]
+        model, feed = _with_values(best, names, functools.partial(cut, smaller))
+        if bench.attempt(model, feed) or bench.attempt(*_renumbered(model, feed, size, smaller)):
+            return
+
+
+def _is_index(specimen: Specimen, name: str) -> bool:
+    """The length of a shape or an axis list is a rank, not a size."""
+    tensor = next((t for t in specimen.model.graph.initializer if t.name == name), None)
+    is_vector = tensor is not None and len(tensor.dims) == 1 and tensor.dims[0] <= 8
+    return is_vector and tensor is not None and tensor.data_type == TensorProto.INT64
+
+
+def _renumbered(
+    model: ModelProto, feed: Values, size: int, smaller: int
+) -> tuple[ModelProto, Values]:
+    """With the old size also replaced in shapes and attributes, and indices brought in range."""
+    model = copy_of(model)
+    for tensor in model.graph.initializer:
+        array = small_array(tensor, 8) if tensor.data_type == TensorProto.INT64 else None
+        if array is not None:
+            tensor.CopyFrom(
+                numpy_helper.from_array(np.where(array == size, smaller, array), tensor.name)
+            )
+    for attribute in (each for node in model.graph.node for each in node.attribute):
+        if attribute.name in ("group", "hidden_size") and attribute.i == size:
+            attribute.i = smaller
+        elif attribute.name == "kernel_shape":
+            attribute.ints[:] = [smaller if each == size else each for each in attribute.ints]
+    is_index = {n for n, v in feed.items() if getattr(v, "dtype", None) in (np.int64, np.int32)}
+    return model, {n: np.asarray(v % smaller) if n in is_index else v for n, v in feed.items()}
+
+
+def _try_values(bench: Bench, names: list[str], make: Callable[[Array], Array]) -> bool:
+    def change(_: str, array: Array) -> Array:
+        return np.asarray(make(array)).astype(array.dtype)
+
+    return bench.attempt(*_with_values(bench.best, names, change), must_shrink=False)
+
+
+def _made_up(array: Array) -> Array:
+    random = np.random.default_rng(array.size)
+    is_signed = array.dtype.kind != "u" and not (widen(array) > 0).all()
+    if not is_float(array.dtype):
+        return random.integers(-7 if is_signed else 1, 8, array.shape)
+    values = random.integers(1, 17, array.shape) / 8
+    values = values * (random.choice([-1, 1], array.shape) if is_signed else 1)
+    return np.where(np.isfinite(widen(array)), values, widen(array))
+
+
+def _with_values(
+    specimen: Specimen, names: Collection[str], change: Callable[[str, Array], Array]
+) -> tuple[ModelProto, Values]:
+    model = copy_of(specimen.model)
+    feed = {n: np.array(change(n, v)) if n in names else v for n, v in specimen.feed.items()}
+    for tensor in model.graph.initializer:
+        if tensor.name in names:
+            array = change(tensor.name, array_of(tensor))
+            tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+    inputs = fed_inputs(copy_of(model).graph)
+    for value in inputs:
+        shape = getattr(feed[value.name], "shape", ())
+        for dim, size in zip(value.type.tensor_type.shape.dim, shape, strict=False):
+            if dim.dim_value > 0:
+                dim.dim_value = size
+    # What was declared of the old sizes no longer holds.
+    del model.graph.input[:]
+    del model.graph.value_info[:]
+    forget_inner_shapes(model)
+    model.graph.input.extend(inputs)
+    model.ir_version = max(model.ir_version, 4)
+    for output in model.graph.output:
+        output.ClearField("type")
+    return model, feed

@@ -1,0 +1,88 @@
+"""Writing ISSUE.md, in the form of apache/tvm's bug template."""
+
+import re
+from pathlib import Path
+
+from pytest_tvm.core.case import BUILT_IN_PIPELINES, Case, Outcome
+from pytest_tvm.core.result import Culprit, Remedy, Status
+from pytest_tvm.engine.reproducer.record import Record
+from pytest_tvm.engine.reproducer.rendering import render
+
+FILE_NAME = "ISSUE.md"
+_IR_CHARACTERS = 4000
+_HEADLINES = {
+    Status.IMPORT_ERROR: "fails to import",
+    Status.COMPILE_ERROR: "fails to compile",
+    Status.RUNTIME_ERROR: "fails at run time",
+    Status.CRASH: "crashes the process",
+    Status.TIMEOUT: "does not finish",
+    Status.OUT_OF_MEMORY: "runs out of memory",
+}
+_MISMATCHES = {
+    "nan": "handles NaN differently from onnxruntime",
+    "shape": "gives the wrong shape",
+    "dtype": "gives the wrong dtype",
+    "values": "gives wrong values",
+}
+
+
+def render_issue(
+    case: Case,
+    outcome: Outcome,
+    record: Record,
+    folder: Path,
+    *,
+    culprit: Culprit,
+    opset: int | None,
+    has_computed: bool,
+    attachments: list[str],
+    remedies: list[Remedy],
+) -> str:
+    imported = folder / "ir" / "imported.py"
+    is_short = imported.exists() and imported.stat().st_size <= _IR_CHARACTERS
+    worst = [line for each in outcome.differences[:1] for line in each.worst_lines]
+    where = [f"in pass {culprit.pass_name}"] if culprit.pass_name not in (None, "codegen") else []
+    is_frontend = outcome.position.stage == "import" or not culprit.pass_name
+    return render(
+        "ISSUE.md.jinja",
+        title=_title(case, outcome, culprit),
+        status=outcome.status,
+        op=culprit.op or "",
+        opset=opset,
+        has_computed=has_computed,
+        actual="\n".join([f"{outcome.status}: {outcome.message}", *where, *worst, "", outcome.log]),
+        notes=outcome.notes,
+        remedies=[remedy for remedy in remedies if remedy.helps],
+        environment=record.environment,
+        target=case.target,
+        pipeline=case.pipeline,
+        is_users_pipeline=case.pipeline not in BUILT_IN_PIPELINES
+        and outcome.position.stage != "import",
+        is_dynamic=case.shape_mode == "dynamic",
+        reduction=record.reduction,
+        original=record.original,
+        attachments=attachments,
+        script=(folder / "repro.py").read_text(encoding="utf-8"),
+        imported=imported.read_text(encoding="utf-8") if is_short else None,
+        labels=["frontend:onnx" if is_frontend else "relax"],
+    )
+
+
+def _title(case: Case, outcome: Outcome, culprit: Culprit) -> str:
+    symptom = outcome.symptom
+    assert symptom
+    subject = _plain(culprit.op or "A model")
+    if outcome.status is Status.UNSUPPORTED:
+        return f"[Bug] [Relax][ONNX] Feature request: support the {subject} operator"
+    if symptom.traits:
+        subject += f" ({_plain(', '.join(symptom.traits))})"
+    what = _HEADLINES.get(outcome.status) or _MISMATCHES.get(symptom.detail, "gives wrong outputs")
+    if case.shape_mode == "dynamic":
+        what += " with symbolic dims"
+    if culprit.pass_name:
+        what += f" ({_plain(culprit.pass_name)})"
+    return f"[Bug] [Relax][ONNX] {subject} {what}"
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_=,. ]+", " ", text)[:80]

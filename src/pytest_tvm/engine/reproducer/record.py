@@ -1,0 +1,51 @@
+"""reproducer.json: what a reproducer folder is about, for the tools that read it later."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from pytest_tvm.core.outdir import read_versioned
+from pytest_tvm.core.result import Reduction, Status
+
+FILE_NAME = "reproducer.json"
+FORMAT = 1
+
+
+class GraphNode(Struct, frozen=True):
+    op: str
+    name: str
+    inputs: list[str]
+    outputs: list[str]
+    culprit: bool = False
+
+
+class GraphOutline(Struct, frozen=True):
+    """Enough of the reduced graph to draw it. Values map to types such as "float32[2,3]"."""
+
+    inputs: dict[str, str]
+    constants: dict[str, str]
+    outputs: dict[str, str]
+    #: In topological order.
+    nodes: list[GraphNode]
+
+
+class Original(Struct, frozen=True):
+    path: str
+    sha256: str
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    cause: str
+    status: Status
+    #: How the reduced model fails.
+    message: str
+    environment: dict[str, str]
+    original: Original
+    reduction: Reduction
+    #: None if the graph is too large to draw.
+    graph: GraphOutline | None = None
+
+
+def read_record(folder: Path) -> Record:
+    return read_versioned(folder / FILE_NAME, Record, FORMAT)

@@ -1,0 +1,145 @@
+"""Writing repro.py. Text from the model reaches it only inside string literals."""
+
+import importlib.machinery
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx.printer
+from onnx import ModelProto, numpy_helper
+
+from pytest_tvm.core.case import BUILT_IN_PIPELINES, Case, Outcome, Sample, Value
+from pytest_tvm.core.errors import InvalidModelError
+from pytest_tvm.core.result import Status
+from pytest_tvm.engine.reproducer.rendering import render
+from pytest_tvm.isolation.processes import GB, usable_memory
+from pytest_tvm.models.compare import TOLERANCES, is_float, scale_of, widen
+from pytest_tvm.models.graph import all_nodes, all_tensors
+from pytest_tvm.models.loading import parse_text
+from pytest_tvm.models.signature import signature_of
+from pytest_tvm.models.weights import weight_bytes
+from pytest_tvm.zoo.settings import parse_target
+
+_TEXT_MODEL_BYTES = 20_000
+_INLINE_CHARACTERS, _INLINE_ELEMENTS = 4000, 400
+#: Seconds on top of the limit for starting Python, TVM and onnxruntime.
+_START_UP_SECONDS = 10
+#: On another release or run, reading out of bounds may crash, raise or give wrong values.
+_STAGES = {"import": ("import",), "compile": ("compile",), "run": ("run", "compare")}
+
+
+def model_as_text(model: ModelProto) -> str | None:
+    """None if the model is large, or if its text would not give the same model back."""
+    if weight_bytes(model) or model.ByteSize() > _TEXT_MODEL_BYTES:
+        return None
+    text = onnx.printer.to_text(model)
+    try:
+        return text if _essence(parse_text(text)) == _essence(model) else None
+    except InvalidModelError:
+        return None
+
+
+def pipeline_file(pipeline: str, folder: Path) -> Path | None:
+    """The top-level module or package of a user's pipeline, found without importing it."""
+    name = pipeline.partition(":")[0].partition(".")[0]
+    spec = importlib.machinery.PathFinder.find_spec(name, [*sys.path, str(folder)])
+    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+    return next((Path(place).absolute() for place in places if place), None)
+
+
+def render_script(
+    case: Case, model: ModelProto, sample: Sample, outcome: Outcome, folder: Path
+) -> tuple[str, list[str]]:
+    """The script, and the files that it needs beside it. `folder` is where pytest runs."""
+    text = model_as_text(model)
+    text = text if text and len(text) <= _INLINE_CHARACTERS else None
+    values = [*sample.feed.values(), *sample.expected.values()]
+    is_live = sample.computed is not None and all(map(_is_numpy_native, values))
+    is_live = is_live and weight_bytes(model) < GB
+    literals = {ascii(name): _literal(value) for name, value in sample.feed.items()}
+    is_inline = all(literals.values())
+    attachments = [] if text else ["model.onnx"]
+    attachments += [] if is_inline and is_live else ["test_data_set_0/"]
+    is_users = case.pipeline not in BUILT_IN_PIPELINES
+    source = pipeline_file(case.pipeline, folder) if is_users else None
+    is_limit = outcome.status in (Status.TIMEOUT, Status.OUT_OF_MEMORY)
+    stages = _STAGES.get(outcome.position.stage, _STAGES["run"])
+    has_zero = any(0 in shape for shape in sample.shapes.values())  # TVM reads 0 as unknown
+    needs_shapes = case.shape_mode == "static" and (has_zero or signature_of(model).is_symbolic)
+    memory = int(case.memory * GB) if case.memory else usable_memory()
+    script = render(
+        "repro.py.jinja",
+        status=outcome.status,
+        uses_files=bool(attachments),
+        model_text=text and _string_literal(text),
+        inputs=list(literals.items()) if is_inline else None,
+        has_plain_inputs=all(isinstance(value, np.ndarray) for value in sample.feed.values()),
+        has_sequence_outputs=any(isinstance(value, list) for value in sample.expected.values()),
+        live_reference=is_live,
+        shapes=ascii(sample.shapes) if needs_shapes else None,
+        target=ascii(parse_target(case.target)),
+        pipeline=case.pipeline,
+        users_pipeline=ascii(case.pipeline) if is_users else None,
+        pipeline_folder=source and ascii(str(source.parent)),
+        tune_trials=case.tune_trials,
+        tolerances=[
+            _tolerance(case, o.name, sample.expected.get(o.name)) for o in model.graph.output
+        ],
+        bulk_limit=_bulk_limit(sample),
+        timeout=case.timeout + _START_UP_SECONDS if outcome.status is Status.TIMEOUT else None,
+        memory_bytes=memory if outcome.status is Status.OUT_OF_MEMORY else None,
+        stages=("import", "compile", "run", "compare") if is_limit else stages,
+    )
+    return script, attachments
+
+
+def _essence(model: ModelProto) -> list[Any]:
+    tensors = [numpy_helper.to_array(tensor) for tensor in all_tensors(model)]
+    nodes = [(n.op_type, list(n.input), list(n.output)) for n in all_nodes(model.graph)]
+    numbers = [(a.f, list(a.floats), a.s) for n in all_nodes(model.graph) for a in n.attribute]
+    data = [(t.dtype, t.shape, t.tolist() if t.dtype.kind == "O" else t.tobytes()) for t in tensors]
+    return [nodes, numbers, data, list(model.graph.input)]
+
+
+def _string_literal(text: str) -> str:
+    lines = [line.rstrip() for line in text.strip().split("\n")]
+    is_plain = all(line.isascii() and line.isprintable() for line in lines)
+    if is_plain and "\\" not in text and '"""' not in text and text.count('"') % 2 == 0:
+        return '"""\n' + "\n".join(lines) + '\n"""'
+    return "(\n" + "".join(f"    {line!a}\n" for line in text.splitlines(keepends=True)) + ")"
+
+
+def _is_numpy_native(value: Value) -> bool:
+    if isinstance(value, list):
+        return all(map(_is_numpy_native, value))
+    return not isinstance(value, np.ndarray) or value.dtype.type.__module__ == "numpy"
+
+
+def _literal(value: Value) -> str | None:
+    is_simple = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+    if not is_simple or not _is_numpy_native(value) or value.size > _INLINE_ELEMENTS:
+        return None
+    # str() of a numpy float is the shortest text that gives it back.
+    numbers = ", ".join(
+        str(each).replace("nan", "np.nan").replace("inf", "np.inf") for each in value.flat
+    )
+    shape = "" if value.ndim == 1 else f".reshape({list(value.shape)})"
+    return f'np.array([{numbers}], "{value.dtype}"){shape}'
+
+
+def _tolerance(case: Case, name: str, value: Value) -> float:
+    chosen = case.output_tolerances.get(name, case.tolerance)
+    first = value[0] if isinstance(value, list) and value else value
+    usual = TOLERANCES.get(first.dtype.name, 0.0) if isinstance(first, np.ndarray) else 0.0
+    return usual if chosen is None else min(chosen, 1e30)
+
+
+def _bulk_limit(sample: Sample) -> float | None:
+    """The size from which values are outliers, if an output has such."""
+    for value in sample.expected.values():
+        if isinstance(value, np.ndarray) and is_float(value.dtype) and value.size:
+            scales = scale_of(value)
+            if (outliers := np.abs(widen(value))[scales > scales.min()]).size:
+                return float(outliers.min())
+    return None

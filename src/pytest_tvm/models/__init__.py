@@ -1,0 +1,1 @@
+"""ONNX itself: reading, cutting and comparing models, and making inputs for them."""

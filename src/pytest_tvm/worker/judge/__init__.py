@@ -1,0 +1,1 @@
+"""Deciding whose fault a difference in the outputs is."""

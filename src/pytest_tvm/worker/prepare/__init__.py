@@ -1,0 +1,1 @@
+"""Finding inputs for a model, and the outputs that they should give."""

@@ -1,0 +1,210 @@
+"""Finding shapes and values that onnxruntime accepts and that test something."""
+
+import itertools
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from pytest_tvm.core.case import Case, InputSetting, Sample, Shapes, ShapeSet, Value, Values
+from pytest_tvm.core.result import Status
+from pytest_tvm.core.text import quoted, shorten
+from pytest_tvm.core.verdict import NoVerdictError
+from pytest_tvm.models.compare import Array, is_float, widen
+from pytest_tvm.models.sizes import ShapeSpace, Sizes
+from pytest_tvm.models.usage import Usage
+from pytest_tvm.models.values import FILLS, Fill, make_value
+from pytest_tvm.worker.backends.reference import Reference, RefusalError
+from pytest_tvm.zoo.plan import settings_lines
+
+SEARCH_SECONDS = 60
+Fills = dict[str, Fill]
+
+
+@dataclass(frozen=True)
+class Found:
+    space: ShapeSpace
+    sizes: Sizes
+    fills: Fills
+    sample: Sample
+
+
+class Search:
+    def __init__(self, usage: Usage, reference: Reference, case: Case, given: Values) -> None:
+        self._usage = usage
+        self._reference = reference
+        self._case = case
+        self._given = given
+        inputs = usage.signature.inputs
+        self._open = [name for name in inputs if name not in given and name not in case.inputs]
+        self._integers = [n for n in self._open if not is_float(inputs[n].dtype or np.dtype("f"))]
+        self._first_refusal: tuple[Shapes, str] | None = None
+        for name, declared in inputs.items():
+            if declared.dtype is None and name not in given:
+                message = f"input {quoted(name)} is not a tensor, so no value can be made for it"
+                raise NoVerdictError(Status.NO_REFERENCE, message)
+
+    def find(self, fixed: ShapeSet) -> Found | None:
+        """None if onnxruntime rejects everything that was tried."""
+        found = self._find_shapes(self._with_given_shapes(fixed))
+        return found and self._best_values(self._spread(found))
+
+    def other_sizes(self, found: Found) -> Sample | None:
+        for sizes in found.space.variations(found.sizes):
+            if sizes != found.sizes and (sample := self._try(found.space, sizes, found.fills)):
+                return sample
+        return None
+
+    def other_branches(self, found: Found) -> list[Sample]:
+        """The same inputs with each switch set otherwise, so that both sides of an If run."""
+        feed, shapes = found.sample.feed, found.space.shapes(found.sizes)
+        changed = [
+            feed | {name: np.full(feed[name].shape, value).astype(feed[name].dtype)}
+            for name in self._open
+            if isinstance(feed[name], np.ndarray) and feed[name].size == 1
+            for value in self._usage.deciding_values(name, shapes)
+            if value != feed[name].item()
+        ]
+        return [sample for each in changed[:6] if (sample := self._run(each, shapes))]
+
+    def other_values(self, found: Found) -> Sample | None:
+        if not self._open:
+            return None
+        return self._try(found.space, found.sizes, found.fills, self._case.seed + 1)
+
+    def advice(self, shapes: Shapes, names: list[str]) -> str:
+        lines = settings_lines(
+            self._case.model,
+            shapes if self._usage.signature.is_symbolic else {},
+            {name: {"range": [0, 2]} for name in names[:3]},
+        )
+        return f"Put this in the tvm-zoo.toml beside the model, with the numbers it needs:\n{lines}"
+
+    def explain_refusal(self) -> str:
+        assert self._first_refusal
+        shapes, reason = self._first_refusal
+        names = self._usage.inputs_behind(reason)
+        names = [name for name in names if name in self._integers] or names
+        if not names:
+            return f"onnxruntime cannot run the model: {shorten(reason, 300)}"
+        listed = ", ".join(map(quoted, names[:3]))
+        return (
+            f"onnxruntime rejects all that was tried for input {listed}: "
+            f"{shorten(reason, 300)}\n{self.advice(shapes, names)}"
+        )
+
+    def _with_given_shapes(self, fixed: ShapeSet) -> ShapeSet:
+        shapes = {
+            name: list(np.shape(setting.value))
+            for name, setting in self._case.inputs.items()
+            if isinstance(setting.value, list) and _is_regular(setting.value)
+        }
+        inputs = self._usage.signature.inputs
+        shapes = {n: shape for n, shape in shapes.items() if not inputs[n].misfit(shape)}
+        given = {n: list(getattr(value, "shape", ())) for n, value in self._given.items()}
+        return ShapeSet(fixed.dims, shapes | fixed.shapes | given)
+
+    def _find_shapes(self, fixed: ShapeSet) -> Found | None:
+        inputs = self._usage.signature.inputs
+        is_rankless = any(e.dims is None and n not in fixed.shapes for n, e in inputs.items())
+        spaces = [
+            ShapeSpace(self._usage, fixed, r) for r in ((2, 4, 3, 1) if is_rankless else (2,))
+        ]
+        proposals = ((space, sizes) for space in spaces for sizes in space.proposals())
+        deadline = time.monotonic() + min(SEARCH_SECONDS, self._case.timeout / 3)
+        empty: list[Found] = []
+        for number, (space, sizes) in enumerate(proposals):
+            for fills in self._fills_to_try(thorough=number < 2):
+                if sample := self._try(space, sizes, fills):
+                    if any(array.size for array in arrays_in(sample.expected)):
+                        return Found(space, sizes, fills, sample)
+                    empty.append(Found(space, sizes, fills, sample))
+                    break
+            if len(empty) > 5 or time.monotonic() > deadline:
+                break
+        return empty[0] if empty else None
+
+    def _fills_to_try(self, *, thorough: bool) -> list[Fills]:
+        natural: Fills = dict.fromkeys(self._open, "natural")
+        tries = [natural | dict.fromkeys(self._integers, fill) for fill in FILLS]
+        if not thorough:
+            return [tries[0], tries[FILLS.index("ones")]] if self._integers else [natural]
+        if 1 < len(self._integers) <= 4:
+            plain: tuple[Fill, ...] = ("zeros", "ones", "large")
+            mixes = itertools.product(plain, repeat=len(self._integers))
+            tries += [natural | dict(zip(self._integers, mix, strict=True)) for mix in mixes]
+        tries += [dict.fromkeys(self._open, fill) for fill in FILLS]
+        return [fills for index, fills in enumerate(tries) if fills not in tries[:index]]
+
+    def _spread(self, found: Found) -> Found:
+        """Equal sizes and size 1 hide bugs, so keep them only where the model insists."""
+        for dim in found.space.free[:8]:
+            sizes = found.space.more_distinct(found.sizes, dim)
+            if sizes and (sample := self._try(found.space, sizes, found.fills)):
+                found = Found(found.space, sizes, found.fills, sample)
+        return found
+
+    def _best_values(self, found: Found) -> Found:
+        """Avoid NaN if other values can, then give back the natural ones wherever they work."""
+
+        def attempt(fills: Fills) -> Found | None:
+            sample = self._try(found.space, found.sizes, fills) if fills != found.fills else None
+            return Found(found.space, found.sizes, fills, sample) if sample else None
+
+        for fill in ("small", "large"):
+            share = nonfinite_share(found.sample.expected)
+            other = attempt(dict.fromkeys(self._open, fill)) if share else None
+            # A few NaN that no values avoid are part of the model.
+            if other and nonfinite_share(other.sample.expected) < (share if share == 1 else 1e-12):
+                found = other
+        for name in [name for name, fill in found.fills.items() if fill != "natural"][:8]:
+            other = attempt(found.fills | {name: "natural"})
+            share = nonfinite_share(found.sample.expected)
+            if other and nonfinite_share(other.sample.expected) <= share:
+                found = other
+        return found
+
+    def _try(
+        self, space: ShapeSpace, sizes: Sizes, fills: Fills, seed: int | None = None
+    ) -> Sample | None:
+        shapes = space.shapes(sizes)
+        ways: dict[str, Fill | InputSetting] = {**fills, **self._case.inputs}
+        seed = self._case.seed if seed is None else seed
+        feed = {
+            name: self._given[name]
+            if name in self._given
+            else make_value(self._usage, name, shapes, seed, ways[name])
+            for name in shapes
+        }
+        return self._run(feed, shapes)
+
+    def _run(self, feed: Values, shapes: Shapes) -> Sample | None:
+        try:
+            return Sample(feed, self._reference.run(feed))
+        except RefusalError as refusal:
+            self._first_refusal = self._first_refusal or (shapes, str(refusal))
+            return None
+
+
+def arrays_in(values: Values | list[Value]) -> list[Array]:
+    found = []
+    for value in values.values() if isinstance(values, dict) else values:
+        if isinstance(value, list):
+            found += arrays_in(value)
+        elif isinstance(value, np.ndarray):
+            found.append(value)
+    return found
+
+
+def nonfinite_share(values: Values) -> float:
+    arrays = arrays_in(values)
+    holes = sum(int((~np.isfinite(widen(a))).sum()) for a in arrays if is_float(a.dtype))
+    return holes / max(1, sum(array.size for array in arrays))
+
+
+def _is_regular(nested: list[Value]) -> bool:
+    try:
+        np.shape(nested)
+    except ValueError:
+        return False
+    return True
