@@ -11,7 +11,7 @@ from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.releases import GOOD_PAIRS
 from pytest_tvm.core.text import count
 from pytest_tvm.engine.reproducer.versions import default_cache, replay
-from pytest_tvm.report.diff import diff_reports, render_diff
+from pytest_tvm.report.diff import diff_reports
 from pytest_tvm.report.merge import merge
 from pytest_tvm.report.news import headline, interruption
 from pytest_tvm.report.store import read_report
@@ -66,9 +66,9 @@ def _diff(options: argparse.Namespace) -> bool:
     for folder, report in ((options.old, old), (options.new, new)):
         if warning := interruption(report):
             print(f"pytest-tvm: {folder}: {warning}", file=sys.stderr)
-    diff = diff_reports(old, new)
-    print(render_diff(diff))
-    return bool(diff.regressions)
+    text, has_regression = diff_reports(old, new)
+    print(text)
+    return has_regression
 
 
 def _versions(options: argparse.Namespace) -> bool:

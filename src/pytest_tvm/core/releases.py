@@ -2,6 +2,8 @@
 
 import re
 
+from packaging.version import InvalidVersion, Version
+
 #: release: (apache-tvm, apache-tvm-ffi)
 GOOD_PAIRS = {
     "0.25": ("0.25.0.post1", "0.1.12"),
@@ -12,8 +14,14 @@ GOOD_PAIRS = {
 
 def numbers(version: str) -> tuple[int, ...]:
     """(0, 27, 0) for "0.27.0.post1"."""
-    leading = re.match(r"\d+(\.\d+)*", version)
-    return tuple(map(int, leading[0].split("."))) if leading else ()
+    try:
+        return Version(version).release
+    except InvalidVersion:  # such as a source build without a tag
+        return ()
+
+
+def is_release(name: str) -> bool:
+    return bool(re.fullmatch(r"\d+\.\d+|unknown", name))
 
 
 def release_of(tvm_version: str) -> str:

@@ -1,18 +1,26 @@
 """Reading text as people save it, and keeping text from a model inert wherever it is shown."""
 
-import codecs
-import json
+import math
 import re
+
+#: Latin-1 takes any bytes, so there is always a match.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 
 
 def decode_text(data: bytes) -> str:
     """Text as any editor saves it: with a BOM or none, in UTF-8 or UTF-16, with any newline."""
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return re.sub(r"\r\n?", "\n", text)
+    from charset_normalizer import from_bytes  # slow to import, and most zoos hold no text
+
+    # A sample of one character: what decodes decides, not what looks like a language.
+    match = from_bytes(
+        data,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,
+    ).best()
+    return re.sub(r"\r\n?", "\n", str(match))
 
 
 def printable(text: str) -> str:
@@ -38,22 +46,6 @@ def slug(text: str) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def toml_string(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-
-def toml_value(value: object) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(toml_value, value))}]"
-    if isinstance(value, dict):
-        keys = (key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else toml_string(key) for key in value)
-        pairs = (
-            f"{key} = {toml_value(each)}" for key, each in zip(keys, value.values(), strict=True)
-        )
-        return f"{{ {', '.join(pairs)} }}" if value else "{}"
-    return toml_string(value) if isinstance(value, str) else repr(value).lower()
 
 
 def markdown_code(text: str) -> str:

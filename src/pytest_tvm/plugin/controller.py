@@ -1,6 +1,5 @@
 """The xdist controller's side. It is registered whenever xdist is, so it imports lazily."""
 
-import re
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -22,13 +21,7 @@ class Controller:
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
         if config.getoption("dist") != "load" or not names_models(config):
             return None
-        from xdist.scheduler import LoadScopeScheduling
-
-        class OpsetsTogether(LoadScopeScheduling):  # type: ignore[misc]
-            """Cases that differ only in opset go to one worker, where they share a build."""
-
-            def _split_scope(self, nodeid: str) -> str:
-                return re.sub(r"::opset\d+-", "::", nodeid)
+        from pytest_tvm.plugin.scheduler import OpsetsTogether
 
         return OpsetsTogether(config, log)
 

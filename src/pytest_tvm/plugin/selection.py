@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import pytest
 
+from pytest_tvm.core.case import Case
 from pytest_tvm.zoo.plan import Model
 
-#: The model of a zoo case.
-MODEL = pytest.StashKey[Model]()
+#: The model and the case of an item that --tvm-models added.
+PLANNED = pytest.StashKey[tuple[Model, Case]]()
 #: A case costs a start-up, and then about as much again for each of this many bytes.
 _BYTES_PER_UNIT = 2_000_000
 
@@ -21,6 +22,7 @@ def prepare_item(item: pytest.Item) -> None:
         return
     if not item.get_closest_marker("tvm"):
         item.add_marker(pytest.mark.tvm)
+    # Hypothesis has no public way to change the settings of a test that has some.
     test: Any = getattr(item, "function", None)
     if current := getattr(test, "_hypothesis_internal_use_settings", None):
         test._hypothesis_internal_use_settings = type(current)(current, deadline=None)
@@ -66,11 +68,9 @@ def _uses_fixtures(item: pytest.Item) -> bool:
 
 def _group_of(item: pytest.Item) -> tuple[str, int] | None:
     """The name that keeps a TVM item with its model's others, and the item's cost."""
-    planned = item.callspec.params.get("tvm_case") if hasattr(item, "callspec") else None
-    if MODEL in item.stash:
-        planned = item.stash[MODEL], getattr(item, "_case", None)
-    if isinstance(planned, tuple):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    if planned := item.stash.get(PLANNED, parameters.get("tvm_case")):
         model, case = planned
-        is_skipped = case and case.settled and case.settled[0].is_skip
+        is_skipped = case.settled and case.settled[0].is_skip
         return model.file.label, 0 if is_skipped else 1 + model.size // _BYTES_PER_UNIT
     return (item.nodeid, 1) if _uses_fixtures(item) else None

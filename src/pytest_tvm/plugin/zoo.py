@@ -13,7 +13,7 @@ from pytest_tvm.engine.engine import Checked
 from pytest_tvm.models.loading import is_model_name
 from pytest_tvm.plugin.fixtures import TvmCase
 from pytest_tvm.plugin.harness import Harness, harness_of
-from pytest_tvm.plugin.selection import MODEL
+from pytest_tvm.plugin.selection import PLANNED
 from pytest_tvm.plugin.shared_facts import model_sources
 from pytest_tvm.plugin.startup import runs_cases
 from pytest_tvm.zoo.archives import is_archive_name
@@ -36,7 +36,7 @@ class ModelNode(pytest.Collector):
 class CaseItem(pytest.Item):
     def __init__(self, *, model: Model, case: Case, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.stash[MODEL] = model
+        self.stash[PLANNED] = model, case
         self._case = case
         self._checked: Checked | None = None
         self.add_marker(pytest.mark.tvm)
@@ -45,7 +45,7 @@ class CaseItem(pytest.Item):
         """The check runs here, because only in setup can a broken model show as an error."""
         if self.config.option.setuponly:
             return
-        harness, model = harness_of(self.config), self.stash[MODEL]
+        harness, model = harness_of(self.config), self.stash[PLANNED][0]
         self._checked = harness.check(model, self._case, TvmCase(harness, model, self._case))
         if self._checked.outcome.status.is_error:
             self.runtest()

@@ -15,10 +15,9 @@ from msgspec import Struct
 
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.outdir import check_format, write_atomically
-from pytest_tvm.core.releases import numbers, release_of
+from pytest_tvm.core.releases import is_release, numbers, release_of
 from pytest_tvm.core.result import BaselineVerdict, Result, Status, fails_alike
 from pytest_tvm.core.text import decode_text, shorten
-from pytest_tvm.report.baseline_text import RELEASE_KEY, Edits, edited
 from pytest_tvm.report.changes import LIBRARIES, library_changes, model_change
 from pytest_tvm.zoo.labels import is_hub_source, is_under
 
@@ -62,7 +61,7 @@ class Baseline:
                 "Mend it, or delete it and record it again with --tvm-update-baseline."
             ) from None
         self._notes = {
-            case_id: [f"{k}: {v}" for k, v in table.items() if not RELEASE_KEY.fullmatch(k)]
+            case_id: [f"{k}: {v}" for k, v in table.items() if not is_release(k)]
             for case_id, table in document.get("cases", {}).items()
         }
 
@@ -105,7 +104,7 @@ class Baseline:
             ran[result.model].append(result)
         lost = []
         for case_id, entries in self._cases.items():
-            model, release = case_id.partition("::")[0], self._release_for(case_id, tvm)
+            model, release = _model_of(case_id), self._release_for(case_id, tvm)
             was = self._models.get(model, {}).get(release)
             if not was or release not in entries or entries[release].status is not Status.PASSED:
                 continue
@@ -122,7 +121,10 @@ class Baseline:
     ) -> bool:
         """Write this run into the file. False if it says nothing new, and was left alone."""
         release = release_of(environment["tvm"])
-        edits = self._drops(set(gone), release)
+        recorded = {case_id for case_id, entries in self._cases.items() if release in entries}
+        edits: dict[tuple[str, ...], Any] = {("cases", i): None for i in recorded & set(gone)}
+        emptied = {_model_of(i) for _, i in edits} - set(map(_model_of, recorded - set(gone)))
+        edits |= {("models", model): None for model in emptied}
         libraries = {name: environment[name] for name in LIBRARIES if name in environment}
         if not libraries.items() <= self._libraries.get(release, {}).items():
             edits[("libraries",)] = libraries
@@ -141,23 +143,18 @@ class Baseline:
                     line["message"] = shorten(result.message.partition("\n")[0], 100)
                 edits["cases", result.id] = {key: value for key, value in line.items() if value}
         if edits:
-            text = edited(self._text, release, edits, self.path)
-            write_atomically(self.path, _saved_like(self._data, text))
-        return bool(edits)
+            from pytest_tvm.report.baseline_text import edited  # tomlkit is slow to import
 
-    def _drops(self, gone: set[str], release: str) -> Edits:
-        """The lines of the gone cases, and of the models that have no other case."""
-        recorded = {case_id for case_id, entries in self._cases.items() if release in entries}
-        dropped, kept = (
-            {case_id.partition("::")[0] for case_id in ids}
-            for ids in (recorded & gone, recorded - gone)
-        )
-        return dict.fromkeys(
-            [
-                *(("cases", case_id) for case_id in recorded & gone),
-                *(("models", model) for model in dropped - kept),
-            ]
-        )
+            data = _saved_like(self._data, edited(self._text, release, edits))
+            try:
+                Baseline(self.path, data)
+            except UsageError:  # such as a case that has no table of its own, and now has two
+                raise UsageError(
+                    f"The baseline {self.path} was left as it is: its layout cannot be updated. "
+                    'Give each case a [cases."…"] table with one line for each release.'
+                ) from None
+            write_atomically(self.path, data)
+        return bool(edits)
 
     def _release_for(self, case_id: str, tvm: str) -> str:
         """A release that the file has never seen is held to its nearest neighbour."""
@@ -180,6 +177,10 @@ def update_lock(path: Path) -> FileLock:
     """Held from reading to writing, so that runs side by side keep each other's updates."""
     key = hashlib.sha256(bytes(path.resolve()) + bytes(Path.home())).hexdigest()[:16]
     return FileLock(Path(tempfile.gettempdir(), f"pytest-tvm-baseline-{key}.lock"))
+
+
+def _model_of(case_id: str) -> str:
+    return case_id.partition("::")[0]
 
 
 def _holds(root: str, model: str) -> bool:
@@ -232,7 +233,7 @@ def _by_release(table: Any, layout: type[T], where: str) -> dict[str, T]:
     lines = _converted(table, dict[str, Any], where)
     if any(map(str.isdecimal, lines)):  # TOML reads a bare 0.27 as the key 27 in the table 0
         raise msgspec.ValidationError(f'{where}: a release needs quotes, as in "0.27"')
-    return {k: _converted(v, layout, where) for k, v in lines.items() if RELEASE_KEY.fullmatch(k)}
+    return {k: _converted(v, layout, where) for k, v in lines.items() if is_release(k)}
 
 
 def _converted(value: Any, layout: type[T], where: str) -> T:

@@ -1,130 +1,77 @@
-"""Editing a baseline as text, so that users' comments move with their tables when it is sorted."""
+"""Editing a baseline table by table, so that users' comments move along when it is sorted."""
 
-import functools
-import re
-import tomllib
-from dataclasses import dataclass, field
-from pathlib import Path
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
-from pytest_tvm.core.errors import UsageError
-from pytest_tvm.core.releases import numbers
-from pytest_tvm.core.text import toml_string, toml_value
+import tomlkit
+from tomlkit.container import Container
+from tomlkit.items import Comment, Item, Key, Table
+
+from pytest_tvm.core.releases import is_release, numbers
+from pytest_tvm.core.toml import inline_table, quoted_key
 from pytest_tvm.report.changes import LIBRARIES
 
-RELEASE_KEY = re.compile(r"\d+\.\d+|unknown")
 #: For each table's key, the new value of the release's line, or None to drop that line.
 Edits = dict[tuple[str, ...], dict[str, Any] | None]
 #: What an update may write on a release's line. Any other key there is the user's.
 _OUR_KEYS = {"status", "cause", "message", "sha256", "inputs", *LIBRARIES}
-_SECTIONS = ("libraries", "models", "cases")
-_RELEASE_LINE = re.compile(rf"""\s*["']({RELEASE_KEY.pattern})["']\s*=""")
+_PLACES = {(): 0, ("libraries",): 1, ("models",): 2, ("cases",): 3}
+_Lines = list[tuple[Key | None, Item]]
 
 
-@dataclass
-class _Table:
-    """A header with the comments above it, and the statements below. Each is whole TOML."""
-
-    head: list[str]
-    statements: list[str] = field(default_factory=list)
-
-
-def edited(text: str, release: str, edits: Edits, path: Path) -> str:
-    tables = _split(text)
-    expected = tomllib.loads(text)
+def edited(text: str, release: str, edits: Edits) -> str:
+    found = list(_tables(tomlkit.parse(text + "\n"), (), ""))
+    heads: dict[tuple[str, ...], str] = {(): ""}
+    bodies = {key: lines for key, _, lines in found}
+    for (_, _, above), (key, head, _) in itertools.pairwise(found):
+        while above and isinstance(above[-1][1], Comment):  # it speaks of the table below it
+            head = above.pop()[1].as_string() + head
+        heads[key] = head
     for key, value in edits.items():
-        header = f"[{'.'.join([key[0], *map(toml_string, key[1:])])}]"
-        table = tables.setdefault(key, _Table([header]))
-        lines = functools.reduce(lambda outer, name: outer.setdefault(name, {}), key, expected)
-        theirs = {k: v for k, v in lines.pop(release, {}).items() if k not in _OUR_KEYS}
-        if value is None:
-            _drop_line(table.statements, release, theirs)
-            if table.head == [header] and not any(map(str.strip, table.statements)):
-                del tables[key]
+        plain = f"[{'.'.join([key[0], *(quoted_key(name).as_string() for name in key[1:])])}]\n"
+        _set_line(bodies.setdefault(key, []), release, value)
+        if heads.setdefault(key, plain) == plain and not (value or _text(bodies[key]).strip()):
+            del heads[key]
+    order = sorted(heads, key=lambda key: (_PLACES.get(key[:1], 9), key))
+    return "\n\n".join((heads[key] + _text(bodies[key])).strip("\n") for key in order) + "\n"
+
+
+def _tables(
+    content: Container, key: tuple[str, ...], head: str | None
+) -> Iterator[tuple[tuple[str, ...], str, _Lines]]:
+    """Each table that has a header, in the file's order: its key, header and own lines."""
+    lines: _Lines = []
+    if head is not None:
+        yield key, head, lines
+    for name, item in content.body:
+        if name and isinstance(item, Table) and not name.is_dotted():
+            style = item.trivia
+            header = f"{style.indent}[{item.display_name}]{style.comment_ws}{style.comment}\n"
+            yield from _tables(
+                item.value, (*key, name.key), None if item.is_super_table() else header
+            )
         else:
-            lines[release] = value | theirs
-            _set_line(table.statements, release, lines[release])
-
-    def order(key: tuple[str, ...]) -> tuple[int, tuple[str, ...]]:
-        return (-1 if not key else _SECTIONS.index(key[0]) if key[0] in _SECTIONS else 9), key
-
-    blocks = (
-        "\n".join([*tables[k].head, *tables[k].statements]) for k in sorted(tables, key=order)
-    )
-    result = "\n\n".join(block.strip("\n") for block in blocks) + "\n"
-    if not _parses(result) or _content(tomllib.loads(result)) != _content(expected):
-        raise UsageError(
-            f"The baseline {path} was left as it is: its layout cannot be updated. Give each case "
-            'a [cases."…"] table with one line for each release.'
-        )
-    return result
+            lines.append((name, item))
 
 
-def _split(text: str) -> dict[tuple[str, ...], _Table]:
-    tables: dict[tuple[str, ...], _Table] = {(): _Table([])}
-    current, pending = tables[()], ""
-    for line in text.split("\n"):
-        pending += line
-        if not _parses(pending):  # a string or an array that runs over several lines
-            pending += "\n"
-            continue
-        if pending.lstrip().startswith("["):
-            comments: list[str] = []
-            while current.statements and current.statements[-1].lstrip().startswith("#"):
-                comments.insert(0, current.statements.pop())
-            current = tables.setdefault(_key_of(pending), _Table([*comments, pending]))
-        else:
-            current.statements.append(pending)
-        pending = ""
-    return tables
+def _set_line(lines: _Lines, release: str, value: dict[str, Any] | None) -> None:
+    """What the user wrote on the line stays. If the line goes, it stays as comments."""
+    places = {name.key: at for at, (name, _) in enumerate(lines) if name and is_release(name.key)}
+    older = [at + 1 for name, at in places.items() if numbers(name) < numbers(release)]
+    at = places.get(release, max(older, default=0))
+    old = lines.pop(at)[1] if release in places else inline_table({})
+    theirs = {key: each for key, each in old.unwrap().items() if key not in _OUR_KEYS}
+    if value:
+        new = inline_table(value | theirs)
+        new.trivia.comment_ws, new.trivia.comment = old.trivia.comment_ws, old.trivia.comment
+        lines.insert(at, (quoted_key(release), new))
+    else:
+        kept = [theirs and inline_table(theirs).as_string(), old.trivia.comment.lstrip("# ")]
+        lines[at:at] = [(None, tomlkit.comment(words)) for words in kept if words]
 
 
-def _key_of(header: str) -> tuple[str, ...]:
-    key, table = [], tomllib.loads(header)
-    while isinstance(table, dict) and table:
-        [(name, table)] = table.items()
-        key.append(name)
-    return tuple(key)
-
-
-def _set_line(statements: list[str], release: str, value: dict[str, Any]) -> None:
-    line = f"{toml_string(release)} = {toml_value(value)}"
-    at = 0
-    for index, statement in enumerate(statements):
-        found = _RELEASE_LINE.match(statement)
-        if found and found[1] == release:
-            statements[index] = line + _trailing_comment(statement)
-            return
-        if found and numbers(found[1]) < numbers(release):
-            at = index + 1
-    statements.insert(at, line)
-
-
-def _drop_line(statements: list[str], release: str, theirs: dict[str, Any]) -> None:
-    """What the user wrote on the line stays, as comments."""
-    for index, statement in enumerate(statements):
-        found = _RELEASE_LINE.match(statement)
-        if found and found[1] == release:
-            kept = [f"# {toml_value(theirs)}" if theirs else "", _trailing_comment(statement)]
-            statements[index : index + 1] = [comment.strip() for comment in kept if comment]
-            return
-
-
-def _content(value: Any) -> Any:
-    """Without empty tables, which mean nothing."""
-    if not isinstance(value, dict):
-        return value
-    return {key: inner for key, each in value.items() if (inner := _content(each)) != {}}
-
-
-def _trailing_comment(statement: str) -> str:
-    starts = (match.start() for match in re.finditer(r"\s*#", statement))
-    return next((statement[start:] for start in starts if _parses(statement[:start])), "")
-
-
-def _parses(text: str) -> bool:
-    try:
-        tomllib.loads(text)
-    except tomllib.TOMLDecodeError:
-        return False
-    return True
+def _text(lines: _Lines) -> str:
+    document = tomlkit.document()
+    document.body.extend(lines)
+    return document.as_string()

@@ -44,13 +44,8 @@ def group_by_cause(cases: Iterable[Result]) -> list[Cause]:
         if case.status.is_red:
             groups[cause_key(case)].append(case)
     causes = [
-        Cause(
-            cases=group,
-            example=best_example(group),
-            models=count_models(group),
-            is_known=all(case.baseline == "known" for case in group),
-        )
-        for group in groups.values()
+        Cause(g, best_example(g), count_models(g), all(case.baseline == "known" for case in g))
+        for g in groups.values()
     ]
     return sorted(causes, key=lambda c: (c.is_known, -c.models, -len(c.cases), c.example.id))
 
@@ -66,12 +61,6 @@ def rank_missing_operators(cases: Iterable[Result]) -> list[MissingOperator]:
     operators = []
     for op, group in blocked.items():
         models = sorted({case.model for case in group})
-        operators.append(
-            MissingOperator(
-                op=op,
-                models=models,
-                sole_blocker_of=sum(len(lacked_by[model]) == 1 for model in models),
-                tvm_versions=sorted({case.tvm for case in group}),
-            )
-        )
+        alone = sum(len(lacked_by[model]) == 1 for model in models)
+        operators.append(MissingOperator(op, models, alone, sorted({case.tvm for case in group})))
     return sorted(operators, key=lambda o: (-len(o.models), -o.sole_blocker_of, o.op))

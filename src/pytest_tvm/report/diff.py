@@ -1,7 +1,6 @@
 """What changed between two runs."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
 
 from pytest_tvm.core.releases import release_of
 from pytest_tvm.core.result import Report, Result, Status, fails_alike
@@ -9,57 +8,35 @@ from pytest_tvm.core.text import printable
 from pytest_tvm.report.changes import library_changes, model_change
 from pytest_tvm.report.news import has_several_tvms
 
-_HEADINGS = {
-    "regressions": "Regressions",
-    "new_failures": "New cases that fail",
-    "changed": "Changed failures",
-    "lost": "Lost coverage",
-    "fixes": "Fixes",
-}
+REGRESSIONS = "Regressions"
+_HEADINGS = (REGRESSIONS, "New cases that fail", "Changed failures", "Lost coverage", "Fixes")
 Pair = tuple[Result | None, Result | None]
 
 
-@dataclass
-class Diff:
-    libraries: list[str]
-    #: Whether an id alone does not say which case is meant.
-    has_legs: bool = False
-    regressions: list[Pair] = field(default_factory=list)
-    new_failures: list[Pair] = field(default_factory=list)
-    changed: list[Pair] = field(default_factory=list)
-    lost: list[Pair] = field(default_factory=list)
-    fixes: list[Pair] = field(default_factory=list)
+def diff_reports(old: Report, new: Report) -> tuple[str, bool]:
+    """The changes as text, and whether one of them is a regression."""
+    has_legs = has_several_tvms(old.cases) or has_several_tvms(new.cases)
+    found: dict[str | None, list[Pair]] = defaultdict(list)
+    for pair in _pairs(old, new):
+        found[_heading(*pair)].append(pair)
+    lines = []
+    for heading in filter(found.get, _HEADINGS):
+        lines += ["", f"{heading} ({len(found[heading])})"]
+        lines += [f"  {line}" for pair in found[heading] for line in _describe(*pair, has_legs)]
+    lines = library_changes(old.environment, new.environment) + (lines or ["No case changed."])
+    return "\n".join(map(printable, lines)).strip("\n"), REGRESSIONS in found
 
 
-def diff_reports(old: Report, new: Report) -> Diff:
-    diff = Diff(library_changes(old.environment, new.environment))
-    diff.has_legs = has_several_tvms(old.cases) or has_several_tvms(new.cases)
-    for before, after in _pairs(old, new):
-        was, now = before.status if before else None, after.status if after else None
-        if now and now.is_red:
-            if was is None:
-                diff.new_failures.append((before, after))
-            elif not was.is_red:
-                diff.regressions.append((before, after))
-            elif before and after and _fails_differently(before, after):
-                diff.changed.append((before, after))
-        elif now is Status.PASSED and was and was.is_red:
-            diff.fixes.append((before, after))
-        elif now is not Status.PASSED and was is Status.PASSED:
-            diff.lost.append((before, after))
-    return diff
-
-
-def render_diff(diff: Diff) -> str:
-    lines = list(diff.libraries)
-    for name, heading in _HEADINGS.items():
-        if pairs := getattr(diff, name):
-            lines += ["", f"{heading} ({len(pairs)})"]
-            for before, after in pairs:
-                lines += [f"  {line}" for line in _describe(before, after, diff.has_legs)]
-    if len(lines) == len(diff.libraries):
-        lines.append("No case changed.")
-    return "\n".join(map(printable, lines)).strip("\n")
+def _heading(before: Result | None, after: Result | None) -> str | None:
+    if before is None:
+        return "New cases that fail" if after and after.status.is_red else None
+    if after is None or after.status.is_skip:
+        return "Lost coverage" if before.status is Status.PASSED else None
+    if not before.status.is_red:
+        return REGRESSIONS if after.status.is_red else None
+    if after.status is Status.PASSED:
+        return "Fixes"
+    return "Changed failures" if _fails_differently(before, after) else None
 
 
 def _fails_differently(before: Result, after: Result) -> bool:

@@ -13,13 +13,10 @@ def is_under(label: str, root: str) -> bool:
     return root in (".", label) or label.startswith(f"{root}/")
 
 
-def absolute(path: Path) -> Path:
-    """Without following links, so that a label names what the user sees."""
-    return Path(os.path.abspath(path))  # noqa: PTH100
-
-
 def local_path(source: str, start: Path) -> Path:
-    return absolute(start / os.path.expanduser(source))  # noqa: PTH111  (Path's raises on "~typo")
+    """Without following links, so that a label names what the user sees."""
+    # Path.expanduser raises on "~typo".
+    return Path(os.path.abspath(start / os.path.expanduser(source)))  # noqa: PTH100, PTH111
 
 
 def label_sources(sources: Sequence[str], start: Path, anchor: Path) -> dict[str, str]:

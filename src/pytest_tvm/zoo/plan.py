@@ -12,7 +12,6 @@ from typing import Any
 from pytest_tvm.core.case import Case, ShapeMode, Shapes, ShapeSet
 from pytest_tvm.core.errors import InvalidModelError, UsageError, suggest
 from pytest_tvm.core.result import Status
-from pytest_tvm.core.text import toml_string, toml_value
 from pytest_tvm.models.loading import read_header
 from pytest_tvm.models.signature import Signature, signature_of
 from pytest_tvm.models.weights import byte_size, is_external
@@ -212,9 +211,11 @@ def refuse_unusable(layer: Layer, models: Sequence[Model]) -> None:
 
 def settings_lines(model: str | Path, shapes: Shapes, inputs: dict[str, dict[str, Any]]) -> str:
     """A table to paste into the tvm-zoo.toml beside a model."""
-    lines = [f"[models.{toml_string(Path(model).name)}]"]
+    from pytest_tvm.core.toml import inline_table, quoted_key
+
+    lines = [f"[models.{quoted_key(Path(model).name).as_string()}]"]
     if shapes:
-        pairs = ", ".join(f"{toml_string(name)} = {shape}" for name, shape in shapes.items())
-        lines.append(f"input-shapes = [{{ {pairs} }}]")
-    lines += [f"inputs.{toml_string(name)} = {toml_value(how)}" for name, how in inputs.items()]
+        lines.append(f"input-shapes = [{inline_table(shapes).as_string()}]")
+    for name, how in inputs.items():
+        lines.append(f"inputs.{quoted_key(name).as_string()} = {inline_table(how).as_string()}")
     return "\n".join(lines)

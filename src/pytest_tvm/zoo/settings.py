@@ -26,6 +26,7 @@ SETTINGS_FILE = "tvm-zoo.toml"
 Size = Annotated[int, Meta(ge=0, lt=2**62)]
 Tolerance = Annotated[float, Meta(ge=0, le=1e9)]
 Limit = Annotated[float, Meta(gt=0, le=1e9)]
+_Opset = Annotated[int, Meta(ge=1)] | Literal["native"]
 _NOT_EMPTY = Meta(min_length=1)
 #: Shown where a key's value has the wrong form.
 _EXAMPLES = {
@@ -53,9 +54,7 @@ class OutputSetting(Struct, frozen=True, forbid_unknown_fields=True):
 class Settings(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     """None and empty mean "not set here"."""
 
-    opsets: Annotated[list[Annotated[int, Meta(ge=1)] | Literal["native"]], _NOT_EMPTY] | None = (
-        None
-    )
+    opsets: Annotated[list[_Opset], _NOT_EMPTY] | None = None
     dims: dict[str, Size | Annotated[list[Size], _NOT_EMPTY]] = {}
     input_shapes: list[dict[str, list[Size]]] = []
     shape_modes: Annotated[list[ShapeMode], _NOT_EMPTY] | None = None
