@@ -35,7 +35,8 @@ jobs:
         if: ${{ !cancelled() }}
         with:
           name: ${{ env.TOXENV }}
-          path: tvm-results-nightly/${{ env.TOXENV }}
+          # The job's folder goes inside the artifact, since a lone artifact gets none of its own.
+          path: tvm-results-nightly
           overwrite: true
           retention-days: 3
 
@@ -55,6 +56,7 @@ jobs:
       - uses: actions/download-artifact@v7
         with:
           pattern: nightly-*
+          merge-multiple: true
           path: tvm-results-nightly
       - run: tox run -e nightly-merge
       - name: Job summary

@@ -12,7 +12,7 @@ from pytest_tvm.core.releases import GOOD_PAIRS
 from pytest_tvm.core.text import count
 from pytest_tvm.engine.reproducer.versions import default_cache, replay
 from pytest_tvm.report.diff import diff_reports
-from pytest_tvm.report.merge import merge
+from pytest_tvm.report.merge import gaps_in, merge
 from pytest_tvm.report.news import headline, interruption
 from pytest_tvm.report.store import read_report
 
@@ -64,7 +64,7 @@ def _merge(options: argparse.Namespace) -> bool:
 def _diff(options: argparse.Namespace) -> bool:
     old, new = read_report(options.old), read_report(options.new)
     for folder, report in ((options.old, old), (options.new, new)):
-        if warning := interruption(report):
+        if warning := interruption(report, gaps_in(report)):
             print(f"pytest-tvm: {folder}: {warning}", file=sys.stderr)
     text, has_regression = diff_reports(old, new)
     print(text)

@@ -36,6 +36,7 @@ class Handler(BaseHTTPRequestHandler):
             data = (self.server.root / file[1] / file[2]).read_bytes()
             tags = {"X-Repo-Commit": file[1], "ETag": hashlib.sha256(data).hexdigest()}
             return self.answer(200, data, tags)
+        path = path + "/revision/main" if path == "/api/models/org/net" else path
         asked = re.fullmatch(r"/api/models/org/net/(revision|tree)/(.*)", path)
         if not asked or asked[2] not in COMMITS:
             code = "RevisionNotFound" if asked else "RepoNotFound"
@@ -100,6 +101,10 @@ def hub(tmp_path, monkeypatch):
         token=False,
     )
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    api = functools.partial(huggingface_hub.HfApi, endpoint=endpoint, token=False)
+    monkeypatch.setattr(huggingface_hub, "HfApi", api)
+    assets = functools.partial(huggingface_hub.cached_assets_path, assets_dir=tmp_path / "assets")
+    monkeypatch.setattr(huggingface_hub, "cached_assets_path", assets)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
     threading.Thread(target=server.serve_forever, args=[0.01]).start()

@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_tvm.core.errors import UsageError
+from pytest_tvm.zoo.globs import glob_matches
 from pytest_tvm.zoo.plan import settings_lines
 from pytest_tvm.zoo.settings import (
     _EXAMPLES,
     Settings,
-    glob_matches,
     parse_dim,
     parse_shapes,
     parse_target,

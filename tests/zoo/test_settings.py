@@ -9,7 +9,8 @@ from zoo.kit import LFS, found, plan, write
 from pytest_tvm.core.case import InputSetting
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.result import Status
-from pytest_tvm.zoo.settings import Settings, glob_matches, read_settings_file
+from pytest_tvm.zoo.globs import glob_matches
+from pytest_tvm.zoo.settings import Settings, read_settings_file
 
 DOCS = Path(__file__).parents[2] / "docs"
 TWO_DIMS = "(float[N,L] x, float[?] k) => (float[N,L] y) { y = Add (x, k) }"

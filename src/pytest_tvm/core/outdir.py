@@ -4,7 +4,6 @@ import contextlib
 import glob
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +12,7 @@ import msgspec
 from filelock import FileLock
 
 from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.locks import in_use, locked, remove_if_unused, scratch_folder
 
 MANIFEST = "written-by-pytest-tvm.txt"
 TOP_FILES = ("report.json", "report.html", "summary.md", "cases.jsonl")
@@ -62,15 +62,21 @@ def read_versioned(path: Path, layout: type[T], newest: int) -> T:
 class OutDir:
     """A folder in which only files listed in its manifest are ever replaced.
 
-    Several processes may share one run. The first to call `begin` clears the last run.
+    Several processes may share one run. The first to call `begin` clears the last run, and
+    keeps other runs out until it calls `end`.
     """
 
     def __init__(self, path: Path, run_id: str) -> None:
         self.path = path
         #: Temporary files that the processes of this run share.
-        self.scratch = Path(tempfile.gettempdir()) / f"pytest-tvm-run-{run_id}"
+        self.scratch = scratch_folder(run_id)
         self._run_id = run_id
         self._manifest = path / MANIFEST
+        self._held = contextlib.ExitStack()
+
+    def use_scratch(self) -> None:
+        """Keep the scratch folder until `end`."""
+        self._held.enter_context(in_use(self.scratch))
 
     def begin(self) -> None:
         try:
@@ -80,8 +86,14 @@ class OutDir:
                 if run_id == self._run_id:
                     return
                 self._refuse_foreign_files(names)
+                self._held.enter_context(locked(self.path / ".pytest-tvm.lock", wait=False))
                 self._remove(names)
                 write_atomically(self._manifest, "\n".join([self._run_id, *TOP_FILES]).encode())
+        except TimeoutError:
+            raise UsageError(
+                f"Another run is writing its results to {self.path}. "
+                "Wait for it, or choose another folder with --tvm-out."
+            ) from None
         except OSError as error:
             raise UsageError(
                 f"Cannot write results to {self.path}: {error.strerror}. "
@@ -96,7 +108,12 @@ class OutDir:
             yield
 
     def end(self) -> None:
-        shutil.rmtree(self.scratch, ignore_errors=True)
+        self._held.close()
+        remove_if_unused(self.scratch)
+
+    def is_ours(self) -> bool:
+        """Whether what the folder holds is from this run."""
+        return self._read_manifest()[0] == self._run_id
 
     def wrote(self, name: str) -> bool:
         return name in self._read_manifest()[1] and (self.path / name).exists()

@@ -1,5 +1,6 @@
 """The TVM releases that are known, each with the apache-tvm-ffi that fits it."""
 
+import functools
 import re
 
 from packaging.version import InvalidVersion, Version
@@ -12,6 +13,7 @@ GOOD_PAIRS = {
 }
 
 
+@functools.cache
 def numbers(version: str) -> tuple[int, ...]:
     """(0, 27, 0) for "0.27.0.post1"."""
     try:

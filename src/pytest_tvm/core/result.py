@@ -137,6 +137,10 @@ class Result(Struct, frozen=True, kw_only=True):
     #: What differs from the baseline's run: the old status, the model file, the libraries.
     moved: list[str] = []
     rerun: str = ""
+    #: Whether pytest or a kill ended the case before its check could. No baseline records that.
+    provisional: bool = False
+    #: How each earlier attempt failed, where pytest-rerunfailures ran the test again.
+    failed_attempts: list[str] = []
 
 
 class Run(Struct, frozen=True, kw_only=True):
@@ -158,4 +162,6 @@ class Report(Struct, frozen=True, kw_only=True):
     runs: list[Run] = []
     #: Ids that passed in the baseline and exist no more.
     gone: list[str] = []
+    #: Folders that a merge was given, and that held no results.
+    missing: list[str] = []
     cases: list[Result]

@@ -1,4 +1,7 @@
-"""The xdist controller's side. It is registered whenever xdist is, so it imports lazily."""
+"""The process that hears of every test: xdist's controller, or else the only one.
+
+This is registered in every run, so it imports the rest only once there is something to record.
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -10,14 +13,37 @@ from pytest_tvm.plugin.shared_facts import facts_for
 if TYPE_CHECKING:
     from pytest_tvm.plugin.recorder import Recorder
 
+_xdist_hook = pytest.hookimpl(optionalhook=True)
+
 
 class Controller:
+    """Hands the recorder whatever pytest and the xdist workers report of TVM tests."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
+        self._ended: set[str] = set()
+        self._tvm_tests: set[str] = set()
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        has_crashed = report.when not in ("setup", "call", "teardown")  # xdist made this report
+        if has_crashed or report.when == "teardown":
+            self._ended.add(report.nodeid)
+        if hasattr(report, "tvm"):
+            self._tvm_tests.add(report.nodeid)
+            self._recorder().take(report)
+        elif has_crashed and (report.nodeid in self._tvm_tests or self._is_zoo_case(report)):
+            self._recorder().take_crash(report)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._config.pluginmanager.hasplugin("tvm-recorder"):
+            self._recorder().take_summary({"cut_short": len(self._ended) < session.testscollected})
+
+    @_xdist_hook
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput["tvm"] = facts_for(self._config, shares_disk=_shares_disk(node))
 
+    @_xdist_hook
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
         if config.getoption("dist") != "load" or not names_models(config):
             return None
@@ -25,18 +51,13 @@ class Controller:
 
         return OpsetsTogether(config, log)
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if hasattr(report, "tvm") and not hasattr(self._config, "workerinput"):
-            self._recorder().take(report)
-
+    @_xdist_hook
     def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
         if ids and names_models(self._config) and not self._config.option.setuponly:
-            self._recorder().begin()  # a remote worker clears only its own folder
+            self._recorder().begin()
 
-    def pytest_testnodedown(self, node: Any, error: object) -> None:
-        if error and names_models(self._config):  # the case that it was running has no result
-            self._recorder().take_summary({"lost_worker": True})
+    @_xdist_hook
+    def pytest_testnodedown(self, node: Any) -> None:
         if summary := getattr(node, "workeroutput", {}).get("tvm"):
             if summary.get("error") and not _shares_disk(node):
                 summary["error"] += (
@@ -44,6 +65,14 @@ class Controller:
                     "Name that folder with --tx=…//chdir=FOLDER."
                 )
             self._recorder().take_summary(summary)
+
+    def _is_zoo_case(self, report: pytest.TestReport) -> bool:
+        """Its check runs during setup, so a crash may come before any report."""
+        if not names_models(self._config):
+            return False
+        from pytest_tvm.zoo.sources import is_source_name
+
+        return is_source_name(report.nodeid.partition("::")[0])
 
     def _recorder(self) -> "Recorder":
         from pytest_tvm.plugin.recorder import recorder_of

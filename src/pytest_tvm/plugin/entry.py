@@ -23,7 +23,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "tvm(models, **settings): a TVM case, or the cases that tvm_case runs over"
     )
-    if config.pluginmanager.hasplugin("xdist"):
+    if not hasattr(config, "workerinput"):
         from pytest_tvm.plugin.controller import Controller
 
         config.pluginmanager.register(Controller(config), "tvm-controller")

@@ -12,18 +12,21 @@ import pytest
 
 from pytest_tvm.core.case import Case
 from pytest_tvm.core.errors import CaseUsageError, UsageError
-from pytest_tvm.core.outdir import OutDir
 from pytest_tvm.core.result import Result, Status
 from pytest_tvm.core.text import printable
 from pytest_tvm.engine.engine import Checked, Engine, EngineOptions
 from pytest_tvm.engine.explain import Known
+from pytest_tvm.plugin.endings import STRICT_FIX, ending_of
+from pytest_tvm.plugin.folders import out_of
 from pytest_tvm.plugin.hooks import hook_comparison, with_hook_inputs
-from pytest_tvm.plugin.options import read_options, rerun_command, shown_path, usage_errors
+from pytest_tvm.plugin.options import read_options, shown_path, usage_errors
 from pytest_tvm.plugin.recorder import recorder_of
-from pytest_tvm.plugin.selection import apply_shard, prepare_item
+from pytest_tvm.plugin.rerun import rerun_command
+from pytest_tvm.plugin.selection import apply_shard, planned_case, prepare_item, uses_fixtures
 from pytest_tvm.plugin.shared_facts import facts_of
-from pytest_tvm.plugin.startup import process_count, worker_of
+from pytest_tvm.plugin.startup import process_count, runs_cases, worker_of
 from pytest_tvm.report.baseline import Baseline
+from pytest_tvm.report.store import encoded
 from pytest_tvm.report.terminal import failure_text, one_line
 from pytest_tvm.zoo.catalog import Catalog
 from pytest_tvm.zoo.plan import Model
@@ -36,6 +39,8 @@ _PROGRESS_SECONDS = 10
 class _Running:
     item: pytest.Item
     results: dict[str, Result] = field(default_factory=dict)
+    #: Those that are not on a test report yet.
+    unsent: dict[str, Result] = field(default_factory=dict)
 
 
 def harness_of(config: pytest.Config) -> "Harness":
@@ -53,13 +58,10 @@ class Harness:
         self.options = options = read_options(config)
         self.facts = facts_of(config)
         self._recorder = None if hasattr(config, "workerinput") else recorder_of(config)
-        self._baseline = (
+        self.baseline = (
             Baseline(options.baseline, self.facts["baseline"]) if options.baseline else None
         )
-        self.out = OutDir(options.out, self.facts["run_id"])
-        if not self.facts["shares_disk"]:
-            self.out = OutDir(self.out.scratch / "results", self.facts["run_id"])
-            config.add_cleanup(self.out.end)
+        self.out = out_of(config)
         self.catalog = Catalog(self.out.scratch)
         cache = getattr(config, "cache", None)
         needs_memory = cache and (options.cache or options.explore)
@@ -121,16 +123,25 @@ class Harness:
         return checked
 
     def conclude(self, checked: Checked, case_id: str) -> Result:
-        baseline, environment = self._baseline, self.engine.environment
+        baseline, environment = self.baseline, self.engine.environment
 
-        recorded = baseline.recorded(case_id, environment["tvm"]) if baseline else None
+        recorded = baseline and baseline.recorded(
+            case_id, environment["tvm"], checked.outcome.differences
+        )
         known = Known(*recorded) if recorded and not self.config.option.runxfail else None
-        result = self.engine.conclude(checked, case_id, known)
-        if result.status is not Status.PASSED:
-            result = msgspec.structs.replace(result, rerun=rerun_command(self.item))
-        result = baseline.judge(result, environment) if baseline else result
+        return self._keep(self.engine.conclude(checked, case_id, known))
+
+    def _keep(self, result: Result) -> Result:
+        """Hold a result to the baseline, and keep it for the test's next report."""
         assert self._running
-        self._running.results[result.id] = result
+        if self.baseline:
+            result = self.baseline.judge(result, self.engine.environment)
+        if result.status is not Status.PASSED:
+            command = rerun_command(
+                self.item, self.options.out, is_known=result.baseline == "known"
+            )
+            result = msgspec.structs.replace(result, rerun=command)
+        self._running.results[result.id] = self._running.unsent[result.id] = result
         return result
 
     def unused_id(self, stem: str) -> str:
@@ -153,7 +164,7 @@ class Harness:
             )
         if result.baseline == "fixed" and not is_accepted and self._is_strict():
             pytest.fail(
-                f"[XPASS(strict)] fixed: {printable('; '.join(result.moved))}\n"
+                f"{STRICT_FIX}: {printable('; '.join(result.moved))}\n"
                 "Record that with --tvm-update-baseline.",
                 pytrace=False,
             )
@@ -170,43 +181,46 @@ class Harness:
                 environment = self.engine.environment
             self.tell_recorder(idle_shard=True, environment=environment, split=self._split)
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+    @pytest.hookimpl(wrapper=True)  # so that it also comes before a skip mark takes effect
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         self._running = _Running(item)
+        yield
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
-        self, item: pytest.Item
+        self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        results = list(self._running.results.values()) if self._running else []
-        if self._running:
-            self._running.results.clear()
+        report = yield
+        running = self._running
+        if not running or not (running.results or planned_case(item) or uses_fixtures(item)):
+            return report
+        ending = ending_of(item, call, report, running.results)
+        if ending and runs_cases(self.config) and not item.session.shouldstop:
+            with contextlib.suppress(UsageError):  # without TVM there is no report to add it to
+                self._keep(msgspec.structs.replace(ending, tvm=self.engine.environment["tvm"]))
+        results, running.unsent = list(running.unsent.values()), {}
+        report.tvm = self._parcel(results) if results else None  # type: ignore[attr-defined]
         for result in results:
             facts = {
                 "status": result.status.value,
                 "cause": result.cause,
                 "reproducer": result.reproducer,
             }
-            item.user_properties += [
-                (f"tvm_{name}", value) for name, value in facts.items() if value
-            ]
-        report = yield
-        if results:
-            if isinstance(report.longrepr, tuple):  # a skip: point at the case, not at this file
-                report.longrepr = (
-                    report.location[0],
-                    (report.location[1] or 0) + 1,
-                    report.longrepr[2],
-                )
-            report.tvm = {  # type: ignore[attr-defined]
-                "environment": self.engine.environment,
-                "split": self._split,
-                "results": msgspec.json.encode(results).decode(),
-                "reproducers": self._to_send(results),
-            }
-            if self._recorder:
-                self._recorder.take(report)
+            item.user_properties += [(f"tvm_{key}", fact) for key, fact in facts.items() if fact]
+        report.user_properties = list(item.user_properties)
+        if results and isinstance(report.longrepr, tuple):  # a skip: point at the case, not here
+            path, line, _ = report.location
+            report.longrepr = (path, (line or 0) + 1, report.longrepr[2])
         return report
+
+    def _parcel(self, results: list[Result]) -> dict[str, Any]:
+        """What travels to the recorder on a test report."""
+        return {
+            "environment": self.engine.environment,
+            "split": self._split,
+            "results": encoded(results).decode(),
+            "reproducers": self._to_send(results),
+        }
 
     def _to_send(self, results: list[Result]) -> dict[str, dict[str, bytes]]:
         if self.facts["shares_disk"]:

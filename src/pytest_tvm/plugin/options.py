@@ -5,9 +5,6 @@ import hashlib
 import math
 import os
 import re
-import shlex
-import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,8 +18,6 @@ from pytest_tvm.plugin.shared_facts import path_option
 from pytest_tvm.zoo.settings import Layer, parse_dim, parse_shapes, to_settings
 
 _BY_NAME = {option.name: option for option in OPTIONS}
-#: These decide how a run is split, stored and judged, not what a case does.
-_NOT_FOR_RERUNS = ("shard", "update-baseline", "cache")
 
 
 def _words(values: list[str]) -> list[str]:
@@ -123,28 +118,6 @@ def read_options(config: pytest.Config) -> Options:
     if options.cache and not config.pluginmanager.hasplugin("cacheprovider"):
         raise UsageError("--tvm-cache needs pytest's cache: drop -p no:cacheprovider.")
     return options
-
-
-def rerun_command(item: pytest.Item) -> str:
-    config, node_id = item.config, item.nodeid
-    if isinstance(item, pytest.Function):
-        node_id = f"{shown_path(config, item.path).as_posix()}::{node_id.partition('::')[2]}"
-    words = ["pytest"]
-    if config.option.inifilename:
-        words += ["-c", config.option.inifilename]
-    overrides = config.option.override_ini or ()
-    words += [w for o in overrides if o.startswith(("tvm_", "pythonpath")) for w in ("-o", o)]
-    for option in OPTIONS:
-        given = config.getoption(option.key)
-        if given is not None and option.name not in _NOT_FOR_RERUNS:
-            values = given if isinstance(given, list) else [given]
-            words += [option.flag if v is True else f"{option.flag}={v}" for v in values]
-    if config.getini("tvm_shard"):
-        words.append("--tvm-shard=1/1")
-    if config.getoption("tvm_update_baseline"):
-        words = [word for word in words if not word.startswith("--tvm-baseline=")]
-    words.append(f"./{node_id}" if node_id.startswith(("-", "@")) else node_id)
-    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
 
 def shown_path(config: pytest.Config, path: Path) -> Path:

@@ -10,17 +10,18 @@ import msgspec
 import pytest
 
 from pytest_tvm.core.errors import UsageError
-from pytest_tvm.core.outdir import OutDir
 from pytest_tvm.core.releases import ffi_advice
-from pytest_tvm.core.result import Report, Result, Run
+from pytest_tvm.core.result import Report, Result, Run, Status
 from pytest_tvm.core.text import printable
 from pytest_tvm.engine.reproducer.record import FILE_NAME
 from pytest_tvm.plugin.declare import names_models
-from pytest_tvm.plugin.options import read_options, shown_path, usage_errors
-from pytest_tvm.plugin.shared_facts import facts_of
-from pytest_tvm.report.baseline import read_baseline, update_lock
+from pytest_tvm.plugin.folders import out_of
+from pytest_tvm.plugin.options import Options, read_options, shown_path, usage_errors
+from pytest_tvm.report.baseline import Baseline, read_baseline
+from pytest_tvm.report.baseline_file import update_lock
+from pytest_tvm.report.history import Listing
 from pytest_tvm.report.news import news_kind
-from pytest_tvm.report.store import JOURNAL, Journal, write_reports
+from pytest_tvm.report.store import JOURNAL, Journal, read_report, write_reports
 from pytest_tvm.report.terminal import closing_lines, one_line
 
 _NAME = "tvm-recorder"
@@ -35,15 +36,29 @@ def recorder_of(config: pytest.Config) -> "Recorder":
     return recorder
 
 
+def new_report(
+    options: Options, environment: dict[str, str], split: str, *, complete: bool
+) -> Report:
+    """This run's report, still without cases."""
+    matrix = options.matrix + split
+    run = Run(environment=environment, shard=options.shard, matrix=matrix, complete=complete)
+    return Report(environment=environment, runs=[run], cases=[])
+
+
 class Recorder:
+    """Keeps the journal while tests run. At the end it writes the reports and the baseline."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._options = options = read_options(config)
         if options.baseline:  # a broken one is refused before anything runs
             read_baseline(options.baseline, may_be_missing=options.update_baseline)
-        self._out = OutDir(options.out, facts_of(config)["run_id"])
-        config.add_cleanup(self._out.end)
+        self._out = out_of(config)
         self._journal: Journal | None = None
+        self._can_store = True
+        #: By test: the ids of its results, and how its earlier attempts failed.
+        self._ids: dict[str, set[str]] = {}
+        self._attempts: dict[str, list[str]] = {}
         self._results: dict[str, Result] = {}
         self._environment: dict[str, str] = {}
         self._summary: dict[str, Any] = {}
@@ -59,23 +74,28 @@ class Recorder:
 
     def take(self, report: pytest.TestReport) -> None:
         """Other plugins keep reports, so the parcel is taken off."""
-        parcel = report.__dict__.pop("tvm")
-        is_first = not self._environment
-        self._environment = parcel["environment"]
-        self.take_summary({"split": parcel["split"]})
-        results = msgspec.json.decode(parcel["results"], type=list[Result])
-        self._results.update({result.id: result for result in results})
-        try:
-            if is_first:
-                self._out.begin()
-                self._journal = Journal(self._out, self._make_report([], complete=False))
-            for name, files in parcel["reproducers"].items():
-                self._receive_reproducer(name, files)
-            for result in results if self._journal else ():
-                self._journal.add(result)  # type: ignore[union-attr]
-        except (OSError, UsageError) as error:
-            self._journal = None
-            self._complain(f"Results could not be stored as they finished: {error}")
+        if parcel := report.__dict__.pop("tvm"):
+            self._environment = parcel["environment"]
+            self.take_summary({"split": parcel["split"]})
+            results = msgspec.json.decode(parcel["results"], type=list[Result])
+            self._add(report.nodeid, results, parcel["reproducers"])
+        self._set_aside_if_rerun(report)
+
+    def take_crash(self, report: pytest.TestReport) -> None:
+        """For a test whose xdist worker died. It may have found a failure before that."""
+        self._recover()
+        found = self._results.get(report.nodeid)
+        if not (found and found.provisional):
+            model = report.nodeid if ".py::" in report.nodeid else report.nodeid.partition("::")[0]
+            found = msgspec.structs.replace(
+                found or Result(id=report.nodeid, model=model, status=Status.CRASH),
+                status=Status.CRASH,
+                message="the xdist worker that ran this test died",
+                baseline=None,
+                provisional=True,
+            )
+        self._add(report.nodeid, [found], {})
+        self._set_aside_if_rerun(report)
 
     def take_summary(self, summary: dict[str, Any]) -> None:
         """What a process that collected tests knows of the whole run."""
@@ -89,16 +109,12 @@ class Recorder:
             self._complain(error)
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
         self._environment = self._environment or self._summary.get("environment", {})
-        if not self._environment:
+        if session.exitstatus == pytest.ExitCode.INTERRUPTED or self._summary.get("cut_short"):
+            self._recover()
+        if not (self._environment or self._results):
             return
-        was_stopped = (
-            session.exitstatus in (2, 3, 4)
-            or session.shouldfail
-            or session.shouldstop
-            or self._summary.get("lost_worker")
-        )
-        report = self._make_report(list(self._results.values()), complete=not was_stopped)
-        self._report = report = self._with_baseline(report)
+        was_stopped = session.exitstatus in (2, 3, 4) or self._summary.get("cut_short")
+        self._report = report = self._make_report(complete=not was_stopped)
         try:
             self._out.begin()
             write_reports(self._out, report)
@@ -108,6 +124,10 @@ class Recorder:
             if os.path.exists(self._out.path / JOURNAL):  # noqa: PTH110 (it never raises)
                 folder = shown_path(self._config, self._out.path)
                 self._complain(f"To report the stored cases: pytest-tvm merge OUT {folder}")
+        if self._options.update_baseline:  # after the reports, which Ctrl-C here must not cost
+            self._update_baseline(session, report)
+        elif report.gone or any(news_kind(case) == "lost" for case in report.cases):
+            self._complain("Coverage was lost. If that is meant, use --tvm-update-baseline.")
         self._refuse_an_empty_green(report)
         if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and self._summary.get(
             "idle_shard"
@@ -142,37 +162,78 @@ class Recorder:
                 f"report: {shown_path(self._config, self._out.path / 'report.html')}"
             )
 
-    def _make_report(self, results: list[Result], *, complete: bool) -> Report:
-        options, environment = self._options, self._environment
-        matrix = options.matrix + self._summary.get("split", "")
-        run = Run(environment=environment, shard=options.shard, matrix=matrix, complete=complete)
-        return Report(
-            environment=environment, runs=[run], cases=sorted(results, key=lambda r: r.id)
-        )
-
-    def _with_baseline(self, report: Report) -> Report:
-        options = self._options
-        if options.baseline is None:
-            return report
-        path, updates = options.baseline, options.update_baseline
+    def _add(self, test: str, results: list[Result], reproducers: dict[str, Any]) -> None:
+        if attempts := self._attempts.get(test):
+            results[0] = msgspec.structs.replace(results[0], failed_attempts=attempts)
+        self._ids.setdefault(test, set()).update(result.id for result in results)
+        self._results.update({result.id: result for result in results})
         try:
-            with update_lock(path) if updates else contextlib.nullcontext():
-                # Read again: a long run must not undo edits that were made meanwhile.
-                baseline = read_baseline(path, may_be_missing=updates)
-                zoo = (self._summary.get("roots", []), self._summary.get("planned", {}))
-                gone = baseline.gone(self._environment["tvm"], *zoo, report.cases)
-                report = msgspec.structs.replace(report, gone=gone)
-                if updates:
-                    has_changed = baseline.update(report.cases, gone, self._environment)
-                    verb = "updated" if has_changed else "nothing to update in"
-                    self._messages.append(f"{verb} {shown_path(self._config, path)}")
-                elif gone or any(news_kind(case) == "lost" for case in report.cases):
-                    self._complain(
-                        "Coverage was lost. If that is meant, use --tvm-update-baseline."
-                    )
+            if self._can_store and not self._journal:
+                self._out.begin()
+                self._journal = Journal(self._out, self._new_report(complete=False))
+            for name, files in reproducers.items():
+                self._receive_reproducer(name, files)
+            for result in results:
+                if self._can_store and self._journal:
+                    self._journal.add(result)
         except (OSError, UsageError) as error:
-            self._complain(f"The baseline was not updated: {error}" if updates else str(error))
-        return report
+            self._can_store = False
+            self._complain(f"Results could not be stored as they finished: {error}")
+
+    def _set_aside_if_rerun(self, report: pytest.TestReport) -> None:
+        """pytest-rerunfailures will run the test again. Its next result tells of this failure."""
+        if str(report.outcome) == "rerun":
+            results = [self._results.pop(i) for i in sorted(self._ids.pop(report.nodeid, ()))]
+            lines = [f"an earlier attempt gave {one_line(r)}" for r in results if r.status.is_red]
+            self._attempts[report.nodeid] = self._attempts.get(report.nodeid, []) + lines
+
+    def _recover(self) -> None:
+        """Take in the failures that were stored, and whose tests never came to report them."""
+        with contextlib.suppress(OSError, UsageError):
+            if self._out.is_ours():
+                stored = read_report(self._out.path)
+                self._environment = self._environment or stored.environment
+                for case in stored.cases:
+                    if case.status.is_red and case.id.rpartition("::")[0] not in self._attempts:
+                        self._results.setdefault(case.id, case)
+
+    def _new_report(self, *, complete: bool) -> Report:
+        split = self._summary.get("split", "")
+        return new_report(self._options, self._environment, split, complete=complete)
+
+    def _make_report(self, *, complete: bool) -> Report:
+        tvm, gone = self._environment.get("tvm", ""), []
+        cases = [
+            msgspec.structs.replace(case, tvm=tvm) for _, case in sorted(self._results.items())
+        ]
+        try:
+            if self._options.baseline:
+                gone = self._baseline(self._options.baseline).gone(tvm, cases)
+        except UsageError as error:
+            self._complain(str(error))
+        return msgspec.structs.replace(self._new_report(complete=complete), cases=cases, gone=gone)
+
+    def _baseline(self, path: Path) -> Baseline:
+        """Read anew each time: a long run must not undo edits that were made meanwhile."""
+        baseline = read_baseline(path, may_be_missing=self._options.update_baseline)
+        zoo = msgspec.convert(self._summary.get("zoo", {}), dict[str, Listing])
+        baseline.follow(self._summary.get("roots", []), zoo)
+        return baseline
+
+    def _update_baseline(self, session: pytest.Session, report: Report) -> None:
+        path = self._options.baseline
+        if not (path and self._environment):
+            return
+        try:
+            with update_lock(path):
+                has_changed = self._baseline(path).update(report.cases, self._environment)
+            verb = "updated" if has_changed else "nothing to update in"
+            self._messages.append(f"{verb} {shown_path(self._config, path)}")
+        except (OSError, UsageError) as error:
+            self._complain(f"The baseline was not updated: {error}")
+        except KeyboardInterrupt:
+            self._complain("The update of the baseline was interrupted. The file is whole.")
+            session.exitstatus = pytest.ExitCode.INTERRUPTED
 
     def _refuse_an_empty_green(self, report: Report) -> None:
         cases = report.cases

@@ -18,7 +18,7 @@ _BYTES_PER_UNIT = 2_000_000
 
 def prepare_item(item: pytest.Item) -> None:
     """Mark a test that uses the fixtures, and lift Hypothesis's deadline of 200 ms."""
-    if not _uses_fixtures(item):
+    if not uses_fixtures(item):
         return
     if not item.get_closest_marker("tvm"):
         item.add_marker(pytest.mark.tvm)
@@ -62,15 +62,21 @@ def share_out(costs: dict[str, int], total: int) -> dict[str, int]:
     return shares
 
 
-def _uses_fixtures(item: pytest.Item) -> bool:
+def uses_fixtures(item: pytest.Item) -> bool:
     return not {"tvm_case", "tvm_check"}.isdisjoint(getattr(item, "fixturenames", ()))
+
+
+def planned_case(item: pytest.Item) -> tuple[Model, Case] | None:
+    """What a zoo's item, or a test that takes tvm_case, is to check."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    planned = item.stash.get(PLANNED, parameters.get("tvm_case"))
+    return planned if isinstance(planned, tuple) else None
 
 
 def _group_of(item: pytest.Item) -> tuple[str, int] | None:
     """The name that keeps a TVM item with its model's others, and the item's cost."""
-    parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    if planned := item.stash.get(PLANNED, parameters.get("tvm_case")):
+    if planned := planned_case(item):
         model, case = planned
         is_skipped = case.settled and case.settled[0].is_skip
         return model.file.label, 0 if is_skipped else 1 + model.size // _BYTES_PER_UNIT
-    return (item.nodeid, 1) if _uses_fixtures(item) else None
+    return (item.nodeid, 1) if uses_fixtures(item) else None

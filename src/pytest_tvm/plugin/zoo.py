@@ -1,28 +1,32 @@
 """--tvm-models: the zoo's cases join pytest's collection."""
 
+import contextlib
 import os
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pytest
 
 from pytest_tvm.core.case import Case
-from pytest_tvm.core.errors import UsageError, suggest
+from pytest_tvm.core.errors import InvalidModelError, UsageError
 from pytest_tvm.engine.engine import Checked
-from pytest_tvm.models.loading import is_model_name
+from pytest_tvm.models.loading import digest_of
+from pytest_tvm.plugin.arguments import is_selector, narrowed
 from pytest_tvm.plugin.fixtures import TvmCase
 from pytest_tvm.plugin.harness import Harness, harness_of
 from pytest_tvm.plugin.selection import PLANNED
 from pytest_tvm.plugin.shared_facts import model_sources
 from pytest_tvm.plugin.startup import runs_cases
-from pytest_tvm.zoo.archives import is_archive_name
-from pytest_tvm.zoo.plan import Model, refuse_unusable
-
-Planned = list[tuple[Model, list[Case]]]
+from pytest_tvm.report.baseline import Baseline
+from pytest_tvm.report.history import Listing
+from pytest_tvm.zoo.plan import Model, Planned, refuse_unusable
 
 
 class ModelNode(pytest.Collector):
+    """One model of the zoo."""
+
     def __init__(self, *, model: Model, cases: list[Case], **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._model = model
@@ -34,6 +38,8 @@ class ModelNode(pytest.Collector):
 
 
 class CaseItem(pytest.Item):
+    """One case of the zoo."""
+
     def __init__(self, *, model: Model, case: Case, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.stash[PLANNED] = model, case
@@ -58,10 +64,13 @@ class CaseItem(pytest.Item):
 
     def reportinfo(self) -> tuple[Path, int, str]:
         details = self._case.name.replace("-", ", ").replace("opset", "opset ", 1)
-        return self.path, 0, f"{self.path.name} [{details}]"
+        path = self.config.rootpath / self._case.model
+        return path, 0, f"{path.name} [{details}]"
 
 
 class ZooCollection:
+    """Finds and plans the zoo, and adds its models to the session."""
+
     def __init__(self, harness: Harness) -> None:
         self._harness = harness
         self._planned: Planned = []
@@ -70,16 +79,17 @@ class ZooCollection:
     def pytest_collection(self, session: pytest.Session) -> None:
         config, harness = session.config, self._harness
         # pytest cannot resolve these itself: they may lie in an archive, or hold brackets.
-        selectors = [arg for arg in config.args if _is_selector(arg)]
+        selectors = [arg for arg in config.args if is_selector(arg)]
         if config.args and not selectors and all("::" in arg for arg in config.args):
             return  # only Python tests were named
         config.args[:] = [arg for arg in config.args if arg not in selectors]
         try:
-            self._planned = _select(self._plan(config), selectors, config)
+            self._planned = narrowed(self._plan(config), selectors, config)
             if runs_cases(config):
                 cases = [case for _, cases in self._planned for case in cases if not case.settled]
                 harness.engine.preflight({c.target for c in cases}, {c.pipeline for c in cases})
-                harness.begin()
+                if not hasattr(config, "workerinput"):  # the controller does it for its workers
+                    harness.begin()
         except UsageError as error:
             if not hasattr(config, "workerinput"):
                 raise pytest.UsageError(str(error)) from None
@@ -95,6 +105,8 @@ class ZooCollection:
             for model, cases in self._planned:
                 label = model.file.label
                 path = collector.config.rootpath / label
+                # --nf asks each item's path for its age, and a label need not be a real path.
+                path = next(filter(os.path.exists, (path, model.file.path, *path.parents)))
                 report.result.append(
                     ModelNode.from_parent(
                         collector, name=label, nodeid=label, path=path, model=model, cases=cases
@@ -113,36 +125,22 @@ class ZooCollection:
         base = {"explore": options.explore, "tune_trials": options.tune_trials}
         planned = harness.catalog.plan(zoo, options.ini, options.command_line, base)
         harness.tell_recorder(warnings=list(harness.catalog.warnings))
-        if options.baseline:
-            ids = {model.file.label: [case.id for case in cases] for model, cases in planned}
-            harness.tell_recorder(roots=zoo.roots, planned=ids)
+        if harness.baseline:
+            listings = _listings(planned, harness.baseline)
+            harness.baseline.follow(zoo.roots, listings)
+            harness.tell_recorder(roots=zoo.roots, zoo=msgspec.to_builtins(listings))
         return planned
 
 
-def _is_selector(argument: str) -> bool:
-    path = argument.partition("::")[0]
-    return (is_model_name(Path(path).name) or is_archive_name(Path(path).name)) and not Path(
-        path
-    ).is_dir()
-
-
-def _select(planned: Planned, selectors: list[str], config: pytest.Config) -> Planned:
-    chosen: set[str] = set()
-    for selector in selectors:
-        text, _, name = selector.partition("::")
-        path = Path(os.path.normpath(config.invocation_params.dir / text))
-        ids = [
-            case.id
-            for model, cases in planned
-            if text.removeprefix("./") == model.file.label
-            or path == model.file.path
-            or (config.rootpath / model.file.label).is_relative_to(path)
-            for case in cases
-            if name in ("", case.name)
-        ]
-        if not ids:
-            known = (case.id for _, cases in planned for case in cases)
-            raise UsageError(f"No case is called {selector!r}.{suggest(selector, known)}")
-        chosen.update(ids)
-    kept = [(m, [c for c in cases if c.id in chosen or not selectors]) for m, cases in planned]
-    return [(model, cases) for model, cases in kept if cases]
+def _listings(planned: Planned, baseline: Baseline) -> dict[str, Listing]:
+    """The whole zoo, whichever of its cases are selected."""
+    listings, paths = {}, {model.file.label: model.file.path for model, _ in planned}
+    for model, cases in planned:
+        listing = listings[model.file.label] = Listing([case.name for case in cases])
+        if model.signature:
+            listing.opset = model.signature.opset
+            listing.inputs = {name: str(each) for name, each in model.signature.inputs.items()}
+    for label in baseline.needs_digests(listings):
+        with contextlib.suppress(InvalidModelError, OSError):  # its own case will say so
+            listings[label].sha256 = digest_of(paths[label])
+    return listings

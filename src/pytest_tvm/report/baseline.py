@@ -1,166 +1,168 @@
-"""The baseline: what each case did last time, for each TVM release."""
+"""The baseline: holding each case to what it did last time, and recording what it does now."""
 
-import codecs
-import hashlib
-import tempfile
-import tomllib
+import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
-from filelock import FileLock
-from msgspec import Struct
 
 from pytest_tvm.core.errors import UsageError
-from pytest_tvm.core.outdir import check_format, write_atomically
-from pytest_tvm.core.releases import is_release, numbers, release_of
-from pytest_tvm.core.result import BaselineVerdict, Result, Status, fails_alike
-from pytest_tvm.core.text import decode_text, shorten
-from pytest_tvm.report.changes import LIBRARIES, library_changes, model_change
+from pytest_tvm.core.releases import numbers, release_of
+from pytest_tvm.core.result import BaselineVerdict, Difference, Result, Status, fails_alike
+from pytest_tvm.core.text import shorten
+from pytest_tvm.report import changes
+from pytest_tvm.report.baseline_file import BaselineFile, CaseLine, ModelLine, TableKey
+from pytest_tvm.report.history import History, Listing, opset_of
 from pytest_tvm.zoo.labels import is_hub_source, is_under
-
-FORMAT = 1
-_NEW_FILE = f"""\
-# Written by --tvm-update-baseline. Comments and keys of your own, such as note and issue, are kept.
-format = {FORMAT}
-"""
-
-T = TypeVar("T")
-
-
-class _Entry(Struct, frozen=True):
-    status: Status
-    cause: str | None = None
-    message: str = ""
-
-
-class _ModelEntry(Struct, frozen=True):
-    sha256: str
-    inputs: dict[str, str] = {}
+from pytest_tvm.zoo.plan import UNREADABLE
 
 
 class Baseline:
+    """A baseline file, seen from one run."""
+
     def __init__(self, path: Path, data: bytes | None) -> None:
         """`data` is None for a file that does not exist yet."""
-        self.path = path
-        self._data = data or b""
-        self._text = decode_text(self._data) if self._data.strip() else _NEW_FILE
-        try:
-            document = tomllib.loads(self._text)
-            check_format(document, path, FORMAT)
-            self._libraries = _by_release(
-                document.get("libraries", {}), dict[str, Any], "libraries"
-            )
-            self._models = _tables(document, "models", _ModelEntry)
-            self._cases = _tables(document, "cases", _Entry)
-        except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
-            raise UsageError(
-                f"The baseline {path} is damaged: {error}. "
-                "Mend it, or delete it and record it again with --tvm-update-baseline."
-            ) from None
-        self._notes = {
-            case_id: [f"{k}: {v}" for k, v in table.items() if not is_release(k)]
-            for case_id, table in document.get("cases", {}).items()
-        }
+        self._file = BaselineFile(path, data)
+        self._names: dict[str, list[str]] = defaultdict(list)
+        for case_id in filter(self._file.cases.get, self._file.cases):
+            path_, _, name = case_id.partition("::")
+            self._names[path_].append(name)
+        self.follow([], {})
 
-    def recorded(self, case_id: str, tvm: str) -> tuple[Status, str | None] | None:
-        """The status and cause that the case is held to."""
-        entry = self._cases.get(case_id, {}).get(self._release_for(case_id, tvm))
-        return (entry.status, entry.cause) if entry else None
+    def follow(self, roots: Collection[str], zoo: Mapping[str, Listing]) -> None:
+        """Say which folders this run searched, and every model and case that it found there."""
+        self._roots, self._zoo = roots, zoo
+        self._histories: dict[str, History] = {}
+
+    def needs_digests(self, zoo: Mapping[str, Listing]) -> list[str]:
+        """The models that may have moved or been exported again. Hashing all would be slow."""
+        has_vacancy = not self._file.models.keys() <= zoo.keys()
+        return [
+            path
+            for path, model in zoo.items()
+            if (
+                model.opset not in map(opset_of, self._names[path])
+                if path in self._names
+                else has_vacancy
+            )
+        ]
+
+    def recorded(
+        self, case_id: str, tvm: str, differences: Sequence[Difference] = ()
+    ) -> tuple[Status, str | None] | None:
+        """The status and cause that the case is held to. None if `differences` are far worse."""
+        line = self._held_to(case_id, tvm)[2]
+        if line is None or changes.worsening(_error_of(line), changes.error_of(differences)):
+            return None
+        return line.status, line.cause
 
     def judge(self, result: Result, environment: dict[str, str]) -> Result:
         """The result with its baseline verdict, and with what moved if that is news."""
-        release = self._release_for(result.id, result.tvm)
-        entry = self._cases.get(result.id, {}).get(release)
-        verdict = _verdict(entry, result)
+        old_id, release, line = self._held_to(result.id, result.tvm)
+        verdict = _verdict(line, result)
         moved = []
         if verdict not in (None, "known"):
-            was = f"it was {entry.status} on TVM {release}" if entry else ""
-            moved += [f"{was}: {entry.message}" if entry.message else was] if entry else []
-            models = self._models.get(result.model, {})
-            if model := models.get(release) or models.get(_nearest(models, result.tvm)):
-                new = (result.model_sha256, result.model_inputs)
-                moved += model_change(model.sha256, model.inputs, *new)
-            moved += library_changes(self._libraries.get(release, {}), environment)
-        notes = [*result.notes, *(self._notes.get(result.id, ()) if verdict else ())]
+            if line:
+                was = f"{changes.WAS}recorded as {line.status}"
+                moved.append(f"{was}: {line.message}" if line.message else was)
+                moved += changes.worsening(_error_of(line), changes.error_of(result.differences))
+            history = self._history(result.tvm)
+            if model := self._model(history.old_paths.get(result.model, result.model), result.tvm):
+                moved += changes.model_changes(history, model.sha256, model.inputs, result)
+            moved += changes.library_changes(self._file.libraries.get(release, {}), environment)
+        notes = [*result.notes, *(self._file.notes.get(old_id, ()) if verdict else ())]
         return msgspec.structs.replace(result, baseline=verdict, moved=moved, notes=notes)
 
-    def gone(
-        self,
-        tvm: str,
-        roots: Collection[str],
-        planned: Mapping[str, Collection[str]],
-        results: Iterable[Result],
-    ) -> list[str]:
-        """Cases that passed and can no longer run, because their model is gone or has changed.
+    def gone(self, tvm: str, results: Iterable[Result]) -> list[str]:
+        """Cases that passed and exist no more."""
+        lines = {case_id: self._line(case_id, tvm)[1] for case_id in self._ended(tvm, results)}
+        return sorted(i for i, line in lines.items() if line and line.status is Status.PASSED)
 
-        `planned` gives the case ids of each model under `roots`. A case that merely was not
-        asked for, such as another opset, is not gone.
-        """
+    def update(self, results: Collection[Result], environment: dict[str, str]) -> bool:
+        """Write this run into the file. False if it says nothing new, and was left alone."""
+        file, tvm = self._file, environment["tvm"]
+        release, history = release_of(tvm), self._history(tvm)
+        # A model outside what was searched may still be there, so its tables stay.
+        new_ids = {old: new for old, new in history.new_ids.items() if self._searched(_path(old))}
+        new_paths = {old: new for new, old in history.old_paths.items() if self._searched(old)}
+        cases = {new_ids.get(i, i): by[release] for i, by in file.cases.items() if release in by}
+        models = {new_paths.get(p, p): by.get(release) for p, by in file.models.items()}
+
+        ended = {new_ids.get(i, i) for i in self._ended(tvm, results)} & cases.keys()
+        emptied = set(map(_path, ended)) - set(map(_path, cases.keys() - ended))
+        lines: dict[TableKey, Any] = {("cases", case_id): None for case_id in ended}
+        lines |= {("models", path): None for path in emptied}
+        libraries = {name: environment[name] for name in changes.LIBRARIES if name in environment}
+        if not libraries.items() <= file.libraries.get(release, {}).items():
+            lines[("libraries",)] = libraries
+        for result in results:
+            if result.provisional or result.status is Status.PLUGIN_ERROR:
+                continue
+            if result.model_sha256 and "::" not in result.model:
+                lines.pop(("models", result.model), None)
+                was, now = models.get(result.model), self._zoo.get(result.model, Listing())
+                if not was or was.sha256 != result.model_sha256:
+                    model = ModelLine(result.model_sha256, result.model_inputs, now.opset)
+                    lines["models", result.model] = model
+            if _is_outdated(cases.get(result.id), result):
+                lines["cases", result.id] = _line_for(result)
+        renames: dict[TableKey, TableKey] = {
+            (section, old): (section, new)
+            for section, pairs in (("cases", new_ids), ("models", new_paths))
+            for old, new in pairs.items()
+        }
+        if lines or renames:
+            file.save(release, renames, lines)
+        return bool(lines or renames)
+
+    def _ended(self, tvm: str, results: Iterable[Result]) -> list[str]:
+        """Ids that no run could have any more. One that merely was not asked for is not ended."""
         ran: dict[str, list[Result]] = defaultdict(list)
         for result in results:
             ran[result.model].append(result)
-        lost = []
-        for case_id, entries in self._cases.items():
-            model, release = _model_of(case_id), self._release_for(case_id, tvm)
-            was = self._models.get(model, {}).get(release)
-            if not was or release not in entries or entries[release].status is not Status.PASSED:
-                continue
-            if model in planned:
-                is_gone = _is_displaced(case_id, was, planned[model], ran[model])
+        history, ended = self._history(tvm), []
+        moved = set(history.old_paths.values())
+        for path, names in self._names.items():
+            was, now = self._model(path, tvm), self._zoo.get(path)
+            if now is None:
+                is_zoo_model = was or names == [UNREADABLE]
+                names = names if is_zoo_model and path not in moved and self._searched(path) else []
             else:
-                is_gone = any(_holds(root, model) for root in roots)
-            if is_gone:
-                lost.append(case_id)
-        return sorted(lost)
+                names = _displaced(names, was, now, history.opsets.get(path), ran[path])
+            ended += [f"{path}::{name}" for name in names]
+        return ended
 
-    def update(
-        self, results: Iterable[Result], gone: Iterable[str], environment: dict[str, str]
-    ) -> bool:
-        """Write this run into the file. False if it says nothing new, and was left alone."""
-        release = release_of(environment["tvm"])
-        recorded = {case_id for case_id, entries in self._cases.items() if release in entries}
-        edits: dict[tuple[str, ...], Any] = {("cases", i): None for i in recorded & set(gone)}
-        emptied = {_model_of(i) for _, i in edits} - set(map(_model_of, recorded - set(gone)))
-        edits |= {("models", model): None for model in emptied}
-        libraries = {name: environment[name] for name in LIBRARIES if name in environment}
-        if not libraries.items() <= self._libraries.get(release, {}).items():
-            edits[("libraries",)] = libraries
-        for result in results:
-            if result.status is Status.PLUGIN_ERROR:
-                continue
-            if result.model_sha256 and "::" not in result.model:
-                edits.pop(("models", result.model), None)
-                model = _ModelEntry(result.model_sha256, result.model_inputs)
-                if model != self._models.get(result.model, {}).get(release):
-                    edits["models", result.model] = msgspec.structs.asdict(model)
-            old = self._cases.get(result.id, {}).get(release)
-            if not old or not fails_alike(old.status, old.cause, result.status, result.cause):
-                line = {"status": result.status.value, "cause": result.cause}
-                if result.status is not Status.PASSED:
-                    line["message"] = shorten(result.message.partition("\n")[0], 100)
-                edits["cases", result.id] = {key: value for key, value in line.items() if value}
-        if edits:
-            from pytest_tvm.report.baseline_text import edited  # tomlkit is slow to import
+    def _searched(self, path: str) -> bool:
+        return any(
+            is_hub_source(r) == is_hub_source(path) and is_under(path, r) for r in self._roots
+        )
 
-            data = _saved_like(self._data, edited(self._text, release, edits))
-            try:
-                Baseline(self.path, data)
-            except UsageError:  # such as a case that has no table of its own, and now has two
-                raise UsageError(
-                    f"The baseline {self.path} was left as it is: its layout cannot be updated. "
-                    'Give each case a [cases."…"] table with one line for each release.'
-                ) from None
-            write_atomically(self.path, data)
-        return bool(edits)
+    def _history(self, tvm: str) -> History:
+        if tvm not in self._histories:
+            before = {}
+            for path, names in self._names.items():
+                model = self._model(path, tvm) or ModelLine("")
+                before[path] = Listing(names, model.sha256, model.opset)
+            self._histories[tvm] = History(before, self._zoo)
+        return self._histories[tvm]
 
-    def _release_for(self, case_id: str, tvm: str) -> str:
+    def _model(self, path: str, tvm: str) -> ModelLine | None:
+        lines = self._file.models.get(path, {})
+        return lines.get(_nearest(lines, tvm))
+
+    def _held_to(self, case_id: str, tvm: str) -> tuple[str, str, CaseLine | None]:
+        """The recorded id, release and line. Of several, a pass counts first."""
+        found = [(i, *self._line(i, tvm)) for i in self._history(tvm).old_ids(case_id)]
+        return max(found, key=lambda each: bool(each[2] and each[2].status is Status.PASSED))
+
+    def _line(self, case_id: str, tvm: str) -> tuple[str, CaseLine | None]:
         """A release that the file has never seen is held to its nearest neighbour."""
-        release = release_of(tvm)
-        entries = self._cases.get(case_id, {})
-        return release if release in self._libraries or not entries else _nearest(entries, tvm)
+        release, lines = release_of(tvm), self._file.cases.get(case_id, {})
+        if release not in self._file.libraries:
+            release = _nearest(lines or self._file.libraries, tvm)
+        return release, lines.get(release)
 
 
 def read_baseline(path: Path, *, may_be_missing: bool) -> Baseline:
@@ -173,71 +175,75 @@ def read_baseline(path: Path, *, may_be_missing: bool) -> Baseline:
         raise UsageError(f"Cannot read the baseline {path}: {error.strerror}.{hint}") from None
 
 
-def update_lock(path: Path) -> FileLock:
-    """Held from reading to writing, so that runs side by side keep each other's updates."""
-    key = hashlib.sha256(bytes(path.resolve()) + bytes(Path.home())).hexdigest()[:16]
-    return FileLock(Path(tempfile.gettempdir(), f"pytest-tvm-baseline-{key}.lock"))
-
-
-def _model_of(case_id: str) -> str:
+def _path(case_id: str) -> str:
     return case_id.partition("::")[0]
 
 
-def _holds(root: str, model: str) -> bool:
-    return is_hub_source(root) == is_hub_source(model) and is_under(model, root)
+def _displaced(
+    names: list[str],
+    was: ModelLine | None,
+    now: Listing,
+    opsets: tuple[int, int] | None,
+    ran: list[Result],
+) -> list[str]:
+    """The names that a change to the model's file, rather than this run's options, has ended."""
+    planned = set(now.names)
+    if UNREADABLE in planned:  # that is news of its own, and the cases return with the file
+        return []
+    opsets_run = set(map(opset_of, planned))
+    is_reshaped = was and was.sha256 and was.inputs != now.inputs
+    is_changed = was and ran and ran[0].model_sha256 != was.sha256
+    is_all_skipped = is_changed and all(result.status.is_skip for result in ran)
+    recorded, ended = set(names), []
+    for name in recorded - planned:
+        heir = name
+        if opsets and opset_of(name) == opsets[0]:
+            heir = name.replace(f"opset{opsets[0]}", f"opset{opsets[1]}", 1)
+        if (heir != name and heir in recorded) or (
+            heir not in planned
+            and (
+                name == UNREADABLE
+                or is_all_skipped
+                or (is_reshaped and opset_of(heir) in opsets_run)
+            )
+        ):
+            ended.append(name)
+    return ended
 
 
-def _is_displaced(
-    case_id: str, was: _ModelEntry, planned: Collection[str], ran: list[Result]
-) -> bool:
-    """Whether a change to the model's file, rather than this run's options, ended the case."""
-    if case_id in planned or not ran or ran[0].model_sha256 == was.sha256:
-        return False
-    if all(result.status.is_skip for result in ran):
+def _error_of(line: CaseLine) -> float | None:
+    """Lines from before there was an `error` have it in their message."""
+    stated = re.search(r"differ, error (\d[\d.]*(e[-+]\d+)?) \(", line.message)
+    return line.error or (float(stated[1]) if stated else None)
+
+
+def _is_outdated(line: CaseLine | None, result: Result) -> bool:
+    if not line or not fails_alike(line.status, line.cause, result.status, result.cause):
         return True
-    model, _, name = case_id.partition("::")
-    same_opset = f"{model}::{name.partition('-')[0]}-"
-    return ran[0].model_inputs != was.inputs and any(i.startswith(same_opset) for i in planned)
+    old, new = _error_of(line), changes.error_of(result.differences)
+    return bool(changes.worsening(old, new) or changes.worsening(new, old))
 
 
-def _saved_like(old: bytes, text: str) -> bytes:
-    """With the old file's line ends and BOM, so that a diff shows only what changed."""
-    bom = codecs.BOM_UTF8 if old.startswith(codecs.BOM_UTF8) else b""
-    return bom + (text.replace("\n", "\r\n") if b"\r\n" in old else text).encode()
+def _line_for(result: Result) -> CaseLine:
+    message = "" if result.status is Status.PASSED else result.message.partition("\n")[0]
+    error = changes.error_of(result.differences)
+    return CaseLine(result.status, result.cause, error, shorten(message, 100))
 
 
-def _verdict(entry: _Entry | None, result: Result) -> BaselineVerdict | None:
-    was_red = entry is not None and entry.status.is_red
+def _verdict(line: CaseLine | None, result: Result) -> BaselineVerdict | None:
+    was_red = line is not None and line.status.is_red
     if result.status.is_red:
-        if entry is None or not was_red:
+        if line is None or not was_red:
             return "new"
-        is_same = fails_alike(entry.status, entry.cause, result.status, result.cause)
-        return "known" if is_same else "changed"
+        is_same = fails_alike(line.status, line.cause, result.status, result.cause)
+        is_worse = changes.worsening(_error_of(line), changes.error_of(result.differences))
+        return "known" if is_same and not (is_worse or result.provisional) else "changed"
     if result.status is Status.PASSED:
         return "fixed" if was_red else None
-    return "changed" if entry and entry.status is Status.PASSED else None
+    return "changed" if line and line.status is Status.PASSED else None
 
 
 def _nearest(releases: Collection[str], tvm: str) -> str:
     ordered = sorted(releases, key=numbers)
     older = [release for release in ordered if numbers(release) <= numbers(tvm)[:2]]
     return older[-1] if older else next(iter(ordered), "")
-
-
-def _tables(document: dict[str, Any], section: str, layout: type[T]) -> dict[str, dict[str, T]]:
-    tables = _converted(document.get(section, {}), dict[str, Any], section)
-    return {name: _by_release(t, layout, f"{section}.{name!r}") for name, t in tables.items()}
-
-
-def _by_release(table: Any, layout: type[T], where: str) -> dict[str, T]:
-    lines = _converted(table, dict[str, Any], where)
-    if any(map(str.isdecimal, lines)):  # TOML reads a bare 0.27 as the key 27 in the table 0
-        raise msgspec.ValidationError(f'{where}: a release needs quotes, as in "0.27"')
-    return {k: _converted(v, layout, where) for k, v in lines.items() if is_release(k)}
-
-
-def _converted(value: Any, layout: type[T], where: str) -> T:
-    try:
-        return msgspec.convert(value, layout)
-    except msgspec.ValidationError as error:
-        raise msgspec.ValidationError(f"{where}: {error}") from None

@@ -10,26 +10,30 @@ from tomlkit.items import Comment, Item, Key, Table
 
 from pytest_tvm.core.releases import is_release, numbers
 from pytest_tvm.core.toml import inline_table, quoted_key
+from pytest_tvm.report.baseline_file import TableKey
 from pytest_tvm.report.changes import LIBRARIES
 
-#: For each table's key, the new value of the release's line, or None to drop that line.
-Edits = dict[tuple[str, ...], dict[str, Any] | None]
 #: What an update may write on a release's line. Any other key there is the user's.
-_OUR_KEYS = {"status", "cause", "message", "sha256", "inputs", *LIBRARIES}
+_OUR_KEYS = {"status", "cause", "error", "message", "sha256", "opset", "inputs", *LIBRARIES}
 _PLACES = {(): 0, ("libraries",): 1, ("models",): 2, ("cases",): 3}
 _Lines = list[tuple[Key | None, Item]]
 
 
-def edited(text: str, release: str, edits: Edits) -> str:
-    found = list(_tables(tomlkit.parse(text + "\n"), (), ""))
-    heads: dict[tuple[str, ...], str] = {(): ""}
-    bodies = {key: lines for key, _, lines in found}
-    for (_, _, above), (key, head, _) in itertools.pairwise(found):
+def edited(
+    text: str, release: str, renames: dict[TableKey, TableKey], edits: dict[TableKey, Any]
+) -> str:
+    found = list(_tables(tomlkit.parse(text + "\n"), (), "", renames))
+    heads: dict[TableKey, str] = {(): ""}
+    bodies: dict[TableKey, _Lines] = {(): found[0][2]}
+    for (_, _, above), (key, head, lines) in itertools.pairwise(found):
         while above and isinstance(above[-1][1], Comment):  # it speaks of the table below it
             head = above.pop()[1].as_string() + head
-        heads[key] = head
+        if key in heads:  # a table was renamed onto one that held only the user's words
+            lines[:0] = bodies[key] + [(None, tomlkit.comment(s)) for s in head.splitlines()]
+        heads.setdefault(key, head)
+        bodies[key] = lines
     for key, value in edits.items():
-        plain = f"[{'.'.join([key[0], *(quoted_key(name).as_string() for name in key[1:])])}]\n"
+        plain = f"[{_dotted(key)}]\n"
         _set_line(bodies.setdefault(key, []), release, value)
         if heads.setdefault(key, plain) == plain and not (value or _text(bodies[key]).strip()):
             del heads[key]
@@ -38,21 +42,27 @@ def edited(text: str, release: str, edits: Edits) -> str:
 
 
 def _tables(
-    content: Container, key: tuple[str, ...], head: str | None
-) -> Iterator[tuple[tuple[str, ...], str, _Lines]]:
+    content: Container, key: TableKey, head: str | None, renames: dict[TableKey, TableKey]
+) -> Iterator[tuple[TableKey, str, _Lines]]:
     """Each table that has a header, in the file's order: its key, header and own lines."""
     lines: _Lines = []
     if head is not None:
-        yield key, head, lines
+        yield renames.get(key[:2], key[:2]) + key[2:], head, lines
     for name, item in content.body:
         if name and isinstance(item, Table) and not name.is_dotted():
-            style = item.trivia
-            header = f"{style.indent}[{item.display_name}]{style.comment_ws}{style.comment}\n"
+            inner, title, style = (*key, name.key), item.display_name, item.trivia
+            if inner[:2] in renames:
+                title = _dotted(renames[inner[:2]] + inner[2:])
+            header = f"{style.indent}[{title}]{style.comment_ws}{style.comment}\n"
             yield from _tables(
-                item.value, (*key, name.key), None if item.is_super_table() else header
+                item.value, inner, None if item.is_super_table() else header, renames
             )
         else:
             lines.append((name, item))
+
+
+def _dotted(key: TableKey) -> str:
+    return ".".join([key[0], *(quoted_key(name).as_string() for name in key[1:])])
 
 
 def _set_line(lines: _Lines, release: str, value: dict[str, Any] | None) -> None:

@@ -30,7 +30,9 @@ def cause_key(case: Result) -> Hashable:
 
 
 def best_example(cases: list[Result]) -> Result:
-    return min(cases, key=lambda case: (not case.reproducer, case.baseline == "known"))
+    return min(
+        cases, key=lambda case: (not case.reproducer, case.baseline == "known", -len(case.moved))
+    )
 
 
 def count_models(cases: Iterable[Result]) -> int:

@@ -1,22 +1,46 @@
 """What moved between two runs, apart from the verdict: the model file or the libraries."""
 
+import math
 import re
+from collections.abc import Sequence
 
+from pytest_tvm.core.result import Difference, Result
 from pytest_tvm.core.text import quoted
+from pytest_tvm.report.history import History
 
 LIBRARIES = ("tvm", "tvm_ffi", "onnx", "onnxruntime")
+#: Starts the one sentence in `Result.moved` that is about the case, not about what changed.
+WAS = "it was "
+#: A known mismatch is news once its error is this many times the recorded one.
+_FAR_WORSE = 10
 
 
-def model_change(
-    old_digest: str, old_inputs: dict[str, str], new_digest: str, new_inputs: dict[str, str]
+def error_of(differences: Sequence[Difference]) -> float | None:
+    """How far off the worst output is. Infinite for NaN or a wrong shape."""
+    return max((math.inf if d.error is None else d.error for d in differences), default=None)
+
+
+def worsening(old: float | None, new: float | None) -> list[str]:
+    is_far_worse = old and new and new > _FAR_WORSE * old
+    return [f"its error grew from {old:g} to {new:g}"] if is_far_worse else []
+
+
+def model_changes(
+    history: History, old_digest: str, old_inputs: dict[str, str], now: Result
 ) -> list[str]:
-    if not old_digest or not new_digest or old_digest == new_digest:
+    if now.model in history.old_paths:
+        return [f"this model moved here from {history.old_paths[now.model]}"]
+    if not old_digest or old_digest == now.model_sha256:
         return []
+    if not now.model_sha256:
+        return [] if now.provisional else ["this model file can no longer be read"]
     details = [
-        _input_change(name, old_inputs.get(name), new_inputs.get(name))
-        for name in old_inputs | new_inputs
-        if old_inputs.get(name) != new_inputs.get(name)
+        _input_change(name, old_inputs.get(name), now.model_inputs.get(name))
+        for name in old_inputs | now.model_inputs
+        if old_inputs.get(name) != now.model_inputs.get(name)
     ]
+    if opsets := history.opsets.get(now.model):
+        details.insert(0, f"its opset went from {opsets[0]} to {opsets[1]}")
     return [f"this model file changed: {'; '.join(details[:3]) or 'its inputs are the same'}"]
 
 

@@ -1,33 +1,46 @@
 """What changed between two runs."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 from pytest_tvm.core.releases import release_of
 from pytest_tvm.core.result import Report, Result, Status, fails_alike
 from pytest_tvm.core.text import printable
-from pytest_tvm.report.changes import library_changes, model_change
-from pytest_tvm.report.news import has_several_tvms
+from pytest_tvm.report.changes import error_of, library_changes, model_changes, worsening
+from pytest_tvm.report.history import History, Listing
+from pytest_tvm.report.news import FLAKY, has_several_tvms
 
 REGRESSIONS = "Regressions"
-_HEADINGS = (REGRESSIONS, "New cases that fail", "Changed failures", "Lost coverage", "Fixes")
+_HEADINGS = (
+    REGRESSIONS,
+    "New cases that fail",
+    "Changed failures",
+    "Lost coverage",
+    "Fixes",
+    FLAKY,
+)
 Pair = tuple[Result | None, Result | None]
 
 
 def diff_reports(old: Report, new: Report) -> tuple[str, bool]:
     """The changes as text, and whether one of them is a regression."""
     has_legs = has_several_tvms(old.cases) or has_several_tvms(new.cases)
-    found: dict[str | None, list[Pair]] = defaultdict(list)
-    for pair in _pairs(old, new):
-        found[_heading(*pair)].append(pair)
+    found: dict[str, list[list[str]]] = defaultdict(list)
+    history = History(_listings(old), _listings(new))
+    for pair in _pairs(old, new, history):
+        if heading := _heading(*pair):
+            found[heading].append(_describe(*pair, history, has_legs))
     lines = []
     for heading in filter(found.get, _HEADINGS):
         lines += ["", f"{heading} ({len(found[heading])})"]
-        lines += [f"  {line}" for pair in found[heading] for line in _describe(*pair, has_legs)]
+        lines += [f"  {line}" for entry in found[heading] for line in entry]
     lines = library_changes(old.environment, new.environment) + (lines or ["No case changed."])
     return "\n".join(map(printable, lines)).strip("\n"), REGRESSIONS in found
 
 
 def _heading(before: Result | None, after: Result | None) -> str | None:
+    if after and after.failed_attempts and after.status is Status.PASSED:
+        return FLAKY
     if before is None:
         return "New cases that fail" if after and after.status.is_red else None
     if after is None or after.status.is_skip:
@@ -42,26 +55,53 @@ def _heading(before: Result | None, after: Result | None) -> str | None:
 def _fails_differently(before: Result, after: Result) -> bool:
     # TVM rewords its errors between releases, so causes compare within one release only.
     cause = before.cause if before.tvm == after.tvm else None
-    return not fails_alike(before.status, cause, after.status, after.cause)
+    is_alike = fails_alike(before.status, cause, after.status, after.cause)
+    return not is_alike or bool(_worsening(before, after))
 
 
-def _pairs(old: Report, new: Report) -> list[Pair]:
-    """By id. In a merged matrix, where an id comes once for each TVM, by TVM version too."""
-    sides: dict[str, tuple[list[Result], list[Result]]] = defaultdict(lambda: ([], []))
-    for side, report in enumerate((old, new)):
-        for case in report.cases:
-            sides[case.id][side].append(case)
-    pairs: list[Pair] = []
-    for _, (before, after) in sorted(sides.items()):
-        if len(before) <= 1 and len(after) <= 1:
-            pairs.append((next(iter(before), None), next(iter(after), None)))
-            continue
-        was, now = ({release_of(case.tvm): case for case in side} for side in (before, after))
-        pairs += [(was.get(release), now.get(release)) for release in sorted(was | now)]
-    return pairs
+def _worsening(before: Result, after: Result) -> list[str]:
+    return worsening(error_of(before.differences), error_of(after.differences))
 
 
-def _describe(before: Result | None, after: Result | None, has_legs: bool) -> list[str]:
+def _pairs(old: Report, new: Report, history: History) -> Iterator[Pair]:
+    """Each case with the one that it continues. Merged matrices pair release by release."""
+    before, after = _by_id(old), _by_id(new)
+    continued = set()
+    for case_id, now in sorted(after.items()):
+        old_ids = [each for each in history.old_ids(case_id) if each in before]
+        continued.update(old_ids)
+        # Of several cases that a broken file has ended, a pass counts.
+        cases = sorted((c for i in old_ids for c in before[i]), key=lambda c: c.status == "passed")
+        olds, news = ({release_of(case.tvm): case for case in side} for side in (cases, now))
+        if len(olds) == len(news) == 1:
+            yield cases[-1], now[0]
+        else:
+            yield from ((olds.get(release), news.get(release)) for release in sorted(olds | news))
+    for case_id in sorted(before.keys() - continued):
+        yield from ((case, None) for case in before[case_id])
+
+
+def _by_id(report: Report) -> dict[str, list[Result]]:
+    cases = defaultdict(list)
+    for case in report.cases:
+        cases[case.id].append(case)
+    return cases
+
+
+def _listings(report: Report) -> dict[str, Listing]:
+    models: dict[str, Listing] = {}
+    for case in {case.id: case for case in report.cases}.values():
+        path, _, name = case.id.partition("::")
+        if path == case.model:  # not a case in a test of the user's
+            model = models.setdefault(path, Listing())
+            model.names.append(name)
+            model.sha256 = model.sha256 or case.model_sha256
+    return models
+
+
+def _describe(
+    before: Result | None, after: Result | None, history: History, has_legs: bool
+) -> list[str]:
     case = after or before
     assert case
     was, now = before.status if before else "absent", after.status if after else "gone"
@@ -69,7 +109,9 @@ def _describe(before: Result | None, after: Result | None, has_legs: bool) -> li
     lines = [f"{case.id}{leg}: {was} → {now}"]
     if after and after.message:
         lines.append(f"    {after.message.splitlines()[0]}")
+    if after:
+        lines += [f"    {attempt}" for attempt in after.failed_attempts]
     if before and after:
-        old, new = ((each.model_sha256, each.model_inputs) for each in (before, after))
-        lines += [f"    {change}" for change in model_change(*old, *new)]
+        moved = model_changes(history, before.model_sha256, before.model_inputs, after)
+        lines += [f"    {change}" for change in _worsening(before, after) + moved]
     return lines

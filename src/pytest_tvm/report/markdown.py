@@ -17,7 +17,7 @@ from pytest_tvm.report.causes import (
     rank_missing_operators,
 )
 
-#: GitHub drops a summary over 1 MiB. There are nine lists at most, and each gets its own share,
+#: GitHub drops a summary over 1 MiB. There are ten lists at most, and each gets its own share,
 #: so that a flood of one kind of news cannot push out another.
 LIST_BYTES = 100_000
 MOST_ENTRIES = 100
@@ -76,6 +76,7 @@ def _story(story: news.Story, with_tvm: bool) -> str:
     ]
     if len(story.cases) > MOST_EXAMPLES:
         details.append(f"{count(len(story.cases) - MOST_EXAMPLES, 'more case')} left out")
+    details += map(_code, case.failed_attempts[:MOST_EXAMPLES])
     if case.reproducer:
         details.append(f"reproducer: {_code(case.reproducer)}")
     # A command that is cut short would run something else.

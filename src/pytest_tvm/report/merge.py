@@ -11,7 +11,7 @@ from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.outdir import OutDir
 from pytest_tvm.core.releases import release_of
 from pytest_tvm.core.result import Report, Result, Run
-from pytest_tvm.core.text import slug
+from pytest_tvm.core.text import printable, slug
 from pytest_tvm.engine.reproducer.record import FILE_NAME, read_record
 from pytest_tvm.report.store import has_results, read_report, write_reports
 
@@ -26,7 +26,9 @@ def merge(target: Path, folders: Sequence[Path]) -> tuple[Report, list[str]]:
     readable = [folder for folder in sources.values() if folder not in empty]
     reports = [(folder, read_report(folder)) for folder in readable or empty]
     runs = [run for _, report in reports for run in report.runs]
-    gaps = [*_missing_shards(runs), *(f"{folder} holds no results." for folder in empty)]
+    earlier = [name for _, report in reports for name in report.missing]
+    missing = [name for name in earlier if Path(name) not in readable]
+    missing += [printable(str(folder)) for folder in empty]
     has_legs = len({case.tvm for _, report in reports for case in report.cases}) > 1
     out = OutDir(target, uuid.uuid4().hex)
     try:
@@ -40,14 +42,21 @@ def merge(target: Path, folders: Sequence[Path]) -> tuple[Report, list[str]]:
             environment=_joined([report.environment for _, report in reports]),
             runs=runs,
             gone=sorted({case_id for _, report in reports for case_id in report.gone}),
+            missing=list(dict.fromkeys(missing)),
             cases=[cases[key] for key in sorted(cases)],
         )
-        write_reports(out, merged, gaps)
+        write_reports(out, merged, gaps_in(merged))
     finally:
         out.end()
     cut_off = [f for f, report in reports if not all(run.complete for run in report.runs)]
     complaints = [f"{folder} is from a run that stopped early." for folder in cut_off]
-    return merged, [*gaps, *complaints]
+    return merged, [*gaps_in(merged), *complaints]
+
+
+def gaps_in(report: Report) -> list[str]:
+    """A sentence for each shard and folder that is missing from a report."""
+    empty = [f"{folder} holds no results." for folder in report.missing]
+    return _missing_shards(report.runs) + empty
 
 
 def _folder_of(given: Path) -> Path:

@@ -8,16 +8,19 @@ from typing import Literal
 from pytest_tvm.core.result import Report, Result, Status
 from pytest_tvm.core.text import count
 from pytest_tvm.report.causes import best_example, cause_key, count_models
+from pytest_tvm.report.changes import WAS
 
-Kind = Literal["new", "changed", "failing", "lost", "fixed"]
+Kind = Literal["new", "changed", "failing", "lost", "fixed", "flaky"]
 Tone = Literal["bad", "warn", "good"]
 
+FLAKY = "Failed, then passed when run again"
 TITLES: dict[Kind, str] = {
     "new": "New failures",
     "changed": "Failing in a different way",
     "failing": "Failures",
     "fixed": "Fixed",
     "lost": "Lost coverage: passed before, skipped now",
+    "flaky": FLAKY,
 }
 GONE_TITLE = "Lost coverage: passed before, gone now"
 _MOST_GAPS = 10
@@ -47,6 +50,8 @@ class Headline:
 
 
 def news_kind(case: Result) -> Kind | None:
+    if case.failed_attempts and case.status is Status.PASSED:
+        return "flaky"
     if case.baseline is None:
         return "failing" if case.status.is_red else None
     if case.baseline == "known":
@@ -60,7 +65,9 @@ def gather_news(cases: Iterable[Result]) -> list[Topic]:
     groups: dict[Kind, dict[Hashable, list[Result]]] = defaultdict(lambda: defaultdict(list))
     for case in cases:
         if kind := news_kind(case):
-            groups[kind][cause_key(case), *case.moved].append(case)
+            # Whatever each case gave before, one change is one story.
+            changes = [line for line in case.moved if not line.startswith(WAS)]
+            groups[kind][cause_key(case), *changes, *case.failed_attempts].append(case)
     return [_topic(kind, list(groups[kind].values())) for kind in TITLES if kind in groups]
 
 
@@ -72,6 +79,7 @@ def headline(report: Report, gaps: Sequence[str] = ()) -> Headline:
         (kinds["changed"], count(kinds["changed"], "changed failure")),
         (kinds["failing"], count(kinds["failing"], "failure")),
         (kinds["fixed"], f"{kinds['fixed']:,} fixed"),
+        (kinds["flaky"], f"{kinds['flaky']:,} passed only when run again"),
         (lost, f"{count(lost, 'case')} no longer checked"),
     ]
     text = ", ".join(phrase for number, phrase in phrases if number)
@@ -84,7 +92,8 @@ def headline(report: Report, gaps: Sequence[str] = ()) -> Headline:
         return Headline("Every case was skipped" if report.cases else "No case ran", "warn")
     if not text:
         text = f"No news: {count(known, 'known failure')}" if known else "No failures"
-    return Headline(text, "warn" if lost or interruption(report, gaps) else "good")
+    is_doubtful = lost or kinds["flaky"] or interruption(report, gaps)
+    return Headline(text, "warn" if is_doubtful else "good")
 
 
 def interruption(report: Report, gaps: Sequence[str] = ()) -> str:

@@ -1,5 +1,6 @@
 """report.json, and the journal that holds the finished cases until it is written."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,16 +15,29 @@ REPORT, JOURNAL = "report.json", "cases.jsonl"
 
 
 class Journal:
-    """A report without cases on the first line, then one case a line."""
+    """A report without cases on the first line, then one case a line.
+
+    Every process of a run that shares the results folder may add to it.
+    """
 
     def __init__(self, out: OutDir, head: Report) -> None:
         self._path = out.path / JOURNAL
-        out.write(JOURNAL, msgspec.json.encode(head) + b"\n")
+        with out.lock("journal"):
+            if not self._path.exists():
+                out.write(JOURNAL, encoded(head) + b"\n")
 
     def add(self, result: Result) -> None:
         """Stop after an error: the last line may be cut, and a reader forgives only that one."""
         with self._path.open("ab") as file:
-            file.write(msgspec.json.encode(result) + b"\n")
+            file.write(encoded(result) + b"\n")
+
+
+def encoded(value: object) -> bytes:
+    """JSON. A message may name a path that is not UTF-8, which msgspec would refuse."""
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(msgspec.to_builtins(value), ensure_ascii=False).encode(errors="replace")
 
 
 def write_reports(out: OutDir, report: Report, gaps: Sequence[str] = ()) -> None:
@@ -31,7 +45,7 @@ def write_reports(out: OutDir, report: Report, gaps: Sequence[str] = ()) -> None
     from pytest_tvm.report.html import render_html  # Jinja is slow to import
     from pytest_tvm.report.markdown import render_summary
 
-    out.write(REPORT, msgspec.json.format(msgspec.json.encode(report), indent=1) + b"\n")
+    out.write(REPORT, msgspec.json.format(encoded(report), indent=1) + b"\n")
     (out.path / JOURNAL).unlink(missing_ok=True)
     out.write("summary.md", render_summary(report, gaps).encode())
     out.write("report.html", render_html(report, out.path, gaps).encode())

@@ -60,17 +60,18 @@ def closing_lines(report: Report) -> list[tuple[str, dict[str, bool]]]:
 
 
 def _news(report: Report) -> list[str]:
-    if not report.gone and not any(case.baseline for case in report.cases):
+    if not report.gone and not any(case.baseline or case.failed_attempts for case in report.cases):
         return []
     lines = [
-        f"{topic.kind}: {case.id} ({'; '.join([case.status, *case.moved])})"
+        f"{topic.kind}: {case.id} ({'; '.join([case.status, *case.moved, *case.failed_attempts])})"
         for topic in gather_news(report.cases)
         for story in topic.stories
         for case in story.cases
     ]
     lines += [f"gone: {case_id} (it passed in the baseline)" for case_id in report.gone]
     more = [f"and {len(lines) - _LISTED:,} more"] if len(lines) > _LISTED else []
-    return ["", f"baseline: {headline(report).text}", *lines[:_LISTED], *more]
+    label = "baseline" if report.gone or any(case.baseline for case in report.cases) else "news"
+    return ["", f"{label}: {headline(report).text}", *lines[:_LISTED], *more]
 
 
 def _culprit(result: Result) -> str:

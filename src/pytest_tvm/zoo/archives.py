@@ -101,11 +101,16 @@ def _unpack_tar(archive: Path, folder: Path) -> _Links:
 def _link(links: _Links) -> None:
     """Links become hard links to what was unpacked, so that none can lead outside."""
     for place, source in links.items():
-        for _ in range(40):  # a link may lead to a link, or in a circle
-            source = links.get(source, source)
-        if source.is_file() and not place.exists():
-            place.parent.mkdir(parents=True, exist_ok=True)
+        for _ in range(40):  # a link may lead to a link, through a linked folder, or in a circle
+            if link := next((p for p in (source, *source.parents) if p in links), None):
+                source = links[link] / source.relative_to(link)
+        if place.exists() or source.is_dir():
+            continue
+        place.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_file():
             place.hardlink_to(source)
+        elif is_model_name(place.name):  # a broken link, so that the model is reported as one
+            place.symlink_to(place.name)
 
 
 def _check_limits(members: int, size: int) -> None:

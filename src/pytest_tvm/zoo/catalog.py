@@ -6,28 +6,38 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pytest_tvm.core.case import Case
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.result import Status
 from pytest_tvm.zoo.labels import is_under
-from pytest_tvm.zoo.plan import Model, plan_cases, read_model, unusable_setting
+from pytest_tvm.zoo.plan import (
+    Model,
+    Planned,
+    plan_cases,
+    read_model,
+    refuse_too_many,
+    unusable_setting,
+)
 from pytest_tvm.zoo.settings import Layer, SettingsFiles
 from pytest_tvm.zoo.sources import ModelFile, find_models
 
 
 @dataclass(frozen=True)
 class Zoo:
+    """What one list of sources holds."""
+
     #: The labels of the sources.
     roots: list[str]
     models: list[Model]
 
 
 class Catalog:
+    """Finds and plans models, reading each source and settings file once."""
+
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
         self._settings = SettingsFiles()
         self._found: dict[tuple[str, str | None], tuple[str, list[Model]]] = {}
-        #: Tables in tvm-zoo.toml that match no model.
+        #: Such as tables in tvm-zoo.toml that match no model.
         self.warnings: list[str] = []
 
     def find(self, sources: Sequence[str], labels: dict[str, str], start: Path) -> Zoo:
@@ -36,7 +46,7 @@ class Catalog:
         for source in sources:
             key = (source, labels.get(source))
             if key not in self._found:
-                root, files = find_models(*key, start, self._scratch)
+                root, files = find_models(*key, start, self._scratch, self.warnings)
                 self._found[key] = root, [read_model(file) for file in files]
             root, found = self._found[key]
             roots.append(root)
@@ -46,9 +56,10 @@ class Catalog:
 
     def plan(
         self, zoo: Zoo, below: Sequence[Layer], above: Sequence[Layer], base: dict[str, Any]
-    ) -> list[tuple[Model, list[Case]]]:
+    ) -> Planned:
         """`below` and `above` are the layers that are weaker and stronger than tvm-zoo.toml."""
         tables = {model.file.label: self._settings.layers_for(model.file) for model in zoo.models}
+        refuse_too_many((m, [*below, *tables[m.file.label], *above]) for m in zoo.models)
         matched: dict[Layer, list[Model]] = {}
         for model in zoo.models:
             for layer in tables[model.file.label]:

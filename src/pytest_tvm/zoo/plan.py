@@ -1,10 +1,12 @@
 """From model files and layers of settings to cases."""
 
+import functools
 import hashlib
 import itertools
 import json
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,10 @@ from pytest_tvm.models.weights import byte_size, is_external
 from pytest_tvm.zoo.settings import Layer, parse_target
 from pytest_tvm.zoo.sources import ModelFile
 
+MAX_CASES = 200_000
+#: The name of the one case of a file that cannot be read.
+UNREADABLE = "model"
+
 
 @dataclass(frozen=True)
 class Model:
@@ -26,6 +32,11 @@ class Model:
     signature: Signature | None
     #: Bytes on disk, with external data.
     size: int
+
+
+Planned = list[tuple[Model, list[Case]]]
+#: Whole shapes, with the sizes to try for each dim that they leave open.
+_ShapeChoice = tuple[Shapes, dict[str, list[int]]]
 
 
 def read_model(file: ModelFile) -> Model:
@@ -39,15 +50,51 @@ def read_model(file: ModelFile) -> Model:
     return Model(file, signature_of(header), max(weights, file.path.stat().st_size))
 
 
+def refuse_too_many(models: Iterable[tuple[Model, Sequence[Layer]]]) -> None:
+    """Counts without planning. A dynamic case counts once for each shape set that it runs."""
+    counts = {}
+    for model, layers in models:
+        if signature := model.signature:
+            choices = _shape_choices(signature, layers)
+            sets = sum(math.prod(map(len, sizes.values())) for _, sizes in choices)
+            pipelines, targets, _, opsets = _axes(signature, layers)
+            counts[model.file.label] = sets * len(pipelines) * len(targets) * len(opsets)
+    if sum(counts.values()) > MAX_CASES:
+        most = max(counts, key=counts.__getitem__)
+        raise UsageError(
+            f"The settings ask for {sum(counts.values()):,} cases, {counts[most]:,} of them for "
+            f"{most}, and the limit is {MAX_CASES:,}. Dims, opsets, targets and pipelines "
+            "multiply: list fewer, or give whole shapes with --tvm-input-shapes."
+        )
+
+
+def _pick(layers: Sequence[Layer], field: str, default: Any = None) -> Any:
+    values = (getattr(layer.settings, field) for layer in reversed(layers))
+    return next((value for value in values if value is not None), default)
+
+
+def _axes(
+    signature: Signature, layers: Sequence[Layer]
+) -> tuple[list[str], list[str], list[ShapeMode], list[int | None]]:
+    """The pipelines, targets, shape modes and opsets, each without repeats."""
+    modes: list[ShapeMode] = ["static"]
+    if signature.is_symbolic:
+        modes = [m for m in ("static", "dynamic") if m in _pick(layers, "shape_modes", [m])]
+    opsets = _pick(layers, "opsets", ["native"])
+    return (
+        list(dict.fromkeys(_pick(layers, "pipelines", ["default"]))),
+        list(dict.fromkeys(_pick(layers, "targets", ["llvm"]))),
+        modes,
+        list(dict.fromkeys(None if o in ("native", signature.opset) else o for o in opsets)),
+    )
+
+
 def plan_cases(model: Model, layers: Sequence[Layer], base: dict[str, Any]) -> list[Case]:
     """`layers` come weakest first. `base` holds the Case fields that are the same for all."""
-
-    def pick(field: str, default: Any = None) -> Any:
-        values = (getattr(layer.settings, field) for layer in reversed(layers))
-        return next((value for value in values if value is not None), default)
-
+    refuse_too_many([(model, layers)])
+    pick = functools.partial(_pick, layers)
     signature = model.signature
-    template = Case(model=model.file.label, source=model.file.path, name="model", **base)
+    template = Case(model=model.file.label, source=model.file.path, name=UNREADABLE, **base)
     skip = pick("skip")
     reason = skip if isinstance(skip, str) else "skipped by its settings"
     if signature is None:
@@ -66,10 +113,7 @@ def plan_cases(model: Model, layers: Sequence[Layer], base: dict[str, Any]) -> l
         output_tolerances={name: t for name, t in outputs.items() if name in signature.outputs},
         settled=(Status.SKIPPED, reason) if skip else None,
     )
-    opsets = [None if o in ("native", signature.opset) else o for o in pick("opsets", ["native"])]
-    modes: list[ShapeMode] = ["static"]
-    if signature.is_symbolic:
-        modes = [m for m in ("static", "dynamic") if m in pick("shape_modes", [m])]
+    pipelines, targets, modes, opsets = _axes(signature, layers)
     sets = _shape_sets(signature, layers)
     # One pipeline and target after another keeps the cases that can share a build together.
     cases = [
@@ -82,11 +126,11 @@ def plan_cases(model: Model, layers: Sequence[Layer], base: dict[str, Any]) -> l
             opset=opset,
             explore=0,
         )
-        for pipeline in dict.fromkeys(pick("pipelines", ["default"]))
-        for target in dict.fromkeys(pick("targets", ["llvm"]))
+        for pipeline in pipelines
+        for target in targets
         for mode in modes
         for chosen in ([(each,) for each in sets] if mode == "static" else [tuple(sets)])
-        for opset in dict.fromkeys(opsets)
+        for opset in opsets
     ]
     if template.explore:
         explored = replace(cases[0], explore=template.explore, explore_static="static" in modes)
@@ -108,7 +152,7 @@ def _usable(shapes: Shapes, signature: Signature) -> Shapes:
     return {name: shape for name, shape in present.items() if signature.inputs[name].is_symbolic}
 
 
-def _shape_sets(signature: Signature, layers: Sequence[Layer]) -> list[ShapeSet]:
+def _shape_choices(signature: Signature, layers: Sequence[Layer]) -> Iterator[_ShapeChoice]:
     whole: list[Shapes] = [{}]
     dims: dict[str, list[int]] = {}
     overriding: set[str] = set()  # dims set by a stronger layer than the whole shapes
@@ -119,16 +163,19 @@ def _shape_sets(signature: Signature, layers: Sequence[Layer]) -> list[ShapeSet]
                 overriding.add(name)
         if usable := [s for raw in layer.settings.input_shapes if (s := _usable(raw, signature))]:
             whole, overriding = usable, set()
-    sets: list[ShapeSet] = []
     for shapes in whole:
         decided = signature.sizes_in(shapes).keys() - overriding
-        names = [name for name in signature.dims if name in dims and name not in decided]
-        for combination in itertools.product(*(dims[name] for name in names)):
-            chosen = dict(zip(names, combination, strict=True))
+        yield shapes, {n: dims[n] for n in signature.dims if n in dims and n not in decided}
+
+
+def _shape_sets(signature: Signature, layers: Sequence[Layer]) -> list[ShapeSet]:
+    sets: dict[str, ShapeSet] = {}
+    for shapes, sizes in _shape_choices(signature, layers):
+        for combination in itertools.product(*sizes.values()):
+            chosen = dict(zip(sizes, combination, strict=True))
             each = ShapeSet(chosen, {n: _with_dims(signature, n, shapes, chosen) for n in shapes})
-            if each not in sets:
-                sets.append(each)
-    return sets
+            sets.setdefault(repr((chosen, sorted(each.shapes.items()))), each)
+    return list(sets.values())
 
 
 def _with_dims(signature: Signature, name: str, shapes: Shapes, dims: dict[str, int]) -> list[int]:

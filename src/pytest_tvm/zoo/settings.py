@@ -1,12 +1,9 @@
 """Settings for models, from options, ini, tvm-zoo.toml or the marker. All have one layout."""
 
-import fnmatch
-import functools
 import json
 import re
 import shlex
 import tomllib
-import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -17,6 +14,7 @@ from msgspec import Meta, Struct
 from pytest_tvm.core.case import BUILT_IN_PIPELINES, InputSetting, ShapeMode, Shapes
 from pytest_tvm.core.errors import UsageError, suggest
 from pytest_tvm.core.text import decode_text, printable
+from pytest_tvm.zoo.globs import GlobIndex
 
 if TYPE_CHECKING:
     from pytest_tvm.zoo.sources import ModelFile
@@ -120,25 +118,22 @@ class SettingsFiles:
     """Reads each tvm-zoo.toml once."""
 
     def __init__(self) -> None:
-        self._layers: dict[Path, list[Layer]] = {}
+        self._layers: dict[Path, tuple[list[Layer], GlobIndex]] = {}
 
     def layers_for(self, file: "ModelFile") -> list[Layer]:
         """The tables that match a model, weakest first."""
-        return [
-            layer
-            for folder, relative in file.scopes
-            for layer in self._read(folder)
-            if glob_matches(layer.glob, relative)
-        ]
+        found: list[Layer] = []
+        for folder, relative in file.scopes:
+            if folder not in self._layers:
+                path = folder / SETTINGS_FILE
+                layers = read_settings_file(path) if path.is_file() else []
+                self._layers[folder] = layers, GlobIndex([layer.glob for layer in layers])
+            layers, index = self._layers[folder]
+            found += [layers[number] for number in index.matching(relative)]
+        return found
 
     def all_layers(self) -> list[Layer]:
-        return [layer for layers in self._layers.values() for layer in layers]
-
-    def _read(self, folder: Path) -> list[Layer]:
-        if folder not in self._layers:
-            path = folder / SETTINGS_FILE
-            self._layers[folder] = read_settings_file(path) if path.is_file() else []
-        return self._layers[folder]
+        return [layer for layers, _ in self._layers.values() for layer in layers]
 
 
 def read_settings_file(path: Path) -> list[Layer]:
@@ -163,21 +158,6 @@ def read_settings_file(path: Path) -> list[Layer]:
         origin = f'{path} [models."{glob}"]'
         layers.append(Layer(to_settings(table, origin), origin, path.parent, glob))
     return layers
-
-
-def glob_matches(glob: str, relative: str) -> bool:
-    """A key matches a model, or a folder or archive that holds it."""
-    return bool(_glob_pattern(glob).match(unicodedata.normalize("NFC", relative)))
-
-
-@functools.cache
-def _glob_pattern(glob: str) -> re.Pattern[str]:
-    glob = unicodedata.normalize("NFC", glob).replace("\\", "/").removeprefix("./").rstrip("/")
-    # "*" crosses folders, as in fnmatch; "**/" may also stand for no folder at all.
-    forms = {glob, glob.replace("**/", "")}
-    forms |= {form.replace("[", "[[]") for form in forms}  # file names may hold brackets
-    pattern = "|".join(fnmatch.translate(form + tail) for form in forms for tail in ("", "/*"))
-    return re.compile(pattern, re.IGNORECASE)
 
 
 def parse_dim(text: str) -> tuple[str, list[int]]:

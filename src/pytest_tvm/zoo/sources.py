@@ -31,12 +31,12 @@ class ModelFile:
 
 
 def find_models(
-    source: str, label: str | None, start: Path, scratch: Path
+    source: str, label: str | None, start: Path, scratch: Path, warnings: list[str]
 ) -> tuple[str, list[ModelFile]]:
     """The source's label and its models. Archives are unpacked under `scratch`."""
     is_local = label is not None
     if label is None:
-        root, path, label = hub.download(source)
+        root, path, label = hub.download(source, warnings)
         folders = [folder for folder in path.parents if folder.is_relative_to(root)]
     else:
         path = local_path(source, start)
@@ -54,6 +54,12 @@ def find_models(
             f"{' or '.join(MODEL_SUFFIXES[:2])}, also inside a .tar.gz or .zip."
         )
     return _tidy(label), models
+
+
+def is_source_name(path: str) -> bool:
+    """Whether a path ends like a model or an archive."""
+    name = Path(path).name
+    return is_model_name(name) or is_archive_name(name)
 
 
 def _tidy(label: str) -> str:
@@ -108,7 +114,7 @@ class _Walk:
         self._seen.add(place.path.resolve())
         for entry in sorted(os.scandir(place.path), key=lambda entry: entry.name):
             if not os.path.isdir(entry):  # noqa: PTH112  (Path's raises where access is denied)
-                if is_model_name(entry.name) or is_archive_name(entry.name):
+                if is_source_name(entry.name):
                     yield from self._visit(place.child(entry.name))
             elif self._is_foreign(Path(entry)):
                 continue

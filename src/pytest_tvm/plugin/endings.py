@@ -1,0 +1,59 @@
+"""Cases that pytest ends by itself: a timeout, a fixture's error, an assert, a skip mark."""
+
+from collections.abc import Mapping
+
+import msgspec
+import pytest
+
+from pytest_tvm.core.result import Result, Status
+from pytest_tvm.core.text import shorten
+from pytest_tvm.plugin.selection import planned_case
+
+STRICT_FIX = "[XPASS(strict)] fixed"
+
+
+def ending_of(
+    item: pytest.Item,
+    call: pytest.CallInfo[None],
+    report: pytest.TestReport,
+    results: Mapping[str, Result],
+) -> Result | None:
+    """A result for what pytest reports, unless the test's `results` so far account for it."""
+    reason = shorten(call.excinfo.exconly() if call.excinfo else report.longreprtext, 300)
+    planned = planned_case(item)
+    if report.skipped and planned and not results:
+        status, message = Status.SKIPPED, f"by pytest: {reason}"
+    elif not report.failed or STRICT_FIX in reason or any(map(_is_news, results.values())):
+        return None
+    elif reason.startswith("Failed: Timeout"):
+        status, message = Status.TIMEOUT, f"pytest-timeout ended the test. {reason}"
+    else:
+        status, message = Status.INVALID_MODEL, f"The test failed in its {report.when}: {reason}"
+    result = results.get(item.nodeid)
+    if result:
+        note = f"the comparison with onnxruntime gave {result.status}"
+        result = msgspec.structs.replace(
+            result, notes=[note], cause=None, culprit=None, differences=[]
+        )
+    elif planned:
+        model, case = planned
+        result = Result(
+            id=item.nodeid,
+            model=case.model,
+            opset=case.opset or (model.signature.opset if model.signature else None),
+            shape_mode=case.shape_mode,
+            target=case.target,
+            pipeline=case.pipeline,
+            status=status,
+        )
+    return msgspec.structs.replace(
+        result or Result(id=item.nodeid, model=item.nodeid, status=status),
+        status=status,
+        message=message,
+        log=report.longreprtext[-8000:] if report.failed else "",
+        provisional=report.failed,
+    )
+
+
+def _is_news(result: Result) -> bool:
+    return result.status.is_red and result.baseline != "known"
