@@ -1,23 +1,37 @@
+import importlib
+import pkgutil
 from pathlib import Path
 
 import pytest
-from harness_kit import Project
+from harness_kit import Lab, Project
 
-from pytest_tvm.isolation.checker import Checker
+import pytest_tvm
 from pytest_tvm.isolation.client import Worker
 
-
-@pytest.fixture
-def project(pytester, monkeypatch):
-    """An empty project with a zoo folder, in which pytest runs through pytester."""
-    # Or each run would rewrite the asserts of every installed plugin again.
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-    return Project(pytester)
+# pytester unloads what an in-process run has imported, and extension modules cannot load twice.
+for module in pkgutil.walk_packages(pytest_tvm.__path__, "pytest_tvm."):
+    if not module.name.startswith(("pytest_tvm.worker", "pytest_tvm.isolation.host")):
+        importlib.import_module(module.name)
+importlib.import_module("numpy.random")
+importlib.import_module("jinja2")
 
 
 @pytest.fixture(scope="session")
-def checker():
-    """One real worker for the tests below the plugin, so that TVM is imported once."""
+def worker():
+    """One real host for most tests, since importing TVM takes longer than they do."""
     worker = Worker(Path(__file__).parent, threads=1)
-    yield Checker(worker)
+    yield worker
     worker.close()
+
+
+@pytest.fixture
+def project(pytester, monkeypatch, worker):
+    """An empty project with a zoo folder, in which pytest runs through pytester."""
+    # Or each subprocess would rewrite the asserts of every installed plugin again.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    return Project(pytester, worker)
+
+
+@pytest.fixture
+def lab(worker, tmp_path):
+    return Lab(worker, tmp_path)

@@ -5,7 +5,15 @@ from pathlib import Path
 
 import onnx.parser
 
-from pytest_tvm.core.case import Case
+from pytest_tvm.core.case import Case, Limits
+from pytest_tvm.core.outdir import OutDir
+from pytest_tvm.core.toolchain import Toolchain
+from pytest_tvm.engine.engine import Engine, EngineOptions
+from pytest_tvm.engine.investigation import Investigation
+from pytest_tvm.isolation.checker import Checker
+from pytest_tvm.plugin.startup import WORKER
+from pytest_tvm.zoo.plan import read_model
+from pytest_tvm.zoo.sources import ModelFile
 
 MODELS = Path(__file__).parents[1] / "models"
 
@@ -18,11 +26,11 @@ def proto(graph, opset=18):
     return onnx.parser.parse_model(model_text(graph, opset))
 
 
-def case_of(folder, graph, opset=18, *, convert_to=None, **settings):
-    """A case for `checker`, of a model saved in `folder`."""
-    path = folder / f"m{len(list(folder.glob('*.onnxtxt')))}.onnxtxt"
-    path.write_text(model_text(graph, opset), encoding="utf-8")
-    return Case(model=path.name, source=path, opset=convert_to, **settings)
+def case_at(path, *, convert_to=None, timeout=900, memory=None, **settings):
+    names = [name for name in ("pipeline", "target", "tune_trials") if name in settings]
+    toolchain = Toolchain(**{name: settings.pop(name) for name in names})
+    settings |= {"toolchain": toolchain, "limits": Limits(timeout, memory)}
+    return Case(label=str(path), path=path, opset=convert_to, **settings)
 
 
 # Each has the same status on every supported TVM release.
@@ -41,9 +49,42 @@ CRASH = """(float[4] x) => (float[1] y)
           else_branch = e () => (float[1] b) { g = Gather (x, far)  b = Neg (g) }> (c) }"""
 
 
+class Lab:
+    """Checks single models without a pytest run, and writes no reproducer."""
+
+    def __init__(self, worker, folder):
+        worker.folder = Path(__file__).parent
+        self.worker, self.folder = worker, folder
+        self.engine = self.new_engine()
+
+    def new_engine(self, *, nonfinite=False, progress=lambda text: None):
+        options = EngineOptions(self.folder, self.folder, self.folder, False, 60, nonfinite, 1)
+        return Engine(options, self.worker, OutDir(self.folder / "out", "lab"), progress)
+
+    def is_on(self, release):
+        return self.worker.environment["tvm"].startswith(release)
+
+    def case(self, model, opset=18, **settings):
+        """`model` is a graph as text, or a path."""
+        if isinstance(model, str):
+            text, model = model, self.folder / f"m{len(list(self.folder.glob('m*')))}.onnxtxt"
+            model.write_text(text if text[0] == "<" else model_text(text, opset), "utf-8")
+        return case_at(model, **settings)
+
+    def check(self, model, *args, **settings):
+        case = model if isinstance(model, Case) else self.case(model, *args, **settings)
+        found = read_model(ModelFile(case.label, case.path, ()))
+        return self.engine.check(found, case, keep_runs=True, own=None)
+
+    def investigate(self, *args, **settings):
+        finding = self.check(*args, **settings).finding
+        return Investigation(Checker(self.worker), finding, self.folder, lambda text: None)
+
+
 class Project:
-    def __init__(self, pytester):
+    def __init__(self, pytester, worker):
         self.pytester = pytester
+        self.worker = worker
         self.path = pytester.path
         self.zoo = self.path / "zoo"
         self.zoo.mkdir()
@@ -58,12 +99,16 @@ class Project:
             path.write_bytes(proto(graph, opset).SerializeToString())
         return path
 
-    def pytest(self, *args):
-        # A subprocess, because pytester would unload numpy and onnx after an in-process run.
-        return self.pytester.runpytest_subprocess(*args)
+    def pytest(self, *args, own_process=False):
+        """A test of start-up, signals or environment variables needs its `own_process`."""
+        if own_process:
+            return self.pytester.runpytest_subprocess(*args)
+        self.worker.retire()
+        self.worker.folder = Path.cwd()
+        return self.pytester.runpytest_inprocess(*args, plugins=[LentWorker(self.worker)])
 
-    def run(self, *args):
-        return self.pytest("--tvm-models=zoo", *args)
+    def run(self, *args, **options):
+        return self.pytest("--tvm-models=zoo", *args, **options)
 
     def ids(self, *args):
         lines = self.run("--collect-only", "-q", *args).outlines
@@ -77,3 +122,11 @@ class Project:
 
     def statuses(self, out="tvm-results"):
         return {case_id: case["status"] for case_id, case in self.cases(out).items()}
+
+
+class LentWorker:
+    def __init__(self, worker):
+        self.worker = worker
+
+    def pytest_configure(self, config):
+        config.stash[WORKER] = self.worker

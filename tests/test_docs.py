@@ -109,8 +109,8 @@ def test_nightly_runs(project):
     assert project.statuses("all") == project.statuses()
 
 
-def test_the_walk_through(project, checker):
-    if not checker.worker.environment["tvm"].startswith("0.27"):
+def test_the_walk_through(project, lab):
+    if not lab.is_on("0.27"):
         pytest.skip("it shows a regression in TVM 0.27")
     red, script = (run(project, command) for command in commands("reproducers.md"))
     failure, _, issue = blocks("reproducers.md", "text")

@@ -1,12 +1,7 @@
 import pytest
-from harness_kit import COMPILE_ERROR, IMPORT_ERROR, MISMATCH, MODELS, RELU, UNSUPPORTED, case_of
+from harness_kit import COMPILE_ERROR, IMPORT_ERROR, MISMATCH, MODELS, RELU, UNSUPPORTED
 
-from pytest_tvm.core.case import Case, InputSetting
-
-
-@pytest.fixture
-def examine(checker, tmp_path):
-    return lambda *args, **kwargs: checker.examine(case_of(tmp_path, *args, **kwargs))
+from pytest_tvm.core.case import InputSetting
 
 
 @pytest.mark.parametrize(
@@ -18,9 +13,9 @@ def examine(checker, tmp_path):
         (MISMATCH, "mismatch", "MaxPool", None),
     ],
 )
-def test_a_fault_is_classed_by_its_stage(examine, graph, status, op, pass_name):
-    outcome = examine(graph)
-    assert (outcome.status, outcome.culprit.op, outcome.culprit.pass_name) == (
+def test_a_fault_is_classed_by_its_stage(lab, graph, status, op, pass_name):
+    verdict = lab.check(graph)
+    assert (verdict.status, verdict.finding.culprit.op, verdict.finding.culprit.pass_name) == (
         status,
         op,
         pass_name,
@@ -38,103 +33,103 @@ def test_a_fault_is_classed_by_its_stage(examine, graph, status, op, pass_name):
         ("(int64[2] x) => (int64[2] y) <int64 z = {0}> { y = Div (x, z) }", 18, "no-reference"),
     ],
 )
-def test_other_peoples_faults_are_not_charged_to_tvm(examine, graph, opset, status):
-    assert examine(graph, opset).status == status
+def test_other_peoples_faults_are_not_charged_to_tvm(lab, graph, opset, status):
+    assert lab.check(graph, opset).status == status
 
 
-def test_an_opset_is_really_converted(examine):
+def test_an_opset_is_really_converted(lab):
     slice_by_attribute = "(float[4] x) => (float[2] y) { y = Slice <starts = [1], ends = [3]> (x) }"
-    assert examine(slice_by_attribute, 9).status == "import-error"
-    assert examine(slice_by_attribute, 9, convert_to=13).status == "passed"
+    assert lab.check(slice_by_attribute, 9).status == "import-error"
+    assert lab.check(slice_by_attribute, 9, convert_to=13).status == "passed"
 
 
-def test_a_conversion_that_changes_the_results_is_refused(examine):
+def test_a_conversion_that_changes_the_results_is_refused(lab):
     softmax = "(float[2,3,4] x) => (float[2,3,4] y) { y = Softmax <axis = 1> (x) }"
-    outcome = examine(softmax, 13, convert_to=11)
-    assert outcome.status == "unconvertible"
-    assert "changed the results" in outcome.message
+    verdict = lab.check(softmax, 13, convert_to=11)
+    assert verdict.status == "unconvertible"
+    assert "changed the results" in verdict.message
 
 
-def test_a_conversion_that_throws_is_unconvertible(examine):
-    assert examine(UNSUPPORTED, convert_to=9).status == "unconvertible"
+def test_a_conversion_that_throws_is_unconvertible(lab):
+    assert lab.check(UNSUPPORTED, convert_to=9).status == "unconvertible"
 
 
-def test_an_ill_conditioned_model_is_not_blamed(examine):
+def test_an_ill_conditioned_model_is_not_blamed(lab):
     graph = """(float[64] x) => (float[64] y) <float k = {1e6}> {
         a = Tanh (x)  b = Mul (a, k)  y = Sin (b) }"""
-    outcome = examine(graph)
-    assert outcome.status == "inconclusive"
-    assert "each node agrees" in outcome.message
+    verdict = lab.check(graph)
+    assert verdict.status == "inconclusive"
+    assert "each node agrees" in verdict.message
 
 
-def test_a_long_sum_is_not_blamed(examine):
+def test_a_long_sum_is_not_blamed(lab):
     graph = "(float[4000000] x) => (float[1] y) { a = Abs (x)  y = ReduceSum (a) }"
-    assert examine(graph).status == "inconclusive"
+    assert lab.check(graph).status == "inconclusive"
 
 
-def test_the_mean_of_many_equal_values_is_not_blamed(examine):
+def test_the_mean_of_many_equal_values_is_not_blamed(lab):
     graph = "(float[1,2,250,250] x) => (float[1,2,1,1] y) { y = GlobalAveragePool (x) }"
-    assert examine(graph, inputs={"x": InputSetting(value=0.1)}).status == "inconclusive"
+    assert lab.check(graph, inputs={"x": InputSetting(value=0.1)}).status == "inconclusive"
 
 
-def test_a_sum_that_stops_growing_is_no_rounding(examine):
+def test_a_sum_that_stops_growing_is_no_rounding(lab):
     graph = "(float16[1,2,128,128] x) => (float16[1,2,1,1] y) { y = GlobalAveragePool (x) }"
-    assert examine(graph, inputs={"x": InputSetting(value=0.5)}).status == "mismatch"
+    assert lab.check(graph, inputs={"x": InputSetting(value=0.5)}).status == "mismatch"
 
 
-def test_a_cast_out_of_range_is_called_undefined(examine):
+def test_a_cast_out_of_range_is_called_undefined(lab):
     graph = "(float[2] x) => (int32[2] y) { y = Cast <to = 6> (x) }"
-    outcome = examine(graph, inputs={"x": InputSetting(value=1e18)})
-    assert "ONNX leaves such a Cast undefined" in outcome.notes[0]
+    verdict = lab.check(graph, inputs={"x": InputSetting(value=1e18)})
+    assert "ONNX leaves such a Cast undefined" in verdict.finding.notes[0]
 
 
-def test_another_epsilon_is_caught_at_the_default_tolerance(examine):
+def test_another_epsilon_is_caught_at_the_default_tolerance(lab):
     graph = """(float[3,4] x) => (float[3,4] y) <float k = {0.5}, float[4] g = {1, 1, 1, 1}> {
         a = Mul (x, k)  y = LayerNormalization <epsilon = 1e-12> (a, g) }"""
-    outcome = examine(graph, pipeline="faulty_passes:other_epsilon")
-    assert (outcome.status, outcome.culprit.op) == ("mismatch", "LayerNormalization")
-    assert outcome.differences[0].error < 1e-3
+    verdict = lab.check(graph, pipeline="faulty_passes:other_epsilon")
+    assert (verdict.status, verdict.finding.culprit.op) == ("mismatch", "LayerNormalization")
+    assert verdict.finding.differences[0].error < 1e-3
 
 
-def test_a_real_fault_is_found_in_an_ill_conditioned_model(examine):
+def test_a_real_fault_is_found_in_an_ill_conditioned_model(lab):
     graph = """(float[1,1,65] x) => (float[1,1,33] y) <float k = {1e6}> {
         a = Tanh (x)  b = Mul (a, k)  c = Sin (b)
         y = MaxPool <auto_pad = "SAME_LOWER", kernel_shape = [3], strides = [2]> (c) }"""
-    outcome = examine(graph)
-    assert (outcome.status, outcome.culprit.op) == ("mismatch", "MaxPool")
+    verdict = lab.check(graph)
+    assert (verdict.status, verdict.finding.culprit.op) == ("mismatch", "MaxPool")
 
 
-def test_a_difference_in_nan_alone_is_called_that(examine):
+def test_a_difference_in_nan_alone_is_called_that(lab):
     graph = "(float[2] x) => (float[2] y) <float[2] h = {nan, 0}> { a = Add (x, h)  y = Relu (a) }"
-    assert examine(graph).notes == (
+    assert lab.check(graph).finding.notes == (
         "only the handling of NaN differs",
         "onnx.reference agrees with onnxruntime",
     )
 
 
-def test_a_random_output_is_inconclusive_only_if_it_really_varies(checker, examine):
-    if checker.worker.environment["tvm"].startswith("0.25"):
+def test_a_random_output_is_inconclusive_only_if_it_really_varies(lab):
+    if lab.is_on("0.25"):
         pytest.skip("TVM 0.25 has no Dropout")
     graph = (
         "(float[99] x) => (float[99] y) <float r = {%s}, bool t = {1}> { y = Dropout (x, r, t) }"
     )
-    assert examine(graph % 0.5).status == "inconclusive"
-    assert examine(graph % 0.0).status == "passed"
+    assert lab.check(graph % 0.5).status == "inconclusive"
+    assert lab.check(graph % 0.0).status == "passed"
 
 
-def test_a_random_operator_that_tvm_lacks_is_unsupported(examine):
+def test_a_random_operator_that_tvm_lacks_is_unsupported(lab):
     graph = "(float[2] x) => (float[2] y) { y = RandomNormalLike (x) }"
-    assert examine(graph).status == "unsupported"
+    assert lab.check(graph).status == "unsupported"
 
 
 @pytest.mark.parametrize(
     ("pipeline", "op"),
     [("tanh_gelu", "Erf"), ("ignored_mask", "Cast")],
 )
-def test_a_subtle_fault_is_caught_at_the_default_tolerance(checker, pipeline, op):
+def test_a_subtle_fault_is_caught_at_the_default_tolerance(lab, pipeline, op):
     path = MODELS / "networks" / "transformer_block.onnxtxt"
-    outcome = checker.examine(Case(model="m", source=path, pipeline=f"faulty_passes:{pipeline}"))
-    assert (outcome.status, outcome.culprit.op) == ("mismatch", op)
+    verdict = lab.check(path, pipeline=f"faulty_passes:{pipeline}")
+    assert (verdict.status, verdict.finding.culprit.op) == ("mismatch", op)
 
 
 @pytest.mark.parametrize(
@@ -146,12 +141,12 @@ def test_a_subtle_fault_is_caught_at_the_default_tolerance(checker, pipeline, op
         {"pipeline": "fused"},
     ],
 )
-def test_other_targets_and_pipelines_pass(examine, settings):
-    assert examine(RELU, **settings).status == "passed"
+def test_other_targets_and_pipelines_pass(lab, settings):
+    assert lab.check(RELU, **settings).status == "passed"
 
 
 @pytest.mark.parametrize("target", ["metal", "llvm -mtriple=riscv64-linux-gnu"])
-def test_a_target_that_cannot_run_here_is_skipped_with_the_reason(examine, target):
-    outcome = examine(RELU, target=target)
-    assert outcome.status == "skipped"
-    assert "no metal device" in outcome.message or "cannot run on this" in outcome.message
+def test_a_target_that_cannot_run_here_is_skipped_with_the_reason(lab, target):
+    verdict = lab.check(RELU, target=target)
+    assert verdict.status == "skipped"
+    assert "no metal device" in verdict.message or "cannot run on this" in verdict.message

@@ -1,6 +1,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from harness_kit import proto
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -108,7 +109,8 @@ def test_a_python_int_from_the_vm_takes_the_expected_dtype():
 
 
 def test_a_missing_output_is_counted():
-    assert name_outputs(["a", "b"], f32(1)).summary == "1 output, expected 2"
+    model = proto("(float x) => (float a, float b) { a = Neg (x)  b = Abs (x) }")
+    assert name_outputs(model, f32(1)).summary == "1 output, expected 2"
 
 
 def test_one_output_can_have_its_own_tolerance():

@@ -1,78 +1,73 @@
 import numpy as np
 import onnx
 import pytest
-from harness_kit import BATCHED_RELU, RELU, case_of
+from harness_kit import BATCHED_RELU, RELU
 from onnx import numpy_helper
 
 from pytest_tvm.core.case import InputSetting, ShapeSet
 
 
-@pytest.fixture
-def examine(checker, tmp_path):
-    return lambda graph, *args, **kwargs: checker.examine(
-        case_of(tmp_path, graph, *args, **kwargs), keep_runs=True
-    )
+def test_different_dims_get_different_sizes(lab):
+    verdict = lab.check("(float[A,?,B,-1] x) => (float[?,?,?,?] y) { y = Relu (x) }")
+    assert verdict.status == "passed"
+    assert len(set(verdict.shapes["x"])) == 4
+    assert 1 not in verdict.shapes["x"]
 
 
-def test_different_dims_get_different_sizes(examine):
-    outcome = examine("(float[A,?,B,-1] x) => (float[?,?,?,?] y) { y = Relu (x) }")
-    assert outcome.status == "passed"
-    assert len(set(outcome.shapes["x"])) == 4
-    assert 1 not in outcome.shapes["x"]
-
-
-def test_dims_that_must_agree_do_and_the_rest_stay_apart(examine):
-    shapes = examine("(float[?,?] a, float[?,?] b) => (float[?,?] y) { y = MatMul (a, b) }").shapes
+def test_dims_that_must_agree_do_and_the_rest_stay_apart(lab):
+    shapes = lab.check(
+        "(float[?,?] a, float[?,?] b) => (float[?,?] y) { y = MatMul (a, b) }"
+    ).shapes
     assert shapes["a"][1] == shapes["b"][0]
     assert len({shapes["a"][0], shapes["a"][1], shapes["b"][1]}) == 3
 
 
-def test_an_image_is_large_enough_for_the_net(examine):
+def test_an_image_is_large_enough_for_the_net(lab):
     graph = """(float[N,C,H,W] x) => (float[?,?,?,?] y) <float[1,3,1,1] w = {1, 2, 3}> {
         c = Conv (x, w)
         y = MaxPool <kernel_shape = [40, 40], strides = [20, 20]> (c) }"""
-    outcome = examine(graph)
-    assert outcome.status == "passed"
-    assert outcome.shapes["x"] == [2, 3, 64, 96]
+    verdict = lab.check(graph)
+    assert verdict.status == "passed"
+    assert verdict.shapes["x"] == [2, 3, 64, 96]
 
 
-def test_a_size_hidden_in_a_reshape_is_found(examine):
+def test_a_size_hidden_in_a_reshape_is_found(lab):
     graph = "(float[N,D] x) => (float[?,?,?] y) <int64[3] s = {0, 6, 7}> { y = Reshape (x, s) }"
-    assert examine(graph).shapes["x"][1] == 42
+    assert lab.check(graph).shapes["x"][1] == 42
 
 
-def test_a_size_that_no_constant_spells_out_is_found(examine):
+def test_a_size_that_no_constant_spells_out_is_found(lab):
     graph = f"""(float[N,1,H,W] x) => (float[?,?] y) <float[25] w = {{{", ".join("1" * 25)}}}> {{
         p = MaxPool <kernel_shape = [8, 8], strides = [8, 8]> (x)
         f = Flatten (p)  y = MatMul (f, w) }}"""
-    assert [size // 8 for size in examine(graph).shapes["x"][2:]] in ([5, 5], [25, 1], [1, 25])
+    assert [size // 8 for size in lab.check(graph).shapes["x"][2:]] in ([5, 5], [25, 1], [1, 25])
 
 
-def test_a_dim_that_is_a_formula_follows_it(examine):
+def test_a_dim_that_is_a_formula_follows_it(lab):
     graph = '(float[past] a, float["past + 1"] b) => (float[?] y) { y = Concat <axis = 0> (a, b) }'
-    outcome = examine(graph, shape_mode="dynamic")
-    assert outcome.status == "passed"
-    assert outcome.shapes["b"][0] == outcome.shapes["a"][0] + 1
+    verdict = lab.check(graph, shape_mode="dynamic")
+    assert verdict.status == "passed"
+    assert verdict.shapes["b"][0] == verdict.shapes["a"][0] + 1
 
 
 CACHED_DECODER = """(float[B,seq] x, float[B,past_length] past, float[B,total] mask)
     => (float[?,?] y) { all = Concat <axis = 1> (past, x)  y = Mul (all, mask) }"""
 
 
-def test_a_mask_covers_the_cache_and_the_new_steps(examine):
-    shapes = examine(CACHED_DECODER).shapes
+def test_a_mask_covers_the_cache_and_the_new_steps(lab):
+    shapes = lab.check(CACHED_DECODER).shapes
     assert shapes["mask"][1] == shapes["past"][1] + shapes["x"][1]
 
 
-def test_an_empty_cache_works(examine):
-    outcome = examine(CACHED_DECODER, shape_sets=(ShapeSet({"past_length": 0}),))
-    assert (outcome.status, outcome.shapes["past"][1]) == ("passed", 0)
+def test_an_empty_cache_works(lab):
+    verdict = lab.check(CACHED_DECODER, shape_sets=(ShapeSet({"past_length": 0}),))
+    assert (verdict.status, verdict.shapes["past"][1]) == ("passed", 0)
 
 
-def test_dynamic_mode_runs_two_sizes_if_it_may_choose(examine):
-    automatic = examine(BATCHED_RELU, shape_mode="dynamic")
+def test_dynamic_mode_runs_two_sizes_if_it_may_choose(lab):
+    automatic = lab.check(BATCHED_RELU, shape_mode="dynamic")
     assert [sample.shapes["x"] for sample, _ in automatic.runs] == [[2, 3], [3, 3]]
-    chosen = examine(BATCHED_RELU, shape_mode="dynamic", shape_sets=(ShapeSet({"N": 5}),))
+    chosen = lab.check(BATCHED_RELU, shape_mode="dynamic", shape_sets=(ShapeSet({"N": 5}),))
     assert [sample.shapes["x"] for sample, _ in chosen.runs] == [[5, 3]]
 
 
@@ -90,60 +85,62 @@ BRANCHES = """(%s k, float[2] x) => (float[2] y) <int64 rate = {16000}, float fa
         ("float", "g = Less (far, k)  c = Not (g)"),
     ],
 )
-def test_a_switch_runs_both_branches(examine, kind, condition):
-    outcome = examine(BRANCHES % (kind, condition))
-    assert (outcome.status, outcome.notes) == ("passed", ())
-    assert {(s.feed["x"] == s.expected["y"]).all() for s, _ in outcome.runs} == {True, False}
+def test_a_switch_runs_both_branches(lab, kind, condition):
+    verdict = lab.check(BRANCHES % (kind, condition))
+    assert (verdict.status, verdict.notes) == ("passed", ())
+    assert {(s.feed["x"] == s.expected["y"]).all() for s, _ in verdict.runs} == {True, False}
 
 
-def test_a_branch_that_never_ran_is_noted(examine):
-    outcome = examine(BRANCHES % ("bool", "m = ReduceMax <keepdims = 0> (x)  c = Less (m, far)"))
-    assert outcome.notes == ('the inputs take only one branch of If "y"',)
+def test_a_branch_that_never_ran_is_noted(lab):
+    verdict = lab.check(BRANCHES % ("bool", "m = ReduceMax <keepdims = 0> (x)  c = Less (m, far)"))
+    assert verdict.notes == ('the inputs take only one branch of If "y"',)
 
 
-def test_other_values_are_tried_where_the_first_give_nan(examine):
-    outcome = examine(
+def test_other_values_are_tried_where_the_first_give_nan(lab):
+    verdict = lab.check(
         "(float[9] x) => (float[9] y) { a = Mul (x, x)  b = Mul (a, x)  y = Log (b) }"
     )
-    assert outcome.status == "passed"
-    assert outcome.runs[0][0].feed["x"].min() > 0
+    assert verdict.status == "passed"
+    assert verdict.runs[0][0].feed["x"].min() > 0
 
 
-def test_only_nan_proves_nothing(examine):
-    outcome = examine("(float[3] x) => (float[3] y) <float n = {nan}> { y = Add (x, n) }")
-    assert outcome.status == "inconclusive"
-    assert 'inputs."x"' in outcome.message
+def test_only_nan_proves_nothing(lab):
+    verdict = lab.check("(float[3] x) => (float[3] y) <float n = {nan}> { y = Add (x, n) }")
+    assert verdict.status == "inconclusive"
+    assert 'inputs."x"' in verdict.message
 
 
-def test_nan_that_the_model_plants_must_get_through(examine):
-    outcome = examine(
+def test_nan_that_the_model_plants_must_get_through(lab):
+    verdict = lab.check(
         "(float[2] x) => (float[1] y) <float[2] h = {nan, 0}> { a = Add (x, h) y = ReduceSum (a) }"
     )
-    assert outcome.status == "passed"
-    assert "only that NaN gets through" in outcome.notes[0]
+    assert verdict.status == "passed"
+    assert "only that NaN gets through" in verdict.notes[0]
 
 
 OFFSET_INDEX = """(float[4] t, int64[2] ids) => (float[2] y) <int64 k = {1000}> {
     a = Neg (ids)  b = Add (a, k)  y = Gather (t, b) }"""
 
 
-def test_if_no_value_works_the_input_is_named_with_lines_to_write(examine):
-    outcome = examine(OFFSET_INDEX)
-    assert outcome.status == "no-reference"
-    assert 'for input "ids"' in outcome.message
-    assert 'inputs."ids" = { range' in outcome.message
-    assert examine(OFFSET_INDEX, inputs={"ids": InputSetting(range=(997, 1001))}).status == "passed"
+def test_if_no_value_works_the_input_is_named_with_lines_to_write(lab):
+    verdict = lab.check(OFFSET_INDEX)
+    assert verdict.status == "no-reference"
+    assert 'for input "ids"' in verdict.message
+    assert 'inputs."ids" = { range' in verdict.message
+    assert (
+        lab.check(OFFSET_INDEX, inputs={"ids": InputSetting(range=(997, 1001))}).status == "passed"
+    )
 
 
-def test_settings_that_onnxruntime_rejects_are_the_models_fault(examine):
+def test_settings_that_onnxruntime_rejects_are_the_models_fault(lab):
     graph = "(float[A] a, float[B] b) => (float[?] y) { y = Add (a, b) }"
-    assert examine(graph, shape_sets=(ShapeSet({"A": 2, "B": 3}),)).status == "invalid-model"
+    assert lab.check(graph, shape_sets=(ShapeSet({"A": 2, "B": 3}),)).status == "invalid-model"
 
 
-def test_a_pass_that_ignores_its_input_is_noted(examine):
+def test_a_pass_that_ignores_its_input_is_noted(lab):
     graph = "(float[2] x) => (float[2] y) <float[2] w = {1, 2}> { z = Sub (x, x)  y = Add (z, w) }"
-    assert "proves little" in examine(graph).notes[0]
-    assert examine(RELU).notes == ()
+    assert "proves little" in lab.check(graph).notes[0]
+    assert lab.check(RELU).notes == ()
 
 
 @pytest.mark.parametrize(
@@ -154,18 +151,18 @@ def test_a_pass_that_ignores_its_input_is_noted(examine):
         ("(float[2] x) => (float[2] y) { y = Relu (x) }", 1, "passed", "agrees with onnxruntime"),
     ],
 )
-def test_stored_outputs(checker, tmp_path, graph, offset, status, note):
+def test_stored_outputs(lab, tmp_path, graph, offset, status, note):
     data = tmp_path / "test_data_set_0"
     data.mkdir()
     x = np.array([-3, 4], "int16" if "int16" in graph else "float32")
     onnx.save_tensor(numpy_helper.from_array(x), data / "input_0.pb")
     onnx.save_tensor(numpy_helper.from_array(np.maximum(x, 0) + offset), data / "output_0.pb")
-    outcome = checker.examine(case_of(tmp_path, graph))
-    assert outcome.status == status
-    assert note in outcome.notes[0]
+    verdict = lab.check(graph)
+    assert verdict.status == status
+    assert note in verdict.notes[0]
 
 
-def test_small_values_that_are_all_lost_do_not_pass(checker, tmp_path):
+def test_small_values_that_are_all_lost_do_not_pass(lab, tmp_path):
     """In float16, TVM adds 1 and e^-10 to 1, so it gives 0 for -4.5e-5."""
     data = tmp_path / "test_data_set_0"
     data.mkdir()
@@ -174,7 +171,7 @@ def test_small_values_that_are_all_lost_do_not_pass(checker, tmp_path):
     onnx.save_tensor(numpy_helper.from_array(x), data / "input_0.pb")
     onnx.save_tensor(numpy_helper.from_array(y), data / "output_0.pb")
     graph = "(float16[2] x) => (float16[2] y) { y = LogSoftmax (x) }"
-    outcome = checker.examine(case_of(tmp_path, graph))
-    assert outcome.status == "inconclusive"
-    assert "no correct digit in 1 small value" in outcome.message
-    assert checker.examine(case_of(tmp_path, graph, tolerance=4e-3)).status == "passed"
+    verdict = lab.check(graph)
+    assert verdict.status == "inconclusive"
+    assert "no correct digit in 1 small value" in verdict.message
+    assert lab.check(graph, tolerance=4e-3).status == "passed"

@@ -4,10 +4,13 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
-from harness_kit import RELU, UNSUPPORTED, case_of, proto
+from harness_kit import RELU, UNSUPPORTED, case_at, model_text, proto
+from zoo.kit import write
 
-from pytest_tvm.core.case import InputSetting, Outcome, ShapeSet
+from pytest_tvm.core.case import InputSetting, ShapeSet
+from pytest_tvm.core.jobs import LoadedFiles
 from pytest_tvm.core.result import Status
+from pytest_tvm.core.verdict import Verdict
 from pytest_tvm.engine import cache
 from pytest_tvm.engine.cache import PassCache
 from pytest_tvm.models.loading import digest_of
@@ -18,7 +21,7 @@ class Bench:
 
     def __init__(self, folder):
         self.folder = folder
-        self.case = case_of(folder, RELU)
+        self.case = case_at(write(folder / "m.onnxtxt", model_text(RELU)))
         self.library = folder / "libtvm.so"
         self.library.write_text("built on Monday")
 
@@ -28,11 +31,11 @@ class Bench:
 
     def key(self, case=None):
         case = case or self.case
-        return self.open().key(case, digest_of(case.source))
+        return self.open().key(case, digest_of(case.path))
 
     def store(self):
         store = self.open()
-        store.put(self.key(), Outcome(Status.PASSED), {"tvm": "0.27"}, [str(self.library)])
+        store.put(self.key(), Verdict(Status.PASSED), {"tvm": "0.27"}, [str(self.library)])
         store.close()
         assert self.hits()
 
@@ -51,7 +54,7 @@ def bench(tmp_path):
 @pytest.mark.parametrize(
     "change",
     [
-        {"opset": 21},
+        {"convert_to": 21},
         {"shape_mode": "dynamic"},
         {"shape_sets": (ShapeSet({"N": 2}),)},
         {"target": "c"},
@@ -68,19 +71,19 @@ def bench(tmp_path):
     ids=lambda change: next(iter(change)),
 )
 def test_each_setting_is_an_ingredient(bench, change):
-    assert not bench.hits(replace(bench.case, **change))
+    assert not bench.hits(case_at(bench.case.path, **change))
 
 
 def test_the_model_is_an_ingredient(bench):
-    bench.case.source.write_text(bench.case.source.read_text().replace("Relu", "Tanh"))
+    bench.case.path.write_text(bench.case.path.read_text().replace("Relu", "Tanh"))
     assert not bench.hits()
 
 
 def test_external_data_is_an_ingredient(bench):
     model = proto(RELU)
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(9000, "f"), "w"))
-    bench.case = replace(bench.case, source=bench.folder / "big.onnx")
-    onnx.save(model, bench.case.source, save_as_external_data=True, location="w.bin")
+    bench.case = replace(bench.case, path=bench.folder / "big.onnx")
+    onnx.save(model, bench.case.path, save_as_external_data=True, location="w.bin")
     bench.store()
     (bench.folder / "w.bin").write_bytes(bytes(36000))
     assert not bench.hits()
@@ -121,8 +124,8 @@ def test_pointing_at_another_tvm_is_an_ingredient(bench, monkeypatch):
     assert not bench.hits()
 
 
-def test_the_worker_lists_every_library_that_matters(checker):
-    files = " ".join(checker.call_plain("loaded_files"))
+def test_the_worker_lists_every_library_that_matters(lab):
+    files = " ".join(lab.worker.run(LoadedFiles()))
     for part in (
         "libtvm",
         "onnx_frontend.py",
@@ -135,12 +138,16 @@ def test_the_worker_lists_every_library_that_matters(checker):
 
 
 @pytest.mark.parametrize("part", ["passes", "files"])
-@pytest.mark.parametrize(
-    "damage", [lambda data: data[:-9], lambda data: data.replace(b"7", b"8"), lambda _: b""]
-)
-def test_a_damaged_entry_is_a_miss(bench, part, damage):
+@pytest.mark.parametrize("kept", [slice(-9), slice(0)])
+def test_a_cut_entry_is_a_miss(bench, part, kept):
     [file] = (bench.folder / "cache" / part).iterdir()
-    file.write_bytes(damage(file.read_bytes() + b"7"))
+    file.write_bytes(file.read_bytes()[kept])
+    assert not bench.hits()
+
+
+def test_a_damaged_entry_is_a_miss_though_it_still_parses(bench):
+    [file] = (bench.folder / "cache" / "passes").iterdir()
+    file.write_bytes(file.read_bytes().replace(b'"0.27"', b'"0.28"'))
     assert not bench.hits()
 
 
@@ -148,7 +155,7 @@ def test_the_cache_is_bounded(bench, monkeypatch):
     monkeypatch.setattr(cache, "MAX_PASSES", 2)
     store = bench.open()
     for number in range(5):
-        store.put(str(number), Outcome(Status.PASSED), {}, [str(bench.library)])
+        store.put(str(number), Verdict(Status.PASSED), {}, [str(bench.library)])
     store.close()
     assert len(list((bench.folder / "cache" / "passes").iterdir())) == 2
 

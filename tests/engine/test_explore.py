@@ -1,20 +1,20 @@
 import re
 import tomllib
 
-from harness_kit import BATCHED_RELU, MISMATCH, case_of, model_text
+from harness_kit import BATCHED_RELU, MISMATCH, model_text
 from hypothesis import find, given, settings
 
 from pytest_tvm import strategies
-from pytest_tvm.engine.explore import Explorer
 
 seeded = settings(derandomize=True, max_examples=100, deadline=None, database=None)
 POOL = MISMATCH.replace("[1,1,5]", "[1,1,W]").replace("[1,1,3]", "[1,1,?]")
 LOOKUP = model_text("(float[5,D] t, int64[N,M] i) => (float[N,M,D] y) { y = Gather (t, i) }")
 
 
-def explore(checker, case, memory=None, nonfinite=False):
+def explore(lab, case, nonfinite=False):
     tried = []
-    return *Explorer(checker, case, None, memory, nonfinite, tried.append).explore(), tried
+    lab.engine = lab.new_engine(nonfinite=nonfinite, progress=tried.append)
+    return lab.check(case), tried
 
 
 def test_a_failure_shrinks_to_width_one_and_can_be_pinned(project):
@@ -30,39 +30,39 @@ def test_a_failure_shrinks_to_width_one_and_can_be_pinned(project):
     }
 
 
-def test_an_earlier_failure_is_tried_first(checker, tmp_path):
-    case, memory = case_of(tmp_path, POOL, explore=20), tmp_path / "memory"
-    first, _, searched = explore(checker, case, memory)
-    second, outcome, searched_again = explore(checker, case, memory)
-    assert (outcome.status, second.shape_sets) == ("mismatch", first.shape_sets)
+def test_an_earlier_failure_is_tried_first(lab):
+    case = lab.case(POOL, explore=20)
+    first, searched = explore(lab, case)
+    second, searched_again = explore(lab, case)
+    assert (second.status, second.shapes) == ("mismatch", first.shapes)
     assert searched
     assert not searched_again
 
 
-def test_dynamic_mode_compiles_once(checker, tmp_path):
+def test_dynamic_mode_compiles_once(lab):
     # This pipeline fails if it runs twice in one process.
     pipeline = "faulty_passes:poisons_the_next"
-    checker.worker.retire()
-    case = case_of(tmp_path, BATCHED_RELU, explore=30, shape_mode="dynamic", pipeline=pipeline)
-    outcome = explore(checker, case)[1]
-    assert (outcome.status, outcome.notes) == ("passed", ())
+    lab.worker.retire()
+    case = lab.case(BATCHED_RELU, explore=30, shape_mode="dynamic", pipeline=pipeline)
+    verdict = explore(lab, case)[0]
+    assert (verdict.status, verdict.notes) == ("passed", ())
     # An example that is drawn twice counts once.
     assert re.fullmatch(
-        r"(2\d|30) examples: \1 passed, 0 inconclusive, 0 discarded", outcome.message
+        r"(2\d|30) examples: \1 passed, 0 inconclusive, 0 discarded", verdict.message
     )
 
 
-def test_nan_comes_only_on_request(checker, tmp_path):
-    case = case_of(tmp_path, BATCHED_RELU, explore=60, shape_mode="dynamic")
-    assert explore(checker, case)[1].status == "passed"
-    assert "only the handling of NaN differs" in explore(checker, case, nonfinite=True)[1].notes
+def test_nan_comes_only_on_request(lab):
+    case = lab.case(BATCHED_RELU, explore=60, shape_mode="dynamic")
+    assert explore(lab, case)[0].status == "passed"
+    assert "only the handling of NaN differs" in explore(lab, case, nonfinite=True)[0].finding.notes
 
 
-def test_it_says_when_nearly_everything_was_discarded(checker, tmp_path):
+def test_it_says_when_nearly_everything_was_discarded(lab):
     graph = "(float[N] x) => (float[6,7] y) <int64[2] s = {6, 7}> { y = Reshape (x, s) }"
-    outcome = explore(checker, case_of(tmp_path, graph, explore=10))[1]
-    assert outcome.status == "inconclusive"
-    assert "rejected nearly every example" in outcome.notes[0]
+    verdict = explore(lab, lab.case(graph, explore=10))[0]
+    assert verdict.status == "inconclusive"
+    assert "rejected nearly every example" in verdict.notes[0]
 
 
 @seeded

@@ -68,7 +68,12 @@ def test_command_line_then_zoo_file_then_ini(project):
     project.pytester.makeini("[pytest]\ntvm_seed = 1\ntvm_timeout = 1\ntvm_memory = 1")
     write(project.zoo / "tvm-zoo.toml", '[models."*"]\nseed = 2\ntimeout = 2')
     case = first_case(project, "--tvm-seed=0")
-    assert (case.seed, case.timeout, case.memory, case.tolerance) == (0, 2, 1, None)
+    assert (case.seed, case.limits.seconds, case.limits.gigabytes, case.tolerance) == (
+        0,
+        2,
+        1,
+        None,
+    )
 
 
 def test_a_stronger_list_replaces_a_weaker_one(project):

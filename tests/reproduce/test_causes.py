@@ -2,8 +2,8 @@ import pytest
 
 
 @pytest.fixture
-def cause(investigate):
-    return lambda *args, **kwargs: investigate(*args, **kwargs).find_cause(None, 60)
+def cause(lab):
+    return lambda *args, **kwargs: lab.investigate(*args, **kwargs).find_cause(None, 60)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ def chain(start, end, length):
 
 
 def ops_in(reduced):
-    return [node.op_type for node in all_nodes(reduced.specimen.model.graph)]
+    return [node.op_type for node in all_nodes(reduced.finding.model.graph)]
 
 
 def buried(fault, constants=""):
@@ -39,28 +39,28 @@ def buried(fault, constants=""):
     ],
     ids=["unsupported", "import-error", "compile-error", "mismatch"],
 )
-def test_a_buried_fault_is_named_and_cut_to_one_node(investigate, fault, constants, op):
-    work = investigate(buried(fault, constants), 19)
+def test_a_buried_fault_is_named_and_cut_to_one_node(lab, fault, constants, op):
+    work = lab.investigate(buried(fault, constants), 19)
     work.find_cause(None, 60)
-    assert (work.culprit.op, work.culprit.node) == (op, "b")
+    assert (work.finding.culprit.op, work.finding.culprit.node) == (op, "b")
     best = work.reduce(60)[0]
     assert ops_in(best) == [op]
-    assert best.specimen.elements < 81
+    assert best.finding.sample.feed["a"].size < 81
 
 
-def test_a_crash_is_located_by_bisection(investigate):
-    work = investigate(buried("b = Sigmoid (a)"), pipeline="faulty_passes:segfaults")
+def test_a_crash_is_located_by_bisection(lab):
+    work = lab.investigate(buried("b = Sigmoid (a)"), pipeline="faulty_passes:segfaults")
     assert work.find_cause(None, 60).startswith("sigmoid-crash-")
-    assert (work.culprit.node, work.culprit.pass_name) == ("b", "Segfaults")
+    assert (work.finding.culprit.node, work.finding.culprit.pass_name) == ("b", "Segfaults")
 
 
-def test_reduction_does_not_drift_to_a_second_bug(investigate):
-    work = investigate(buried("p = Pow (a, e)  b = Celu (p)", "<int64 e = {2}>"))
+def test_reduction_does_not_drift_to_a_second_bug(lab):
+    work = lab.investigate(buried("p = Pow (a, e)  b = Celu (p)", "<int64 e = {2}>"))
     assert ops_in(work.reduce(60)[0]) == ["Celu"]
 
 
-def test_a_producer_and_a_consumer_stay_and_the_middle_goes(investigate):
-    work = investigate("""(float[2,3] x) => (float[2,3] y) <int64 one = {1}> {
+def test_a_producer_and_a_consumer_stay_and_the_middle_goes(lab):
+    work = lab.investigate("""(float[2,3] x) => (float[2,3] y) <int64 one = {1}> {
         r = Relu (x)  s = Shape (r)  n = Gather (s, one)  f = Cast <to = 1> (n)
         i = Identity (f)  j = Identity (i)  q = Sqrt (j)  y = Mul (x, q) }""")
     assert ops_in(work.reduce(60)[0]) == ["Shape", "Gather", "Cast", "Sqrt"]
@@ -76,47 +76,49 @@ def test_a_producer_and_a_consumer_stay_and_the_middle_goes(investigate):
     ],
     ids=["If", "Loop"],
 )
-def test_a_fault_is_lifted_out_of_a_body(investigate, holder):
-    work = investigate(f"(float[3] x, bool go) => (float[3] y) <int64 two = {{2}}> {{ {holder} }}")
+def test_a_fault_is_lifted_out_of_a_body(lab, holder):
+    work = lab.investigate(
+        f"(float[3] x, bool go) => (float[3] y) <int64 two = {{2}}> {{ {holder} }}"
+    )
     assert ops_in(work.reduce(60)[0]) == ["Celu"]
 
 
-def test_a_fault_that_needs_symbolic_dims_keeps_them(investigate):
+def test_a_fault_that_needs_symbolic_dims_keeps_them(lab):
     graph = """(float[A,3] a, float[B,3] b) => (float[?,3] y) {
         p = Relu (a)  q = Neg (b)  s = Add (p, q)  y = Abs (s) }"""
-    best = investigate(graph, shape_mode="dynamic").reduce(60)[0]
-    assert (ops_in(best), best.specimen.shape_mode) == (["Add"], "dynamic")
+    best = lab.investigate(graph, shape_mode="dynamic").reduce(60)[0]
+    assert (ops_in(best), best.finding.trial.shape_mode) == (["Add"], "dynamic")
 
 
-def test_weights_are_replaced_where_the_fault_survives(investigate):
+def test_weights_are_replaced_where_the_fault_survives(lab):
     secret = ", ".join(["0.123456"] * 60)
-    work = investigate(f"""(int64[1] e) => (float[60] y) <float[60] w = {{{secret}}}> {{
+    work = lab.investigate(f"""(int64[1] e) => (float[60] y) <float[60] w = {{{secret}}}> {{
         y = Pow (w, e) }}""")
     best, *_, whole = work.reduce(60)
     assert (best.holds_weights, whole.holds_weights) == (False, True)
-    assert np.float32(0.123456).tobytes() not in best.specimen.model.SerializeToString()
+    assert np.float32(0.123456).tobytes() not in best.finding.model.SerializeToString()
 
 
-def test_a_spent_budget_leaves_a_model_that_still_fails(investigate):
-    best = investigate(buried("b = Celu (a)")).reduce(1e-9)[0]
-    assert (len(ops_in(best)), best.specimen.outcome.status) == (15, "unsupported")
+def test_a_spent_budget_leaves_a_model_that_still_fails(lab):
+    best = lab.investigate(buried("b = Celu (a)")).reduce(1e-9)[0]
+    assert (len(ops_in(best)), best.finding.status) == (15, "unsupported")
 
 
-def test_the_budget_holds_though_no_cut_can_be_tried(investigate, monkeypatch):
-    bench = investigate(buried("b = Celu (a)"))._bench
-    bench.allow(60)
-    assert "a" in bench.values
+def test_the_budget_holds_though_no_cut_can_be_tried(lab, monkeypatch):
+    reducer = lab.investigate(buried("b = Celu (a)"))._reducer
+    reducer.allow(60)
+    assert "a" in reducer.values
     monkeypatch.setattr(cuts.Cutter, "cut", lambda *args, **kwargs: None)
-    bench.allow(0)
+    reducer.allow(0)
     with pytest.raises(OutOfTimeError):
-        cuts.drop_nodes(bench)
+        cuts.drop_nodes(reducer)
 
 
-def test_a_dim_stays_a_dim(checker, investigate):
+def test_a_dim_stays_a_dim(lab):
     """With `n` as an input it fails alike on 0.27, but hides that 0.26 ran it."""
-    if not checker.worker.environment["tvm"].startswith("0.27"):
+    if not lab.is_on("0.27"):
         pytest.skip("the regression is in TVM 0.27")
-    work = investigate("""(int64[2,7] x) => (int64[2,7] y) <int64 a = {0}, int64 c = {1}> {
+    work = lab.investigate("""(int64[2,7] x) => (int64[2,7] y) <int64 a = {0}, int64 c = {1}> {
         p = Neg (x)  s = Shape (p)  n = Gather (s, c)  r = Range (a, n, c)
         q = Add (p, r)  y = Neg (q) }""")
     work.find_cause(None, 60)
@@ -130,22 +132,22 @@ IN_IF = """(float[1,8,9] x, bool go) => (float[?,?,?] y) {
     y = Add (z, z) }"""
 
 
-def test_a_wrong_node_in_a_branch_is_named_and_lifted_out(investigate):
-    work = investigate(IN_IF % (9, "Erf", 9, "Abs"), pipeline="faulty_passes:tanh_gelu")
+def test_a_wrong_node_in_a_branch_is_named_and_lifted_out(lab):
+    work = lab.investigate(IN_IF % (9, "Erf", 9, "Abs"), pipeline="faulty_passes:tanh_gelu")
     work.find_cause(None, 60)
-    assert (work.culprit.op, ops_in(work.reduce(60)[0])) == ("Erf", ["Erf"])
+    assert (work.finding.culprit.op, ops_in(work.reduce(60)[0])) == ("Erf", ["Erf"])
 
 
-def test_the_producer_is_the_culprit_if_it_is_wrong_alone(investigate):
-    work = investigate(f"""(float[1,1,5] x, float[3] w) => (float[1,1,3] y) {{
+def test_the_producer_is_the_culprit_if_it_is_wrong_alone(lab):
+    work = lab.investigate(f"""(float[1,1,5] x, float[3] w) => (float[1,1,3] y) {{
         p = {POOL} (x)  y = Add (p, w) }}""")
     assert work.find_cause(None, 60).startswith("maxpool-import-error-")
-    assert work.culprit.op == "MaxPool"
+    assert work.finding.culprit.op == "MaxPool"
 
 
-def test_a_body_is_not_emptied_into_another_bug_and_stays_valid(investigate):
-    work = investigate(IN_IF % (5, POOL, 5, POOL.replace("LOWER", "UPPER")))
+def test_a_body_is_not_emptied_into_another_bug_and_stays_valid(lab):
+    work = lab.investigate(IN_IF % (5, POOL, 5, POOL.replace("LOWER", "UPPER")))
     work.find_cause(None, 60)
     best = work.reduce(60)[0]
     assert ops_in(best).count("MaxPool") == 2
-    onnx.shape_inference.infer_shapes(best.specimen.model, strict_mode=True)
+    onnx.shape_inference.infer_shapes(best.finding.model, strict_mode=True)

@@ -1,16 +1,18 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
-from harness_kit import CRASH, RELU, case_of
+from harness_kit import CRASH, RELU, Lab
 
 from pytest_tvm.core.errors import PluginError
+from pytest_tvm.core.jobs import Job
 from pytest_tvm.isolation import client
-from pytest_tvm.isolation.checker import Checker
 from pytest_tvm.isolation.processes import GB, reserved_memory
 
 SIGMOID = "(float[3] x) => (float[3] y) { y = Sigmoid (x) }"
@@ -25,50 +27,75 @@ SIGMOID = "(float[3] x) => (float[3] y) { y = Sigmoid (x) }"
         ("hoards", {"memory": 0.8}, "out-of-memory", "over 0.8 GB (--tvm-memory) while compiling"),
     ],
 )
-def test_a_death_costs_one_case(checker, tmp_path, pipeline, limits, status, message):
+def test_a_death_costs_one_case(lab, pipeline, limits, status, message):
     settings = {"pipeline": f"faulty_passes:{pipeline}"}
-    outcome = checker.examine(case_of(tmp_path, SIGMOID, **settings, **limits))
-    assert outcome.status == status
-    assert outcome.message.startswith(message)
-    assert outcome.seconds["import"] > 0
-    assert checker.examine(case_of(tmp_path, RELU, **settings)).status == "passed"
+    verdict = lab.check(SIGMOID, **settings, **limits)
+    assert verdict.status == status
+    assert verdict.message.startswith(message)
+    assert verdict.seconds["import"] > 0
+    assert lab.check(RELU, **settings).status == "passed"
 
 
-def test_a_crash_in_a_kernel_names_it_and_keeps_native_stderr(checker, tmp_path):
-    outcome = checker.examine(case_of(tmp_path, CRASH))
-    assert outcome.message.startswith("SIGSEGV while running take")
-    assert "Segfault" in outcome.log
+def test_a_crash_in_a_kernel_names_it_and_keeps_native_stderr(lab):
+    verdict = lab.check(CRASH)
+    assert verdict.message.startswith("SIGSEGV while running take")
+    assert "Segfault" in verdict.finding.log
 
 
-def test_a_limit_that_onnxruntime_breaks_is_not_charged_to_tvm(checker, tmp_path):
+def test_a_limit_that_onnxruntime_breaks_is_not_charged_to_tvm(lab):
     graph = """(float[1] x) => (float[1] y) <int64[1] n = {500000000}> {
         e = Expand (x, n)  s = Sin (e)  y = ReduceSum (s) }"""
-    outcome = checker.examine(case_of(tmp_path, graph, memory=0.6))
-    assert (outcome.status, outcome.message) == (
+    verdict = lab.check(graph, memory=0.6)
+    assert (verdict.status, verdict.message) == (
         "no-reference",
         "over 0.6 GB (--tvm-memory) in onnxruntime",
     )
 
 
-def test_what_one_case_leaves_behind_cannot_fail_the_next(checker, tmp_path):
-    cases = [case_of(tmp_path, RELU, pipeline="faulty_passes:poisons_the_next") for _ in range(2)]
-    checker.worker.retire()
-    first, second = map(checker.examine, cases)
+def test_a_case_that_crashes_and_is_reduced_is_prepared_once(project):
+    """The stored inputs are ruined by the first compile, so preparing again would fail."""
+    project.add("m.onnx", "(float[3] x) => (float[3] y) { a = Neg (x)  y = Sigmoid (a) }")
+    np.savez(project.zoo / "test_data_0.npz", x=np.array([1, 2, 3], "f"))
+    project.pytester.makepyfile(
+        mine=f"""
+        import os, pathlib, faulty_passes
+
+        def crash(module):
+            with open("workers.txt", "a") as file:
+                print(os.getpid(), file=file)
+            pathlib.Path({str(project.zoo)!r}, "test_data_0.npz").write_text("not to be read again")
+            return faulty_passes.segfaults(module)
+        """
+    )
+    shutil.copy(Path(__file__).parents[1] / "faulty_passes.py", project.path)
+    project.run("--tvm-pipeline=mine:crash").assert_outcomes(failed=1)
+    [case] = project.cases().values()
+    assert (case["status"], case["reduction"]["nodes_after"]) == ("crash", 1)
+    assert [remedy["helps"] for remedy in case["remedies"] if "opset" in remedy["name"]] == [
+        False
+    ] * 3
+    assert len(set((project.path / "workers.txt").read_text().split())) > 4
+
+
+def test_what_one_case_leaves_behind_cannot_fail_the_next(lab):
+    cases = [lab.case(RELU, pipeline="faulty_passes:poisons_the_next") for _ in range(2)]
+    lab.worker.retire()
+    first, second = map(lab.check, cases)
     assert (first.status, second.status) == ("passed", "passed")
     assert "passed twice alone" in second.notes[0]
 
 
-def test_a_bug_in_a_job_shows_as_a_bug_in_the_plugin(checker):
-    with pytest.raises(PluginError, match="AttributeError"):
-        checker.call_plain("check", None)
+def test_a_bug_in_a_job_shows_as_a_bug_in_the_plugin(lab):
+    with pytest.raises(PluginError, match="no handler"):
+        lab.worker.run(Job())
 
 
 def test_workers_can_be_spawned_where_forking_is_unsafe(monkeypatch, tmp_path):
     monkeypatch.setattr(client, "START_METHOD", "spawn")
     worker = client.Worker(Path(__file__).parents[1], threads=1)
     try:
-        case = case_of(tmp_path, SIGMOID, pipeline="faulty_passes:segfaults")
-        assert Checker(worker).examine(case).culprit.pass_name == "Segfaults"
+        verdict = Lab(worker, tmp_path).check(SIGMOID, pipeline="faulty_passes:segfaults")
+        assert verdict.finding.culprit.pass_name == "Segfaults"
     finally:
         worker.close()
 

@@ -9,7 +9,6 @@ import onnx
 from harness_kit import proto
 from onnx import numpy_helper
 
-import pytest_tvm.plugin.zoo  # noqa: F401  (loaded now, so that pytester does not unload it)
 from pytest_tvm.zoo.catalog import Catalog
 from pytest_tvm.zoo.labels import label_sources
 

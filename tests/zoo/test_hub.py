@@ -146,7 +146,7 @@ def test_external_data_comes_too_and_works_offline(hub, tmp_path, monkeypatch, p
     assert found(tmp_path, source) == online
     assert not hub.served
     [case] = online.values()
-    tensor = next(t for t in all_tensors(load_model(case.source)) if t.name == "w")
+    tensor = next(t for t in all_tensors(load_model(case.path)) if t.name == "w")
     assert np.array_equal(array_of(tensor), weight())
 
 

@@ -59,7 +59,7 @@ def test_the_nearest_file_and_then_the_last_table_win_key_by_key(tmp_path, sourc
     near = '[models."m.onnx"]\nseed = 2\nskip = false\n[models."*"]\nseed = 3'
     write(zoo(tmp_path, far) / "zoo/sub/tvm-zoo.toml", near)
     case = found(tmp_path, source)["zoo/sub/m.onnx"]
-    assert (case.seed, case.timeout, case.settled) == (3, 5, None)
+    assert (case.seed, case.limits.seconds, case.settled) == (3, 5, None)
     assert (case.inputs, case.output_tolerances) == ({"x": InputSetting(value=1)}, {"y": 0.5})
 
 

@@ -94,7 +94,7 @@ def test_an_archive_is_a_folder(tmp_path, name):
             f"zoo/{name}/net/m.onnx": 7,
             f"zoo/{name}/net/second.onnx": 0,
         }
-        assert {case.source.read_bytes() for case in cases.values()} == {MODEL}
+        assert {case.path.read_bytes() for case in cases.values()} == {MODEL}
     assert [each.name for each in (tmp_path / "zoo").iterdir()] == [name]
 
 

@@ -2,14 +2,32 @@
 
 import ctypes
 import time
+from dataclasses import dataclass
 from typing import Any
-
-from pytest_tvm.core.case import Position
 
 STAGES = ("load", "reference", "convert", "import", "compile", "run", "compare")
 
 
+@dataclass(frozen=True)
+class Position:
+    """How far a job had come."""
+
+    stage: str = "load"
+    #: Which of the trial's samples was in use.
+    sample: int = 0
+    #: The TVM pass or the kernel that was running.
+    step: str | None = None
+    #: How many passes had started before that pass.
+    pass_number: int | None = None
+
+    @property
+    def in_tvm(self) -> bool:
+        return self.stage in ("import", "compile", "run")
+
+
 class Mark(ctypes.Structure):
+    """A position and the stages' times, as they lie in shared memory."""
+
     _fields_ = (
         ("stage", ctypes.c_int),
         ("sample", ctypes.c_int),

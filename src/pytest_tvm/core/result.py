@@ -7,35 +7,42 @@ from msgspec import Struct, field
 
 
 class Status(enum.StrEnum):
-    PASSED = "passed"
-    UNSUPPORTED = "unsupported"
-    IMPORT_ERROR = "import-error"
-    COMPILE_ERROR = "compile-error"
-    RUNTIME_ERROR = "runtime-error"
-    CRASH = "crash"
-    TIMEOUT = "timeout"
-    OUT_OF_MEMORY = "out-of-memory"
-    MISMATCH = "mismatch"
-    INVALID_MODEL = "invalid-model"
-    PLUGIN_ERROR = "plugin-error"
-    UNCONVERTIBLE = "unconvertible"
-    NO_REFERENCE = "no-reference"
-    INCONCLUSIVE = "inconclusive"
-    SKIPPED = "skipped"
+    """How a case ended. A "fault" is TVM's; an "error" is red, but someone else's."""
+
+    _kind: str
+
+    def __new__(cls, name: str, kind: str = "") -> "Status":
+        status = str.__new__(cls, name)
+        status._value_, status._kind = name, kind
+        return status
+
+    PASSED = "passed", "pass"
+    UNSUPPORTED = "unsupported", "fault"
+    IMPORT_ERROR = "import-error", "fault"
+    COMPILE_ERROR = "compile-error", "fault"
+    RUNTIME_ERROR = "runtime-error", "fault"
+    CRASH = "crash", "fault"
+    TIMEOUT = "timeout", "fault"
+    OUT_OF_MEMORY = "out-of-memory", "fault"
+    MISMATCH = "mismatch", "fault"
+    INVALID_MODEL = "invalid-model", "error"
+    PLUGIN_ERROR = "plugin-error", "error"
+    UNCONVERTIBLE = "unconvertible", "skip"
+    NO_REFERENCE = "no-reference", "skip"
+    INCONCLUSIVE = "inconclusive", "skip"
+    SKIPPED = "skipped", "skip"
 
     @property
     def is_skip(self) -> bool:
-        return self in ("unconvertible", "no-reference", "inconclusive", "skipped")
+        return self._kind == "skip"
 
     @property
     def is_error(self) -> bool:
-        """Red, but not TVM's fault."""
-        return self in ("invalid-model", "plugin-error")
+        return self._kind == "error"
 
     @property
     def is_fault(self) -> bool:
-        """Charged to TVM."""
-        return not (self is Status.PASSED or self.is_skip or self.is_error)
+        return self._kind == "fault"
 
     @property
     def is_red(self) -> bool:

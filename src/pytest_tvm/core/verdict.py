@@ -1,11 +1,48 @@
-"""Ending a check early."""
+"""What running a trial shows."""
 
+from dataclasses import dataclass, field, replace
+
+from pytest_tvm.core.case import ShapeMode, Shapes, Values
+from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.result import Status
+from pytest_tvm.core.trial import Sample
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A status with its reasons. It has a finding exactly if the status is TVM's fault."""
+
+    status: Status
+    message: str = ""
+    notes: tuple[str, ...] = ()
+    shapes: Shapes = field(default_factory=dict)
+    #: The time spent in each stage.
+    seconds: dict[str, float] = field(default_factory=dict)
+    finding: Finding | None = None
+    #: For a failure that is not TVM's: a traceback, or what was written to stderr.
+    log: str = ""
+    #: Set where it may differ from the case's, as when exploring falls back to frozen dims.
+    shape_mode: ShapeMode | None = None
+    cached: bool = False
+    #: Whether another opset's build served, because the imported modules were equal.
+    shared_build: bool = False
+    #: Each sample with TVM's outputs for it, if they were asked for. A failing one comes first.
+    runs: tuple[tuple[Sample, Values], ...] = ()
+
+    def charging(self, finding: Finding) -> "Verdict":
+        return replace(self, status=finding.status, message=finding.message, finding=finding)
+
+    def noting(self, *notes: str) -> "Verdict":
+        return replace(self, notes=(*self.notes, *notes))
+
+
+def verdict_of(finding: Finding) -> Verdict:
+    return Verdict(finding.status, finding.message, shapes=finding.sample.shapes, finding=finding)
 
 
 class NoVerdictError(Exception):
     """The case cannot say anything about TVM."""
 
-    def __init__(self, status: Status, message: str) -> None:
-        super().__init__(message)
-        self.status = status
+    def __init__(self, status: Status, message: str, log: str = "") -> None:
+        super().__init__(status, message, log)
+        self.verdict = Verdict(status, message, log=log)

@@ -21,9 +21,10 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from pytest_tvm.core.case import BUILT_IN_PIPELINES, Case, Outcome, Shapes
+from pytest_tvm.core.case import Case, Shapes
 from pytest_tvm.core.outdir import write_atomically
 from pytest_tvm.core.result import Status
+from pytest_tvm.core.verdict import Verdict
 from pytest_tvm.engine.reproducer.script import pipeline_file
 from pytest_tvm.models.loading import file_digest
 from pytest_tvm.zoo.stored import stored_files
@@ -36,6 +37,8 @@ T = TypeVar("T")
 
 
 class _Pass(Struct):
+    """One entry."""
+
     key: str
     #: The digest of the list of loaded files.
     files: str
@@ -45,6 +48,8 @@ class _Pass(Struct):
 
 
 class PassCache:
+    """Passes on disk. A damaged or outdated entry is a miss."""
+
     def __init__(self, folder: Path, start: Path) -> None:
         """`start` is where pytest runs."""
         self._folder = folder
@@ -57,29 +62,27 @@ class PassCache:
         self._has_new_digests = False
 
     def key(self, case: Case, model_digest: str) -> str:
-        assert isinstance(case.source, Path)
-        settings = dataclasses.replace(case, source=b"", feeds=())
+        settings = dataclasses.replace(case, path=Path(), feeds=())
         stored = [
-            (f.parent.name.removeprefix(case.source.parent.name), f.name, file_digest(f))
-            for f in stored_files(case.source)
+            (f.parent.name.removeprefix(case.path.parent.name), f.name, file_digest(f))
+            for f in stored_files(case.path)
         ]
-        is_users = case.pipeline not in BUILT_IN_PIPELINES
-        pipeline = pipeline_file(case.pipeline, self._start) if is_users else None
+        pipeline = pipeline_file(case.toolchain, self._start)
         facts = (settings, model_digest, stored, str(pipeline), _surroundings())
         return _sha256(repr(facts).encode() + pickle.dumps(case.feeds))
 
-    def get(self, key: str) -> tuple[Outcome, dict[str, str]] | None:
+    def get(self, key: str) -> tuple[Verdict, dict[str, str]] | None:
         path = self._folder / "passes" / key
         entry = self._read(path, _Pass)
         if entry is None or entry.key != key or not self._is_intact(entry.files):
             return None
         with contextlib.suppress(OSError):
             path.touch()
-        outcome = Outcome(Status.PASSED, notes=tuple(entry.notes), shapes=entry.shapes)
-        return outcome, entry.environment
+        verdict = Verdict(Status.PASSED, notes=tuple(entry.notes), shapes=entry.shapes, cached=True)
+        return verdict, entry.environment
 
     def put(
-        self, key: str, outcome: Outcome, environment: dict[str, str], files: list[str]
+        self, key: str, verdict: Verdict, environment: dict[str, str], files: list[str]
     ) -> None:
         digests = {file: self._digest(file) for file in files}
         # A file that changed during this run may not be the one that was loaded.
@@ -89,7 +92,7 @@ class PassCache:
         if not self._intact.get(name):
             self._write(self._folder / "files" / name, digests)
             self._intact[name] = True
-        entry = _Pass(key, name, environment, outcome.shapes, list(outcome.notes))
+        entry = _Pass(key, name, environment, verdict.shapes, list(verdict.notes))
         self._write(self._folder / "passes" / key, entry)
 
     def close(self) -> None:

@@ -5,17 +5,24 @@ import hashlib
 import time
 import traceback
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_tvm.core.case import Case, Outcome
-from pytest_tvm.core.errors import InvalidModelError, PluginError, UsageError
+import msgspec
+
+from pytest_tvm.core.case import Case
+from pytest_tvm.core.errors import CaseUsageError, InvalidModelError, PluginError, UsageError
+from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.jobs import CheckToolchain, LoadedFiles
 from pytest_tvm.core.outdir import OutDir
 from pytest_tvm.core.result import Culprit, Result, Status
+from pytest_tvm.core.toolchain import Toolchain
+from pytest_tvm.core.verdict import NoVerdictError, Verdict
 from pytest_tvm.engine.cache import PassCache
-from pytest_tvm.engine.explain import Explainer, Explanation, Known
-from pytest_tvm.engine.own_comparison import REJECTED, OwnComparison, overruled
+from pytest_tvm.engine.explain import Explainer, Known
+from pytest_tvm.engine.own_comparison import OwnComparison, overruled
 from pytest_tvm.engine.reduce.reducer import Progress
+from pytest_tvm.engine.trials import Trials
 from pytest_tvm.isolation.checker import Checker
 from pytest_tvm.isolation.client import Worker, WorkerDiedError
 from pytest_tvm.isolation.processes import GB, reserved_memory, usable_memory
@@ -30,11 +37,13 @@ _BUG = "This is a bug in pytest-tvm, not in TVM or the model. Please report it"
 
 @dataclass(frozen=True)
 class EngineOptions:
+    """The settings that hold for a whole run."""
+
     #: Where pytest runs.
     start: Path
     scratch: Path
     #: pytest's cache folder for this plugin, if there is one.
-    memory: Path | None
+    cache_folder: Path | None
     use_cache: bool
     reduce_seconds: float
     explore_nonfinite: bool
@@ -42,17 +51,9 @@ class EngineOptions:
     processes: int
 
 
-@dataclass(frozen=True)
-class Checked:
-    model: Model
-    #: For an explore case that fails, the example as an ordinary case.
-    case: Case
-    outcome: Outcome
-    seconds: float
-    cached: bool = False
-
-
 class Engine:
+    """Checks cases, and explains those that fail."""
+
     def __init__(
         self, options: EngineOptions, worker: Worker, out: OutDir, progress: Progress
     ) -> None:
@@ -60,7 +61,9 @@ class Engine:
         self._progress = progress
         self._worker = worker
         self._checker = Checker(worker)
-        folder = options.memory if options.use_cache else None
+        self._trials = Trials(self._checker)
+        self._unavailable: dict[Toolchain, str | None] = {}
+        folder = options.cache_folder if options.use_cache else None
         self._cache = folder and PassCache(folder, options.start)
         self._last_digest: tuple[Model, str] | None = None
         self._environment: dict[str, str] = {}
@@ -73,111 +76,130 @@ class Engine:
         self._environment = self._environment or self._worker.environment
         return self._environment
 
-    def preflight(self, targets: set[str], pipelines: set[str]) -> None:
-        """Refuse a mistyped target or pipeline once, before any case runs."""
-        if targets - {"llvm"} or pipelines - {"default", "fused"}:
+    def why_unavailable(self, toolchain: Toolchain) -> str | None:
+        """Why its cases are skipped here. A mistyped target or pipeline is a UsageError."""
+        if toolchain.target == "llvm" and not toolchain.steps.setup:
+            return None
+        if toolchain not in self._unavailable:
             try:
-                self._checker.call_plain("preflight", sorted(targets), sorted(pipelines))
-            except WorkerDiedError as error:
-                raise UsageError(
-                    f"Loading the targets and pipelines crashed: {error.log}"
-                ) from None
-            self._worker.retire()
+                self._unavailable[toolchain] = self._worker.run(CheckToolchain(toolchain))
+            except WorkerDiedError:
+                log = self._worker.reply.log
+                raise CaseUsageError(f"Loading the target and pipeline crashed: {log}") from None
+        return self._unavailable[toolchain]
 
     def check(
         self, model: Model, case: Case, *, keep_runs: bool, own: OwnComparison | None
-    ) -> Checked:
+    ) -> Verdict:
         began = time.perf_counter()
-        cached = False
         try:
             if case.settled:
-                outcome = Outcome(*case.settled)
+                verdict = Verdict(*case.settled)
             elif case.explore:
-                case, outcome = self._explore(model, case, own)
+                verdict = self._explore(model, case, own)
             elif self._cache and not (keep_runs or own):
-                outcome, cached = self._through_cache(self._cache, model, case)
+                verdict = self._through_cache(self._cache, model, case)
             else:
-                with self._room_for(model):
-                    outcome = self._checker.examine(case, keep_runs=keep_runs or bool(own))
-                outcome = overruled(outcome, own)
+                verdict = self._examine(model, case, keep_runs, own)
+        except NoVerdictError as error:
+            verdict = error.verdict
         except PluginError as error:
-            outcome = Outcome(Status.PLUGIN_ERROR, f"{_BUG}.", log=str(error))
-        return Checked(model, case, outcome, time.perf_counter() - began, cached)
+            verdict = Verdict(Status.PLUGIN_ERROR, f"{_BUG}.", log=str(error))
+        return replace(verdict, seconds=verdict.seconds | {"total": time.perf_counter() - began})
 
-    def conclude(self, checked: Checked, case_id: str, known: Known | None) -> Result:
-        began = time.perf_counter()
-        model, case, outcome = checked.model, checked.case, checked.outcome
+    def conclude(
+        self, model: Model, case: Case, verdict: Verdict, case_id: str, known: Known | None
+    ) -> Result:
         signature = model.signature
-        own_opset = signature.opset if signature else None
-        found = Explanation()
-        if outcome.symptom == REJECTED:
-            found = Explanation("pytest_tvm_compare-mismatch")
-        elif outcome.status.is_fault:
-            try:
-                with self._room_for(model):
-                    found = self._explainer.explain(case, outcome, own_opset, known)
-            except UsageError:
-                raise
-            except Exception:  # the verdict stands, whatever went wrong after it
-                found = Explanation(culprit=outcome.culprit)
-                found.notes.append(f"no reproducer. {_BUG}:\n{traceback.format_exc(-4)}")
-        seconds = dict.fromkeys(_STAGES, 0.0) | outcome.seconds
-        if outcome.status.is_fault:
-            seconds["explain"] = time.perf_counter() - began
-        seconds["total"] = checked.seconds + seconds.get("explain", 0.0)
-        return Result(
+        seconds = dict.fromkeys(_STAGES, 0.0) | verdict.seconds
+        result = Result(
             id=case_id,
-            model=case.model,
-            opset=case.opset or own_opset,
-            shape_mode=case.shape_mode,
-            shapes=found.shapes or outcome.shapes,
-            target=case.target,
-            pipeline=case.pipeline,
-            status=outcome.status,
-            message=_message(checked),
-            notes=[*outcome.notes, *found.notes],
-            cause=found.cause,
-            culprit=found.culprit if found.culprit != Culprit() else None,
-            reproducer=found.reproducer,
-            cached=checked.cached,
+            model=case.label,
+            opset=case.opset or (signature.opset if signature else None),
+            shape_mode=verdict.shape_mode or case.shape_mode,
+            shapes=verdict.shapes,
+            target=case.toolchain.target,
+            pipeline=case.toolchain.pipeline,
+            status=verdict.status,
+            message=verdict.message,
+            notes=list(verdict.notes),
+            cached=verdict.cached,
             seconds={stage: round(spent, 4) for stage, spent in seconds.items()},
-            shared_build=outcome.shared_build,
+            shared_build=verdict.shared_build,
             tvm=self.environment["tvm"],
             model_sha256=self._digest(model),
             model_inputs={n: str(each) for n, each in signature.inputs.items()}
             if signature
             else {},
-            unsupported_ops=list(outcome.unsupported_ops),
-            differences=list(outcome.differences[:10]),
-            log=outcome.log,
-            reduction=found.reduction,
-            remedies=found.remedies,
+            log=verdict.log,
+        )
+        if verdict.finding is None:
+            return result
+        began = time.perf_counter()
+        finding = self._explain(model, verdict.finding, known)
+        spent = round(time.perf_counter() - began, 4)
+        return msgspec.structs.replace(
+            result,
+            message=_message(model, finding),
+            notes=[*result.notes, *finding.notes],
+            cause=finding.cause,
+            culprit=finding.culprit if finding.culprit != Culprit() else None,
+            reproducer=finding.reproducer,
+            seconds=result.seconds
+            | {"explain": spent, "total": round(seconds["total"] + spent, 4)},
+            unsupported_ops=list(finding.unsupported_ops),
+            differences=list(finding.differences[:10]),
+            log=finding.log,
+            reduction=finding.reduction,
+            remedies=list(finding.remedies),
         )
 
     def close(self) -> None:
         if self._cache:
             self._cache.close()
 
-    def _explore(self, model: Model, case: Case, own: OwnComparison | None) -> tuple[Case, Outcome]:
+    def _examine(
+        self, model: Model, case: Case, keep_runs: bool, own: OwnComparison | None
+    ) -> Verdict:
+        with self._ready_for(model, case):
+            began = time.perf_counter()
+            trial = self._trials.for_case(case)
+            preparing = {"reference": time.perf_counter() - began}
+            verdict = self._checker.examine(trial, keep_runs=keep_runs or bool(own))
+            verdict = overruled(verdict, trial, own)
+        return replace(verdict, seconds=preparing | verdict.seconds)
+
+    def _explain(self, model: Model, finding: Finding, known: Known | None) -> Finding:
+        if finding.cause:
+            return finding
+        try:
+            with self._room_for(model):
+                return self._explainer.explain(finding, model.file.path, known)
+        except UsageError:
+            raise
+        except Exception:  # the verdict stands, whatever went wrong after it
+            return finding.noting(f"no reproducer. {_BUG}:\n{traceback.format_exc(-4)}")
+
+    def _explore(self, model: Model, case: Case, own: OwnComparison | None) -> Verdict:
         from pytest_tvm.engine.explore import Explorer  # Hypothesis is slow to import
 
-        folder, nonfinite = self._options.memory, self._options.explore_nonfinite
-        memory = folder and folder / "explore" / hashlib.sha256(case.id.encode()).hexdigest()
-        with self._room_for(model):
-            return Explorer(self._checker, case, own, memory, nonfinite, self._progress).explore()
+        folder, nonfinite = self._options.cache_folder, self._options.explore_nonfinite
+        file = folder and folder / "explore" / hashlib.sha256(case.id.encode()).hexdigest()
+        explorer = Explorer(self._checker, self._trials, case, own, file, nonfinite, self._progress)
+        with self._ready_for(model, case):
+            return explorer.explore()
 
-    def _through_cache(self, cache: PassCache, model: Model, case: Case) -> tuple[Outcome, bool]:
+    def _through_cache(self, cache: PassCache, model: Model, case: Case) -> Verdict:
         digest = self._digest(model)
         key = cache.key(case, digest)
         if digest and (hit := cache.get(key)):
             self._environment = self._environment or hit[1]
-            return hit[0], True
-        with self._room_for(model):
-            outcome = self._checker.examine(case)
-        if outcome.status is Status.PASSED:
+            return hit[0]
+        verdict = self._examine(model, case, keep_runs=False, own=None)
+        if verdict.status is Status.PASSED:
             with contextlib.suppress(WorkerDiedError):
-                cache.put(key, outcome, self.environment, self._checker.call_plain("loaded_files"))
-        return outcome, False
+                cache.put(key, verdict, self.environment, self._worker.run(LoadedFiles()))
+        return verdict
 
     def _digest(self, model: Model) -> str:
         if self._last_digest is None or self._last_digest[0] is not model:
@@ -187,6 +209,11 @@ class Engine:
                 digest = ""
             self._last_digest = model, digest
         return self._last_digest[1]
+
+    def _ready_for(self, model: Model, case: Case) -> contextlib.AbstractContextManager[None]:
+        if reason := self.why_unavailable(case.toolchain):
+            raise NoVerdictError(Status.SKIPPED, reason)
+        return self._room_for(model)
 
     @contextlib.contextmanager
     def _room_for(self, model: Model) -> Iterator[None]:
@@ -199,12 +226,12 @@ class Engine:
             yield
 
 
-def _message(checked: Checked) -> str:
-    case, outcome, signature = checked.case, checked.outcome, checked.model.signature
-    is_tuning = case.pipeline == "tuned" and outcome.position.stage == "compile"
-    if is_tuning and outcome.status.is_fault and case.shape_mode == "dynamic" and signature:
+def _message(model: Model, finding: Finding) -> str:
+    trial, signature = finding.trial, model.signature
+    is_tuning = trial.toolchain.steps.tunes and finding.position.stage == "compile"
+    if is_tuning and trial.shape_mode == "dynamic" and signature:
         return (
             f"MetaSchedule cannot tune a model with symbolic dims ({', '.join(signature.dims)}). "
-            f"Freeze them with shape_dict={outcome.shapes}. TVM said: {outcome.message}"
+            f"Freeze them with shape_dict={finding.sample.shapes}. TVM said: {finding.message}"
         )
-    return outcome.message
+    return finding.message

@@ -14,13 +14,15 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.errors import NoSuchExample, Unsatisfiable
 
-from pytest_tvm.core.case import Case, InputSetting, Outcome, Shapes, ShapeSet, Values
+from pytest_tvm.core.case import Case, InputSetting, Shapes, ShapeSet, Values
 from pytest_tvm.core.outdir import write_atomically
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import count
+from pytest_tvm.core.verdict import NoVerdictError, Verdict
 from pytest_tvm.engine import draws
 from pytest_tvm.engine.own_comparison import OwnComparison, overruled
 from pytest_tvm.engine.reduce.reducer import Progress
+from pytest_tvm.engine.trials import Trials
 from pytest_tvm.isolation.checker import Checker
 from pytest_tvm.models.loading import load_model
 from pytest_tvm.models.usage import Usage
@@ -33,71 +35,79 @@ _LISTED_ELEMENTS = 32
 
 
 class Explorer:
+    """Runs one case on many drawn examples."""
+
     def __init__(
         self,
         checker: Checker,
+        trials: Trials,
         case: Case,
         own: OwnComparison | None,
-        memory: Path | None,
+        last_failure: Path | None,
         nonfinite: bool,
         progress: Progress,
     ) -> None:
-        """`memory` is the file that holds the failure found last time."""
+        """`last_failure` is the file that holds the failure found last time."""
         self._checker = checker
+        self._trials = trials
         self._case = case
         self._own = own
-        self._memory = memory
+        self._last_failure = last_failure
         self._nonfinite = nonfinite
         self._progress = progress
-        self._seen: dict[str, Outcome] = {}
+        self._seen: dict[str, Verdict] = {}
         self._tally: Counter[Status] = Counter()
-        self._first: Outcome | None = None
+        self._first: Verdict | None = None
         self._deadline = float("inf")
 
-    def explore(self) -> tuple[Case, Outcome]:
-        """The simplest failing example as an ordinary case, or a summary of all that were tried."""
+    def explore(self) -> Verdict:
+        """The verdict on the simplest failing example, or a summary of all that were tried."""
         notes: list[str] = []
-        outcome = self._examine(self._case)
+        verdict = self._examine(self._case)
         if (
             self._case.shape_mode == "dynamic"
-            and self._fails_to_build(outcome)
+            and self._fails_to_build(verdict)
             and self._case.explore_static
         ):
             notes.append("explored with frozen dims, since the dynamic build fails")
             self._case = replace(self._case, shape_mode="static")
-            outcome = self._examine(self._case)
-        if outcome.status.is_error or outcome.status in (Status.SKIPPED, Status.UNCONVERTIBLE):
-            return self._case, outcome
+            verdict = self._examine(self._case)
+        if verdict.status.is_error or verdict.status in (Status.SKIPPED, Status.UNCONVERTIBLE):
+            return verdict
         example = self._remembered_failure() or self._search()
         if example is not None:
-            case = self._as_case(example)
-            failure = self._examine(case)
+            failure = self._examine(self._as_case(example))
             if failure.status.is_fault:
                 self._remember(example)
                 notes.append(f"pin it in tvm-zoo.toml:\n{self._pin(example, failure)}")
-                return case, replace(failure, notes=(*failure.notes, *notes))
+                return failure.noting(*notes)
             notes.append("one example failed, but not when it ran alone")
-        return self._case, outcome if outcome.status.is_fault else self._summary(outcome, notes)
+        return verdict if verdict.status.is_fault else self._summary(verdict, notes)
 
-    def _examine(self, case: Case) -> Outcome:
-        return overruled(self._checker.examine(case, keep_runs=True), self._own)
+    def _examine(self, case: Case, *, is_probe: bool = False) -> Verdict:
+        try:
+            trial = self._trials.for_case(case)
+        except NoVerdictError as error:
+            return error.verdict
+        check = self._checker.probe if is_probe else self._checker.examine
+        verdict = check(trial, keep_runs=bool(self._own))
+        return replace(overruled(verdict, trial, self._own), shape_mode=case.shape_mode, runs=())
 
-    def _probe(self, example: Example) -> Outcome:
-        outcome = self._checker.probe(self._as_case(example), keep_runs=bool(self._own))
-        return replace(overruled(outcome, self._own), runs=())
+    def _probe(self, example: Example) -> Verdict:
+        return self._examine(self._as_case(example), is_probe=True)
 
     @staticmethod
-    def _fails_to_build(outcome: Outcome) -> bool:
-        return outcome.status.is_fault and outcome.position.stage in ("import", "compile")
+    def _fails_to_build(verdict: Verdict) -> bool:
+        return bool(verdict.finding and verdict.finding.position.stage in ("import", "compile"))
 
     def _as_case(self, example: Example) -> Case:
         shapes, patterns = example
         inputs = patterns | self._case.inputs
         sets = (ShapeSet(shapes=shapes),)
-        return replace(self._case, shape_sets=sets, inputs=inputs, feeds=(), is_trial=True)
+        return replace(self._case, shape_sets=sets, inputs=inputs, feeds=(), is_example=True)
 
     def _search(self) -> Example | None:
-        usage = Usage(load_model(self._case.source))
+        usage = Usage(load_model(self._case.path))
         names = [name for name in usage.signature.inputs if name not in self._case.inputs]
         examples = st.tuples(
             draws.shapes(usage, ShapeSet(), draws.MAX_ELEMENTS),
@@ -122,17 +132,17 @@ class Explorer:
             has_enough = self._first is None and len(self._seen) >= self._case.explore
             if has_enough or time.monotonic() > self._deadline:
                 return False
-            self._progress(f"exploring {self._case.model}: {count(len(self._seen), 'example')}")
+            self._progress(f"exploring {self._case.label}: {count(len(self._seen), 'example')}")
             self._seen[key] = self._probe(example)
             self._tally[self._seen[key].status] += 1
-        outcome = self._seen[key]
-        if not outcome.status.is_fault:
+        verdict = self._seen[key]
+        if not verdict.status.is_fault:
             return False
         if self._first is None:
-            self._first, self._deadline = outcome, time.monotonic() + _SHRINK_SECONDS
-        return _essence(outcome) == _essence(self._first)
+            self._first, self._deadline = verdict, time.monotonic() + _SHRINK_SECONDS
+        return _essence(verdict) == _essence(self._first)
 
-    def _summary(self, ordinary: Outcome, notes: list[str]) -> Outcome:
+    def _summary(self, ordinary: Verdict, notes: list[str]) -> Verdict:
         tried, passed = self._tally.total(), self._tally[Status.PASSED]
         unclear = self._tally[Status.INCONCLUSIVE]
         discarded = (
@@ -143,35 +153,37 @@ class Explorer:
         if discarded >= _MOSTLY * tried:
             notes.append("onnxruntime rejected nearly every example, so little was explored")
         status = Status.PASSED if passed else Status.INCONCLUSIVE
-        return Outcome(status, message, tuple(notes), ordinary.shapes, ordinary.seconds)
+        return replace(
+            ordinary, status=status, message=message, notes=tuple(notes), shared_build=False
+        )
 
     def _remembered_failure(self) -> Example | None:
         try:
-            stored = self._memory.read_bytes() if self._memory else b""
+            stored = self._last_failure.read_bytes() if self._last_failure else b""
             example: Example = msgspec.json.decode(stored, type=Example)
         except (OSError, msgspec.DecodeError):
             return None
-        inputs = Usage(load_model(self._case.source)).signature.inputs
+        inputs = Usage(load_model(self._case.path)).signature.inputs
         fits = example[0].keys() == inputs.keys() >= example[1].keys()
         if not fits or any(inputs[name].misfit(shape) for name, shape in example[0].items()):
             return None
         return example if self._probe(example).status.is_fault else None
 
     def _remember(self, example: Example) -> None:
-        if self._memory:
+        if self._last_failure:
             with contextlib.suppress(OSError):
-                write_atomically(self._memory, msgspec.json.encode(example))
+                write_atomically(self._last_failure, msgspec.json.encode(example))
 
-    def _pin(self, example: Example, failure: Outcome) -> str:
-        feed: Values = failure.runs[0][0].feed if failure.runs else {}
+    def _pin(self, example: Example, failure: Verdict) -> str:
+        feed: Values = failure.finding.sample.feed if failure.finding else {}
         inputs = {name: _as_setting(how, feed.get(name)) for name, how in example[1].items()}
-        return settings_lines(self._case.model, example[0], inputs)
+        return settings_lines(self._case.label, example[0], inputs)
 
 
-def _essence(outcome: Outcome) -> tuple[object, ...]:
+def _essence(verdict: Verdict) -> tuple[object, ...]:
     """A mismatch may go from values to shape as it shrinks, but must stay with its operator."""
-    symptom = outcome.symptom
-    assert symptom
+    assert verdict.finding
+    symptom = verdict.finding.symptom
     return symptom.status, symptom.op, symptom.status is Status.MISMATCH or symptom.detail
 
 

@@ -3,8 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from pytest_tvm.core.case import Outcome, Symptom, Values
+from pytest_tvm.core.case import Values
+from pytest_tvm.core.finding import Finding, Symptom
+from pytest_tvm.core.marker import Position
 from pytest_tvm.core.result import Status
+from pytest_tvm.core.trial import Trial
+from pytest_tvm.core.verdict import Verdict
 
 #: True if the outputs agree, False or a reason if not, and None for no opinion.
 #: A comparison that skipped or broke gives the case's status and message.
@@ -12,25 +16,26 @@ Opinion = bool | str | tuple[Status, str] | None
 #: Takes the expected and the actual outputs.
 OwnComparison = Callable[[Values, Values], Opinion]
 
-REJECTED = Symptom(Status.MISMATCH, "pytest_tvm_compare")
 _COMPARED = (Status.PASSED, Status.MISMATCH, Status.INCONCLUSIVE)
 
 
-def overruled(outcome: Outcome, own: OwnComparison | None) -> Outcome:
-    runs = [(sample, actual) for sample, actual in outcome.runs if actual]
-    if own is None or outcome.status not in _COMPARED or not runs:
-        return outcome
+def overruled(verdict: Verdict, trial: Trial, own: OwnComparison | None) -> Verdict:
+    runs = [(sample, actual) for sample, actual in verdict.runs if actual]
+    if own is None or verdict.status not in _COMPARED or not runs:
+        return verdict
     opinions = [own(sample.expected, actual) for sample, actual in runs]
     for opinion in opinions:
         if isinstance(opinion, tuple):
-            return Outcome(*opinion, shapes=outcome.shapes, seconds=outcome.seconds)
+            return Verdict(*opinion, shapes=verdict.shapes, seconds=verdict.seconds)
     objections = [opinion for opinion in opinions if opinion not in (None, True)]
-    if objections and outcome.status is not Status.MISMATCH:
+    if objections and verdict.status is not Status.MISMATCH:
         reason = f": {objections[0]}" if objections[0] else ""
+        symptom = Symptom(Status.MISMATCH, "pytest_tvm_compare")
         message = f"pytest_tvm_compare rejects the outputs{reason}"
-        return replace(outcome, status=Status.MISMATCH, message=message, symptom=REJECTED)
-    if all(opinion is True for opinion in opinions) and outcome.status is not Status.PASSED:
-        note = f"pytest_tvm_compare accepts this: {outcome.message}"
-        kept = replace(outcome, symptom=None, culprit=None, differences=(), log="")
-        return replace(kept, status=Status.PASSED, message="", notes=(note,))
-    return outcome
+        # No script could repeat the hook, so it has its cause at once, and no reproducer.
+        cause = "pytest_tvm_compare-mismatch"
+        return verdict.charging(Finding(symptom, message, trial, Position(), cause=cause))
+    if all(opinion is True for opinion in opinions) and verdict.status is not Status.PASSED:
+        note = f"pytest_tvm_compare accepts this: {verdict.message}"
+        return replace(verdict, status=Status.PASSED, message="", notes=(note,), finding=None)
+    return verdict

@@ -1,81 +1,83 @@
 """What makes the original model pass: frozen dims, onnxslim or another opset."""
 
+import functools
 import importlib.util
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_tvm.core.case import Case, Outcome, Sample
+from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.jobs import ConvertOpset, Job, Simplify
 from pytest_tvm.core.result import Remedy, Status
+from pytest_tvm.core.trial import Trial, store
+from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.engine.reduce.reducer import Progress
 from pytest_tvm.isolation.checker import Checker
-from pytest_tvm.isolation.client import WorkerDiedError
+from pytest_tvm.models.graph import opset_of
 
 _OPSETS = (13, 17, 21)
 
 
-def shape_dict_line(sample: Sample) -> str:
-    return f"mod = from_onnx(model, shape_dict={sample.shapes!a})"
-
-
-def try_frozen(checker: Checker, case: Case, sample: Sample) -> Remedy:
-    frozen = replace(case, shape_mode="static", feeds=(sample.feed,))
-    helps = checker.probe(frozen).status is Status.PASSED
-    return Remedy("frozen dims", helps, shape_dict_line(sample))
-
-
 class Remedies:
-    def __init__(
-        self, checker: Checker, case: Case, outcome: Outcome, sample: Sample, seconds: float
-    ) -> None:
-        self._checker = checker
-        self._case = case
-        self._outcome = outcome
-        self._sample = sample
-        self._deadline = time.monotonic() + seconds
+    """Tries each workaround on the whole model, for as long as the time lasts."""
 
-    def search(self, own_opset: int | None, scratch: Path, progress: Progress) -> list[Remedy]:
-        """Those that were tried within the time, whether they help or not."""
-        found: list[Remedy] = []
-        for remedy in (self._simplifier(scratch), self._opsets(own_opset)):
-            progress(f"trying workarounds for {self._case.model}")
-            found += remedy
-        return found
+    def __init__(self, checker: Checker, finding: Finding, scratch: Path, seconds: float) -> None:
+        self._checker = checker
+        self._finding = finding
+        self._scratch = scratch
+        self._seconds = seconds
+        self._deadline = time.monotonic() + seconds
+        failing = replace(finding.trial.data.value, samples=[finding.sample])
+        self._on_one_sample = replace(finding.trial, data=store(failing, scratch))
+
+    def search(self, progress: Progress) -> Finding:
+        """The finding with those that were tried, whether they help or not."""
+        finding, found = self._finding, list[Remedy]()
+        if finding.trial.toolchain.steps.tunes:
+            return finding
+        for remedies in (self._frozen(), self._simplifier(), self._opsets()):
+            progress(f"trying workarounds for {finding.trial.label}")
+            found += remedies
+        if self._seconds and self._seconds_left <= 0 and not any(r.helps for r in found):
+            finding = finding.noting(
+                "time ran out for workarounds: a larger --tvm-reduce tries more"
+            )
+        return replace(finding, remedies=tuple(found))
 
     @property
-    def ran_out_of_time(self) -> bool:
-        return time.monotonic() >= self._deadline
+    def _seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
 
-    def _timed(self, case: Case) -> Case | None:
-        left = self._deadline - time.monotonic()
-        return replace(case, timeout=min(case.timeout, left), is_trial=True) if left > 0 else None
-
-    def _helps(self, case: Case) -> bool | None:
+    def _helps(self, trial: Trial, rewrite: Callable[[Trial], Job[Trial]] | None) -> bool | None:
         """None if it could not be tried."""
-        timed = self._timed(case)
-        if timed is None:
+        if (seconds := min(trial.limits.seconds, self._seconds_left)) <= 0:
+            return None
+        timed = replace(trial, limits=replace(trial.limits, seconds=seconds))
+        try:
+            timed = self._checker.make(rewrite(timed)) if rewrite else timed
+        except NoVerdictError:
             return None
         status = self._checker.probe(timed).status
-        was_cut_short = status is Status.TIMEOUT and timed.timeout < case.timeout
+        was_cut_short = status is Status.TIMEOUT and seconds < trial.limits.seconds
         return None if status.is_skip or was_cut_short else status is Status.PASSED
 
-    def _simplifier(self, scratch: Path) -> Iterator[Remedy]:
-        if not self._timed(self._case) or not importlib.util.find_spec("onnxslim"):
+    def _frozen(self) -> Iterator[Remedy]:
+        finding = self._finding
+        if finding.trial.shape_mode == "dynamic" and finding.status is not Status.UNSUPPORTED:
+            verdict = self._checker.probe(replace(self._on_one_sample, shape_mode="static"))
+            line = f"mod = from_onnx(model, shape_dict={finding.sample.shapes!a})"
+            yield Remedy("frozen dims", verdict.status is Status.PASSED, line)
+
+    def _simplifier(self) -> Iterator[Remedy]:
+        if self._seconds_left <= 0 or not importlib.util.find_spec("onnxslim"):
             return
         self._checker.worker.preload("onnxslim")
-        shapes = [f"{n}:{','.join(map(str, s))}" for n, s in self._sample.shapes.items() if s]
-        is_dynamic = self._case.shape_mode == "dynamic"
-        for number, frozen in enumerate([[], shapes] if is_dynamic else [shapes]):
-            path, timed = scratch / f"slim{number}.onnx", self._timed(self._case)
-            try:
-                position = self._outcome.position
-                if not timed or not self._checker.call("simplify", timed, position, frozen, path):
-                    continue
-            except WorkerDiedError:
-                continue
-            slim = replace(self._case, source=path, opset=None, feeds=(self._sample.feed,))
-            if (helps := self._helps(slim)) is None:
+        sample, is_dynamic = self._finding.sample, self._finding.trial.shape_mode == "dynamic"
+        shapes = [f"{n}:{','.join(map(str, s))}" for n, s in sample.shapes.items() if s]
+        for frozen in [[], shapes] if is_dynamic else [shapes]:
+            slim = functools.partial(Simplify, folder=self._scratch, input_shapes=frozen)
+            if (helps := self._helps(self._on_one_sample, slim)) is None:
                 continue
             name = "onnxslim with frozen dims" if frozen and is_dynamic else "onnxslim"
             argument = f", input_shapes={frozen!a}" if frozen else ""
@@ -83,11 +85,16 @@ class Remedies:
             if helps:
                 return
 
-    def _opsets(self, own: int | None) -> Iterator[Remedy]:
+    def _opsets(self) -> Iterator[Remedy]:
+        trial = self._finding.trial
+        own = opset_of(trial.original.value)
         for opset in dict.fromkeys([own, *_OPSETS]) if own else ():
-            if opset == (self._case.opset or own):
+            if opset == opset_of(trial.model.value):
                 continue
-            helps = self._helps(replace(self._case, opset=None if opset == own else opset))
+            convert = functools.partial(ConvertOpset, folder=self._scratch, opset=opset)
+            helps = self._helps(
+                replace(trial, model=trial.original), None if opset == own else convert
+            )
             line = f"model = onnx.version_converter.convert_version(model, {opset})"
             if helps is not None:
                 yield Remedy(f"opset {opset}", helps, "" if opset == own else line)

@@ -1,18 +1,19 @@
-"""Checking cases through a warm worker, without letting one case affect another's verdict."""
+"""Running trials in a warm worker, without letting one affect another's verdict."""
 
 import re
 from dataclasses import replace
-from typing import Any
 
-from pytest_tvm.core.case import BUILT_IN_PIPELINES, Case, Outcome, Symptom
+from pytest_tvm.core.case import Limits
+from pytest_tvm.core.finding import Finding, Symptom
+from pytest_tvm.core.jobs import Job, Judge, RunTrial
 from pytest_tvm.core.result import Culprit, Status
+from pytest_tvm.core.trial import Trial
+from pytest_tvm.core.verdict import NoVerdictError, Verdict, verdict_of
 from pytest_tvm.isolation.client import Worker, WorkerDiedError
-from pytest_tvm.isolation.processes import GB, usable_memory
+from pytest_tvm.isolation.processes import GB, memory_bytes
 from pytest_tvm.isolation.protocol import Death
 
 FLAKY_NOTE = "the fault is flaky: it does not show in every run"
-#: Between models, a worker is replaced once it has grown or worked this much.
-_RETIRE_AT_BYTES, _RETIRE_AT_JOBS = GB, 250
 _STAGE_PHRASES = {
     "load": "while loading the model",
     "reference": "in onnxruntime",
@@ -31,123 +32,104 @@ _NOT_TVMS_FAULT = {
 
 
 class Checker:
+    """Turns whatever happens to a worker into a verdict, and confirms each failure."""
+
     def __init__(self, worker: Worker) -> None:
         self.worker = worker
-        self._memory = usable_memory()
-        self._last: Case | None = None
 
-    def examine(self, case: Case, *, keep_runs: bool = False) -> Outcome:
-        """The verdict. A failure counts only if it shows in a worker that has done nothing else."""
-        self._retire_if_due(case)
-        was_fresh = not self.worker.jobs_run
-        outcome, died = self._check(case, keep_runs=keep_runs)
-        if not (outcome.status.is_fault or died):
-            return outcome
-        lacks_kernel = outcome.status is Status.CRASH and outcome.position.stage == "run"
-        if not was_fresh or lacks_kernel:
-            outcome = self._confirm(case, outcome, was_fresh, lacks_kernel, keep_runs)
-        if outcome.status is Status.MISMATCH:
-            outcome = self._judge(case, outcome, with_opinion=True)
-        if outcome.status is not Status.PASSED:
-            self.worker.retire()
-        return outcome
+    def make(self, job: Job[Trial]) -> Trial:
+        """Raises NoVerdictError if no trial comes of it, as when onnxruntime crashes."""
+        was_fresh = self.worker.will_be_fresh_for(job)
+        try:
+            return self.worker.run(job)
+        except WorkerDiedError as error:
+            if not was_fresh:  # an earlier kernel may have done the damage
+                return self.make(job)
+            raise self._not_tvms(error.death, job.limits) from None
 
-    def probe(self, case: Case, *, like: Symptom | None = None, keep_runs: bool = False) -> Outcome:
-        """A quick, unconfirmed verdict. With `like`, only enough to tell if it is that fault."""
-        status = like and like.status
-        outcome, _ = self._check(
-            case,
-            import_only=status in (Status.UNSUPPORTED, Status.IMPORT_ERROR),
-            watch_kernels=status is Status.CRASH,
-            keep_runs=keep_runs,
+    def examine(self, trial: Trial, *, keep_runs: bool = False) -> Verdict:
+        """A failure counts only if it shows in a worker in which TVM has run nothing else."""
+        job = RunTrial(trial, keep_runs=keep_runs)
+        verdict, was_alone = self._run(job)
+        finding = verdict.finding
+        lacks_kernel = (
+            verdict.status is Status.CRASH and finding and finding.position.stage == "run"
         )
-        ran_wrongly = outcome.status.is_fault and outcome.position.stage in ("run", "compare")
-        if outcome.status is Status.MISMATCH and status in (None, Status.MISMATCH):
-            outcome = self._judge(case, outcome, with_opinion=False)
-        if ran_wrongly and outcome.status.is_fault:  # it may have written out of bounds
-            self.worker.retire()
-        return outcome
+        if lacks_kernel or (not was_alone and (finding or verdict.log)):
+            again = replace(job, alone=True, watch_kernels=bool(lacks_kernel))
+            verdict = self._confirm(again, verdict, was_alone)
+        return self._judge(verdict, with_opinion=True)
 
-    def call(self, job: str, case: Case, *args: Any, **kwargs: Any) -> Any:
-        """Run a job whose first argument is the case, within that case's limits."""
-        memory = self._limit(case)
-        return self.worker.call(job, case, *args, seconds=case.timeout, memory=memory, **kwargs)
+    def probe(
+        self, trial: Trial, like: Status | None = None, *, keep_runs: bool = False
+    ) -> Verdict:
+        """A quick, unconfirmed verdict. With `like`, only enough to tell if it has that status."""
+        job = RunTrial(
+            trial, is_probe=True, watch_kernels=like is Status.CRASH, keep_runs=keep_runs
+        )
+        if like in (Status.UNSUPPORTED, Status.IMPORT_ERROR):
+            job = replace(job, until="import")
+        return self._judge(self._run(job)[0], with_opinion=False)
 
-    def call_plain(self, job: str, *args: Any, seconds: float = 300) -> Any:
-        return self.worker.call(job, *args, seconds=seconds, memory=self._memory)
-
-    def _limit(self, case: Case) -> int:
-        return int(case.memory * GB) if case.memory else self._memory
-
-    def _retire_if_due(self, case: Case) -> None:
-        last, self._last = self._last, case
-        if last is None:
-            return
-        worker = self.worker
-        is_worn = worker.resident_bytes > _RETIRE_AT_BYTES or worker.jobs_run > _RETIRE_AT_JOBS
-        # A user's pipeline may have patched TVM.
-        is_tainted = last.pipeline != case.pipeline and last.pipeline not in BUILT_IN_PIPELINES
-        if is_tainted or (is_worn and last.source != case.source):
-            worker.retire()
-
-    def _confirm(
-        self, case: Case, first: Outcome, was_fresh: bool, watch_kernels: bool, keep_runs: bool
-    ) -> Outcome:
-        def again() -> Outcome:
-            self.worker.retire()
-            return self._check(case, watch_kernels=watch_kernels, keep_runs=keep_runs)[0]
-
-        second = again()
+    def _confirm(self, job: RunTrial, first: Verdict, was_alone: bool) -> Verdict:
+        second = self._run(job)[0]
         if second.status is not Status.PASSED:
             return second
-        third = first if was_fresh else again()
-        if third.status.is_fault:
-            return replace(third, notes=(*third.notes, FLAKY_NOTE))
-        note = (
+        third = first if was_alone else self._run(job)[0]
+        if third.finding:
+            return third.charging(third.finding.noting(FLAKY_NOTE))
+        return second.noting(
             f"it gave {first.status} in a worker that had run other cases, then passed twice alone"
         )
-        return replace(second, notes=(*second.notes, note))
 
-    def _check(self, case: Case, **options: bool) -> tuple[Outcome, bool]:
+    def _run(self, job: RunTrial) -> tuple[Verdict, bool]:
+        """The verdict, and whether the worker was fresh."""
+        was_alone = self.worker.will_be_fresh_for(job)
         try:
-            outcome: Outcome = self.call("check", case, **options)
+            verdict = self.worker.run(job)
         except WorkerDiedError as error:
-            outcome = self._after_death(case, error.death, error.log)
-            return replace(outcome, seconds=error.death.seconds), True
-        if outcome.status.is_fault:
-            log = "\n".join(filter(None, [_tidy(self.worker.log), outcome.log]))
-            outcome = replace(outcome, log=log)
-        return outcome, False
+            verdict = self._after_death(job.trial, error.death)
+        if finding := verdict.finding:
+            log = "\n".join(filter(None, [_tidy(self.worker.reply.log), finding.log]))
+            verdict = verdict.charging(replace(finding, log=log))
+        notes = tuple(dict.fromkeys(verdict.notes))
+        return replace(verdict, notes=notes, seconds=self.worker.reply.seconds), was_alone
 
-    def _judge(self, case: Case, outcome: Outcome, *, with_opinion: bool) -> Outcome:
+    def _judge(self, verdict: Verdict, *, with_opinion: bool) -> Verdict:
+        if verdict.status is not Status.MISMATCH or not verdict.finding:
+            return verdict
         try:
-            bare = replace(outcome, runs=())
-            judged: Outcome = self.call("judge", case, bare, with_opinion=with_opinion)
+            judged = self.worker.run(Judge(verdict.finding, with_opinion))
         except WorkerDiedError:
             note = "the search for the first wrong node crashed or hit a limit"
-            return replace(outcome, notes=(*outcome.notes, note))
-        return replace(judged, runs=outcome.runs)
+            return verdict.charging(verdict.finding.noting(note))
+        return replace(
+            verdict, status=judged.status, message=judged.message, finding=judged.finding
+        )
 
-    def _after_death(self, case: Case, death: Death, log: str) -> Outcome:
-        position = death.position
-        if position.stage == "compare" and death.kind == "crash":  # TVM damaged the heap
-            position = replace(position, stage="run")
-        status, what = {
-            "crash": (Status.CRASH, death.how),
-            "timeout": (Status.TIMEOUT, f"over {case.timeout:g} s (--tvm-timeout)"),
-            "memory": (
-                Status.OUT_OF_MEMORY,
-                f"over {self._limit(case) / GB:.3g} GB (--tvm-memory)",
-            ),
+    def _describe(self, death: Death, limits: Limits) -> str:
+        what = {
+            "crash": death.how,
+            "timeout": f"over {limits.seconds:g} s (--tvm-timeout)",
+            "memory": f"over {memory_bytes(limits) / GB:.3g} GB (--tvm-memory)",
         }[death.kind]
-        message = f"{what} {_STAGE_PHRASES[position.stage]}"
+        return f"{what} {_STAGE_PHRASES[death.position.stage]}"
+
+    def _not_tvms(self, death: Death, limits: Limits) -> NoVerdictError:
+        is_limit = death.position.stage == "load" and death.kind != "crash"
+        status = Status.NO_REFERENCE if is_limit else _NOT_TVMS_FAULT[death.position.stage]
+        message = self._describe(death, limits)
+        return NoVerdictError(status, message, _tidy(self.worker.reply.log) or message)
+
+    def _after_death(self, trial: Trial, death: Death) -> Verdict:
+        if death.position.stage == "compare" and death.kind == "crash":  # TVM damaged the heap
+            death = replace(death, position=replace(death.position, stage="run"))
+        position = death.position
         if not position.in_tvm:
-            is_limit = position.stage == "load" and death.kind != "crash"
-            status = Status.NO_REFERENCE if is_limit else _NOT_TVMS_FAULT[position.stage]
-            return Outcome(status, message, log=_tidy(log))
-        if death.how == "SIGILL" and re.search("mcpu|mattr", case.target):
-            return Outcome(Status.SKIPPED, "this CPU lacks instructions that the target uses")
-        step, culprit = position.step, None
+            return self._not_tvms(death, trial.limits).verdict
+        if death.how == "SIGILL" and re.search("mcpu|mattr", trial.toolchain.target):
+            return Verdict(Status.SKIPPED, "this CPU lacks instructions that the target uses")
+        message, step, culprit = self._describe(death, trial.limits), position.step, Culprit()
         if position.stage == "compile":
             message += f", in pass {step}" if step else ", in code generation"
             step = step or "codegen"
@@ -156,14 +138,13 @@ class Checker:
             message += f" {step}"
             # Fused names depend on the neighbours, and a builtin crashes on earlier damage.
             step = None if step.startswith(("fused_", "vm.")) else step.rstrip("0123456789")
-        # Where a limit strikes is chance.
-        detail = (
-            f"{death.how} in {position.stage} {step}" if death.kind == "crash" else position.stage
-        )
-        symptom = Symptom(status, detail)
-        return Outcome(
-            status, message, position=position, symptom=symptom, culprit=culprit, log=_tidy(log)
-        )
+        symptom = {
+            "crash": Symptom(Status.CRASH, f"{death.how} in {position.stage} {step}"),
+            # Which pass or kernel a limit strikes in is chance.
+            "timeout": Symptom(Status.TIMEOUT, position.stage),
+            "memory": Symptom(Status.OUT_OF_MEMORY, position.stage),
+        }[death.kind]
+        return verdict_of(Finding(symptom, message, trial, position, culprit))
 
 
 def _tidy(log: str) -> str:

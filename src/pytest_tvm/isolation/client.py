@@ -9,37 +9,45 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from pytest_tvm.core.errors import CaseUsageError, PluginError, UsageError
+from pytest_tvm.core.case import Case
+from pytest_tvm.core.errors import PluginError, UsageError
+from pytest_tvm.core.jobs import Job
 from pytest_tvm.core.releases import ffi_advice
-from pytest_tvm.isolation.processes import kill_tree
+from pytest_tvm.core.trial import Trial
+from pytest_tvm.core.verdict import NoVerdictError
+from pytest_tvm.isolation.processes import GB, kill_tree, memory_bytes
 from pytest_tvm.isolation.protocol import Death, Replace, Reply, Request
 
 #: Forking after the import is known to be safe on Linux only.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
+#: Between models, a worker is replaced once it has grown or worked this much.
+_WORN_BYTES, _WORN_JOBS = GB, 500
+
+T = TypeVar("T")
 
 
 class WorkerDiedError(Exception):
-    def __init__(self, death: Death, log: str) -> None:
+    """A job crashed or broke a limit."""
+
+    def __init__(self, death: Death) -> None:
         super().__init__(death)
         self.death = death
-        self.log = log
 
 
 class Worker:
+    """Runs jobs in a child process, which it replaces whenever that can no longer be trusted."""
+
     def __init__(self, folder: Path, threads: int) -> None:
-        """The worker runs in `folder`, and finds the user's pipelines there too."""
-        self._folder = folder
+        #: Jobs run here, and find the user's pipelines here too.
+        self.folder = folder
         self._threads = threads
         self._host: subprocess.Popen[bytes] | None = None
         self._environment: dict[str, str] | None = None
         self._preloaded: set[str] = set()
-        #: How many jobs the present worker has run.
-        self.jobs_run = 0
-        self.resident_bytes = 0
-        #: What the last job printed.
-        self.log = ""
+        self._last_subject: Case | Trial | None = None
+        self._forget_worker()
 
     def start(self) -> None:
         """Begin importing TVM in the background."""
@@ -60,7 +68,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._host_log,
-            cwd=self._folder,
+            cwd=self.folder,
             env=variables,
             start_new_session=True,  # Ctrl-C is for pytest, which then closes this
         )
@@ -79,13 +87,16 @@ class Worker:
             self._environment = greeting
         return self._environment
 
-    def call(self, job: str, *args: Any, seconds: float, memory: int, **kwargs: Any) -> Any:
-        """Run a function of `worker.jobs`. Raises WorkerDiedError if it never returns."""
-        search_path = [*sys.path, str(self._folder)]  # pytest adds to it while it collects
-        payload = pickle.dumps((job, args, kwargs, search_path), pickle.HIGHEST_PROTOCOL)
+    def run(self, job: Job[T]) -> T:
+        """Raises what the job raised, or WorkerDiedError."""
+        if self._is_unfit_for(job):
+            self.retire()
+        self._last_subject = job.subject or self._last_subject
+        search_path = [*sys.path, str(self.folder)]  # pytest adds to it while it collects
+        payload = pickle.dumps((job, self.folder, search_path), pickle.HIGHEST_PROTOCOL)
         try:
             _ = self.environment
-            self._send(Request(payload, seconds, memory))
+            self._send(Request(payload, job.limits.seconds, memory_bytes(job.limits)))
             reply: Reply | None = self._receive()
         except BaseException:  # after Ctrl-C or pytest-timeout, its answer would come unasked
             self.close()
@@ -93,42 +104,65 @@ class Worker:
         if reply is None:
             self.close()
             raise PluginError("The process that supervises TVM was killed.")
-        self.log, self.resident_bytes = reply.log, reply.resident_bytes
+        #: The last job's output and times.
+        self.reply = reply
         if isinstance(reply.body, Death):
-            self.jobs_run = self.resident_bytes = 0
-            raise WorkerDiedError(reply.body, reply.log)
-        self.jobs_run += 1
-        kind, content = pickle.loads(reply.body)
-        if kind == "value":
-            return content
-        self.retire()
-        if kind == "memory":
-            raise WorkerDiedError(Death("memory", "", content), reply.log)
-        raise CaseUsageError(content) if kind == "usage" else PluginError(content)
+            self._forget_worker()
+            raise WorkerDiedError(reply.body)
+        self._jobs_run += 1
+        self._is_fresh &= not job.uses_tvm
+        answer: T | Exception = pickle.loads(reply.body)
+        if not isinstance(answer, Exception):
+            if job.spends_worker(answer):
+                self.retire()
+            return answer
+        if not isinstance(answer, NoVerdictError):
+            self.retire()
+        if isinstance(answer, MemoryError):
+            raise WorkerDiedError(Death("memory", "", answer.args[0]))
+        raise answer
+
+    def will_be_fresh_for(self, job: Job[T]) -> bool:
+        return self._is_fresh or self._is_unfit_for(job)
 
     def retire(self) -> None:
         """Replace the worker, unless it is still unused."""
-        if self.jobs_run:
+        if self._jobs_run:
             self._send(Replace())
-        self.jobs_run = self.resident_bytes = 0
+        self._forget_worker()
 
     def preload(self, module: str) -> None:
         """Import a slow module once, for all later workers."""
         if self._host and module not in self._preloaded:
             self._preloaded.add(module)
             self._send(Replace((module,)))
-            self.jobs_run = self.resident_bytes = 0
+            self._forget_worker()
 
     def close(self) -> None:
         if self._host is None:
             return
         host, self._host = self._host, None
         self._environment = None
-        self.jobs_run = self.resident_bytes = 0
+        self._forget_worker()
         kill_tree(host.pid)
         with contextlib.suppress(OSError), host:
             self._host_log.close()
         shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def _is_unfit_for(self, job: Job[T]) -> bool:
+        last, subject = self._last_subject, job.subject
+        if not (self._jobs_run and last and subject):
+            return False
+        is_worn = self.reply.resident_bytes > _WORN_BYTES or self._jobs_run > _WORN_JOBS
+        # A user's pipeline may have patched TVM.
+        is_patched = last.toolchain.is_users and last.toolchain != subject.toolchain
+        is_shared = job.alone and not self._is_fresh
+        return is_shared or is_patched or (is_worn and last.label != subject.label)
+
+    def _forget_worker(self) -> None:
+        self._jobs_run = 0
+        #: Whether the present worker has yet to run TVM.
+        self._is_fresh = True
 
     def _send(self, message: object) -> None:
         assert self._host is not None

@@ -5,7 +5,6 @@ limit or the death of pytest, even while a worker hangs holding the GIL.
 """
 
 import contextlib
-import dataclasses
 import gc
 import importlib
 import multiprocessing
@@ -35,6 +34,8 @@ class OrphanedError(Exception):
 
 
 class Host:
+    """Keeps one worker ready, and ends it when it breaks a limit."""
+
     def __init__(self, scratch: Path, parent: psutil.Process, start_method: str) -> None:
         self._context: Any = multiprocessing.get_context(start_method)
         self._parent = parent
@@ -54,9 +55,8 @@ class Host:
         except (EOFError, OSError):
             self._worker.join(5)
             body = Death("crash", _describe_exit(self._worker.exitcode), self._marker.position())
-        if isinstance(body, Death):
-            body = dataclasses.replace(body, seconds=self._marker.seconds())
-        reply = Reply(body, self._read_log(), self._resident_bytes(with_children=False))
+        resident = self._resident_bytes(with_children=False)
+        reply = Reply(body, self._read_log(), resident, self._marker.seconds())
         if isinstance(body, Death):
             self.replace_worker()
         return reply
@@ -83,7 +83,6 @@ class Host:
     def _watch(self, request: Request) -> Death | None:
         """Wait until the worker answers, dies or breaks a limit."""
         deadline = time.monotonic() + request.seconds
-        reached_tvm = False
         polls = 0
         while not wait([self._connection], _POLL_SECONDS):
             if not self._worker.is_alive():
@@ -91,8 +90,6 @@ class Host:
             if not self._parent.is_running() or self._parent.status() == psutil.STATUS_ZOMBIE:
                 raise OrphanedError
             position = self._marker.position()
-            if position.in_tvm and not reached_tvm:  # a slow reference must not cost TVM its time
-                reached_tvm, deadline = True, time.monotonic() + request.seconds
             if time.monotonic() > deadline:
                 return Death("timeout", "", position)
             polls += 1
@@ -131,7 +128,7 @@ def _serve(requests: IO[bytes], replies: IO[bytes], scratch: Path) -> None:
     parent = psutil.Process(parent_pid)
     gc.disable()
     try:
-        from pytest_tvm.worker import serve as jobs  # noqa: F401
+        from pytest_tvm.worker import serve  # noqa: F401
         from pytest_tvm.worker.backends.environment import versions
     except Exception as error:
         _send(replies, "".join(traceback.format_exception_only(error)).strip())

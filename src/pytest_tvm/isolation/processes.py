@@ -1,6 +1,7 @@
 """Killing processes, and sharing the machine's cores and memory between xdist workers."""
 
 import contextlib
+import functools
 import math
 import os
 import signal
@@ -11,6 +12,8 @@ from pathlib import Path
 
 import psutil
 from filelock import FileLock, Timeout
+
+from pytest_tvm.core.case import Limits
 
 GB = 10**9
 _USABLE_SHARE = 0.8
@@ -35,6 +38,11 @@ def threads_each(processes: int) -> int:
     return max(1, cores // processes)
 
 
+def memory_bytes(limits: Limits) -> int:
+    return int(limits.gigabytes * GB) if limits.gigabytes else usable_memory()
+
+
+@functools.cache
 def usable_memory() -> int:
     """Most of the machine's memory, or of the container's."""
     total = psutil.virtual_memory().total

@@ -1,16 +1,17 @@
 """What pytest's process, the host and the worker say to each other."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
-from pytest_tvm.core.case import Position
+from pytest_tvm.core.marker import Position
 
 
 @dataclass(frozen=True)
 class Request:
-    #: A pickled (job name, args, kwargs, sys.path). The host passes it on unread.
+    """A job for the worker, and the limits that the host holds it to."""
+
+    #: A pickled (job, working folder, sys.path). The host passes it on unread.
     job: bytes
-    #: Applies to the reference's part and to TVM's part, each on its own.
     seconds: float
     memory_bytes: int
 
@@ -25,17 +26,22 @@ class Replace:
 
 @dataclass(frozen=True)
 class Death:
+    """How a worker ended in the middle of a job."""
+
     kind: Literal["crash", "timeout", "memory"]
     #: For a crash: a signal's name, or "exit code N".
     how: str
     position: Position
-    seconds: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Reply:
-    #: A pickled ("value" | "usage" | "memory" | "bug", content), or how the worker died.
+    """What came of a request."""
+
+    #: The job's pickled answer or exception, or how the worker died.
     body: bytes | Death
     #: The end of what the job wrote to stdout and stderr.
     log: str
     resident_bytes: int
+    #: The time spent in each stage.
+    seconds: dict[str, float]

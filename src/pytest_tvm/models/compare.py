@@ -6,6 +6,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+from onnx import ModelProto
 
 from pytest_tvm.core.case import Value, Values
 from pytest_tvm.core.result import Difference, WrongValue
@@ -43,8 +44,9 @@ def compare(
     return [difference for difference in differences if difference]
 
 
-def name_outputs(names: list[str], returned: Value) -> Values | Difference:
+def name_outputs(model: ModelProto, returned: Value) -> Values | Difference:
     """TVM returns one output bare, and several as a tuple."""
+    names = [output.name for output in model.graph.output]
     if len(names) == 1:
         return {names[0]: returned}
     number = len(returned) if isinstance(returned, list) else 1

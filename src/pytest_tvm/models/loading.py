@@ -45,9 +45,9 @@ def read_header(path: Path) -> ModelProto:
     return _read(path, whole=False)[0]
 
 
-def load_model(source: Path | bytes) -> ModelProto:
+def load_model(path: Path) -> ModelProto:
     """The model with its large weights left on disk. See `weights`."""
-    return ModelProto.FromString(source) if isinstance(source, bytes) else _load(source)[0]
+    return _load(path)[0]
 
 
 def data_locations(path: Path) -> set[str]:
@@ -76,6 +76,12 @@ def digest_of(path: Path) -> str:
     return (
         digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
     )
+
+
+def file_stamp(path: Path) -> tuple[object, ...]:
+    """Changes whenever the file does, and costs no reading."""
+    status = path.stat() if path.exists() else None
+    return path, status and (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 def file_digest(path: Path) -> str:

@@ -27,7 +27,7 @@ OPTIONS = (
     Option("input-shapes", "linelist", "SHAPES", 'one shape set: "data:[1,3,224,224] mask:[1,8]"'),
     Option("shape-modes", "linelist", "LIST", "static, dynamic or both (default: both)"),
     Option("target", "linelist", "TARGET", "a name, JSON or 'llvm -mcpu=…' (default: llvm)"),
-    Option("pipeline", "linelist", "NAME", "default, fused, tuned or package.module:function"),
+    Option("pipeline", "linelist", "NAME", "a built-in such as fused, or package.module:function"),
     Option("tolerance", "float", "X", "allowed error as a share of the output's largest magnitude"),
     Option("seed", "int", "N", "decides the inputs (default: 0)"),
     Option("timeout", "float", "SECONDS", "time limit for one case (default: 900)"),

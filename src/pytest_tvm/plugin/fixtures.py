@@ -13,6 +13,7 @@ from pytest_tvm.core.case import Case
 from pytest_tvm.core.errors import InvalidModelError, UsageError
 from pytest_tvm.core.outdir import write_atomically
 from pytest_tvm.core.result import Result
+from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.models.loading import ModelLike, as_path, as_proto
 from pytest_tvm.plugin.harness import Harness
 from pytest_tvm.plugin.hooks import GivenInputs, with_inputs
@@ -62,12 +63,12 @@ class TvmCase:
         self._model = model
         self._case = case
         #: The model's path, as in the id.
-        self.model: str = case.model
+        self.model: str = case.label
         self.path: Path = model.file.path
         self.opset: int | None = case.opset or (model.signature.opset if model.signature else None)
         self.shape_mode: str = case.shape_mode
-        self.target: str = case.target
-        self.pipeline: str = case.pipeline
+        self.target: str = case.toolchain.target
+        self.pipeline: str = case.toolchain.pipeline
 
     def run(self, inputs: GivenInputs = None) -> TvmResult:
         """Check the case in the worker process. Inputs that are left out are generated."""
@@ -77,11 +78,13 @@ class TvmCase:
         __tracebackhide__ = True
         harness, case = self._harness, with_inputs(self._model, self._case, inputs)
         if _is_in_hypothesis():
-            case = replace(case, is_trial=True)
-        checked = harness.check(self._model, case, self, keep_runs=True)
+            case = replace(case, is_example=True)
+        verdict = harness.check(self._model, case, self, keep_runs=True)
         # Each example replaces the last, and Hypothesis ends on the simplest failure.
-        result = harness.conclude(checked, stem if case.is_trial else harness.unused_id(stem))
-        return TvmResult(harness, result, next(iter(checked.outcome.runs), None))
+        result = harness.conclude(
+            self._model, case, verdict, stem if case.is_example else harness.unused_id(stem)
+        )
+        return TvmResult(harness, result, next(iter(verdict.runs), None))
 
     def __repr__(self) -> str:
         return f"<TvmCase {self._case.id}>"
@@ -118,7 +121,10 @@ class TvmCheck:
 
     def _plan(self, model: ModelLike, layers: list[Layer]) -> list[tuple[Model, list[Case]]]:
         harness, options = self._harness, self._harness.options
-        above, base = [*options.command_line, *layers], {"tune_trials": options.tune_trials}
+        above, base = (
+            [*options.command_line, *layers],
+            {"toolchain": Toolchain(tune_trials=options.tune_trials)},
+        )
         if path := as_path(model):
             if not path.exists():
                 raise UsageError(f"tvm_check: {path.absolute()} does not exist.")
@@ -151,12 +157,12 @@ def parametrize(metafunc: pytest.Metafunc, harness: Harness) -> None:
             refuse_unusable(layer, zoo.models)
         above = [*options.command_line, *layers]
         planned = harness.catalog.plan(
-            zoo, options.ini, above, {"tune_trials": options.tune_trials}
+            zoo, options.ini, above, {"toolchain": Toolchain(tune_trials=options.tune_trials)}
         )
     except UsageError as error:
         raise pytest.Collector.CollectError(f"{node.nodeid}: {error}") from None
     cases = [
-        pytest.param((model, case), id=f"{case.model}-{case.name}")
+        pytest.param((model, case), id=f"{case.label}-{case.name}")
         for model, cases in planned
         for case in cases
     ]

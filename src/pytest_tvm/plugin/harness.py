@@ -15,7 +15,8 @@ from pytest_tvm.core.errors import CaseUsageError, UsageError
 from pytest_tvm.core.outdir import OutDir
 from pytest_tvm.core.result import Result, Status
 from pytest_tvm.core.text import printable
-from pytest_tvm.engine.engine import Checked, Engine, EngineOptions
+from pytest_tvm.core.verdict import Verdict
+from pytest_tvm.engine.engine import Engine, EngineOptions
 from pytest_tvm.engine.explain import Known
 from pytest_tvm.plugin.hooks import hook_comparison, with_hook_inputs
 from pytest_tvm.plugin.options import read_options, rerun_command, shown_path, usage_errors
@@ -62,12 +63,12 @@ class Harness:
             config.add_cleanup(self.out.end)
         self.catalog = Catalog(self.out.scratch)
         cache = getattr(config, "cache", None)
-        needs_memory = cache and (options.cache or options.explore)
+        needs_cache = cache and (options.cache or options.explore)
         self.engine = Engine(
             EngineOptions(
                 start=config.invocation_params.dir,
                 scratch=self.out.scratch,
-                memory=cache.mkdir("tvm") if cache and needs_memory else None,
+                cache_folder=cache.mkdir("tvm") if cache and needs_cache else None,
                 use_cache=options.cache,
                 reduce_seconds=options.reduce,
                 explore_nonfinite=options.explore_nonfinite,
@@ -101,7 +102,7 @@ class Harness:
             self.out.begin()
             self._has_begun = True
 
-    def check(self, model: Model, case: Case, view: object, *, keep_runs: bool = False) -> Checked:
+    def check(self, model: Model, case: Case, view: object, *, keep_runs: bool = False) -> Verdict:
         """`view` is the case as the hooks see it."""
         self._quiet_since = time.monotonic()
         # A zoo has no conftest.py of its own, so every one that was loaded applies to it.
@@ -110,7 +111,7 @@ class Harness:
         own = hook_comparison(hooks, view)
         try:
             self.begin()
-            checked = self.engine.check(model, case, keep_runs=keep_runs, own=own)
+            verdict = self.engine.check(model, case, keep_runs=keep_runs, own=own)
             _ = self.engine.environment
         except CaseUsageError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
@@ -118,14 +119,14 @@ class Harness:
             self.tell_recorder(error=str(error))
             self.item.session.shouldstop = "TVM cases cannot run"
             pytest.fail("TVM cases cannot run: the reason is at the end.", pytrace=False)
-        return checked
+        return verdict
 
-    def conclude(self, checked: Checked, case_id: str) -> Result:
+    def conclude(self, model: Model, case: Case, verdict: Verdict, case_id: str) -> Result:
         baseline, environment = self._baseline, self.engine.environment
 
         recorded = baseline.recorded(case_id, environment["tvm"]) if baseline else None
         known = Known(*recorded) if recorded and not self.config.option.runxfail else None
-        result = self.engine.conclude(checked, case_id, known)
+        result = self.engine.conclude(model, case, verdict, case_id, known)
         if result.status is not Status.PASSED:
             result = msgspec.structs.replace(result, rerun=rerun_command(self.item))
         result = baseline.judge(result, environment) if baseline else result

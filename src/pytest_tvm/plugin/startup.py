@@ -6,15 +6,15 @@ from pytest_tvm.isolation.client import Worker
 from pytest_tvm.isolation.processes import threads_each
 from pytest_tvm.plugin.options import read_options, usage_errors
 
-_WORKER = pytest.StashKey[Worker]()
+WORKER = pytest.StashKey[Worker]()
 
 
 def worker_of(config: pytest.Config) -> Worker:
-    if _WORKER not in config.stash:
+    if WORKER not in config.stash:
         worker = Worker(config.invocation_params.dir, threads_each(process_count(config)))
-        config.stash[_WORKER] = worker
+        config.stash[WORKER] = worker
         config.add_cleanup(worker.close)
-    return config.stash[_WORKER]
+    return config.stash[WORKER]
 
 
 def start_early(config: pytest.Config) -> None:

@@ -9,7 +9,8 @@ import pytest
 
 from pytest_tvm.core.case import Case
 from pytest_tvm.core.errors import UsageError, suggest
-from pytest_tvm.engine.engine import Checked
+from pytest_tvm.core.toolchain import Toolchain
+from pytest_tvm.core.verdict import Verdict
 from pytest_tvm.models.loading import is_model_name
 from pytest_tvm.plugin.fixtures import TvmCase
 from pytest_tvm.plugin.harness import Harness, harness_of
@@ -38,7 +39,7 @@ class CaseItem(pytest.Item):
         super().__init__(**kwargs)
         self.stash[MODEL] = model
         self._case = case
-        self._checked: Checked | None = None
+        self._verdict: Verdict | None = None
         self.add_marker(pytest.mark.tvm)
 
     def setup(self) -> None:
@@ -46,15 +47,15 @@ class CaseItem(pytest.Item):
         if self.config.option.setuponly:
             return
         harness, model = harness_of(self.config), self.stash[MODEL]
-        self._checked = harness.check(model, self._case, TvmCase(harness, model, self._case))
-        if self._checked.outcome.status.is_error:
+        self._verdict = harness.check(model, self._case, TvmCase(harness, model, self._case))
+        if self._verdict.status.is_error:
             self.runtest()
 
     def runtest(self) -> None:
-        checked, self._checked = self._checked, None
-        assert checked
+        verdict, self._verdict = self._verdict, None
+        assert verdict
         harness = harness_of(self.config)
-        harness.enforce(harness.conclude(checked, self._case.id))
+        harness.enforce(harness.conclude(self.stash[MODEL], self._case, verdict, self._case.id))
 
     def reportinfo(self) -> tuple[Path, int, str]:
         details = self._case.name.replace("-", ", ").replace("opset", "opset ", 1)
@@ -78,7 +79,8 @@ class ZooCollection:
             self._planned = _select(self._plan(config), selectors, config)
             if runs_cases(config):
                 cases = [case for _, cases in self._planned for case in cases if not case.settled]
-                harness.engine.preflight({c.target for c in cases}, {c.pipeline for c in cases})
+                for toolchain in dict.fromkeys(case.toolchain for case in cases):
+                    harness.engine.why_unavailable(toolchain)  # refuses a mistyped one at once
                 harness.begin()
         except UsageError as error:
             if not hasattr(config, "workerinput"):
@@ -110,7 +112,7 @@ class ZooCollection:
             raise UsageError("--tvm-models is empty. Name a folder, a model or an archive.")
         for layer in (*options.ini, *options.command_line):
             refuse_unusable(layer, zoo.models)
-        base = {"explore": options.explore, "tune_trials": options.tune_trials}
+        base = {"explore": options.explore, "toolchain": Toolchain(tune_trials=options.tune_trials)}
         planned = harness.catalog.plan(zoo, options.ini, options.command_line, base)
         harness.tell_recorder(warnings=list(harness.catalog.warnings))
         if options.baseline:

@@ -3,91 +3,67 @@
 import gc
 import os
 from dataclasses import dataclass, field
-from typing import Any
 
-from onnx import ModelProto
-
-from pytest_tvm.core.case import Case, Sample, Shapes, Value
+from pytest_tvm.core.case import Value
 from pytest_tvm.core.marker import marker
-from pytest_tvm.models.weights import with_weights
-from pytest_tvm.worker.backends import compiler
+from pytest_tvm.core.trial import Sample, Trial
+from pytest_tvm.worker.backends.compiler import Compilation, Program, release_memory, same_module
 from pytest_tvm.worker.backends.passes import PassWatcher
 
-_KEPT_BUILDS = 2
+_KEPT_BUILDS, _KEPT_OUTPUTS = 2, 8
 
 
 @dataclass
 class Build:
-    module: compiler.Module
-    settings: tuple[object, ...]
-    executable: Any
-    target: str
-    program: compiler.Program | None = None
-    #: The last samples, each with what the program returned for it.
-    returned: list[tuple[Sample, Value]] = field(default_factory=list)
+    """A program, with the import that it came from."""
 
-    def run(self, sample: Sample, *, watch_kernels: bool = False) -> Value:
+    source: Compilation
+    program: Program
+    #: What the program returned for the last samples, by where they are stored.
+    returned: dict[object, Value] = field(default_factory=dict)
+
+    def run(self, trial: Trial, index: int) -> Value:
         marker.stage("run")
-        for earlier, outputs in self.returned:
-            if earlier is sample:
-                return outputs
-        self.program = self.program or compiler.Program(self.executable, self.target)
-        if watch_kernels:
-            self.program.watch_kernels()
-        outputs = self.program.run(list(sample.feed.values()))
-        self.returned = [*self.returned[-7:], (sample, outputs)]
-        return outputs
+        key = trial.data, index
+        if key not in self.returned:
+            self.returned = dict(list(self.returned.items())[1 - _KEPT_OUTPUTS :])
+            self.returned[key] = self.program.run(trial.samples[index].feed)
+        return self.returned[key]
 
 
 class Builds:
+    """The last builds of one model."""
+
     def __init__(self) -> None:
+        self._label = ""
         self._kept: list[Build] = []
-        self._last: tuple[ModelProto, Shapes | None, Build] | None = None
+        self._last: tuple[object, Build] | None = None
         #: How often a compile was spared because another opset gave the same module.
         self.shared = 0
 
-    @staticmethod
-    def release() -> None:
-        gc.collect(0)
-        compiler.release_memory()
+    def keep_only(self, label: str) -> None:
+        if label != self._label:
+            self._label, self._kept, self._last = label, [], None
+            gc.collect(0)
 
-    def get(self, model: ModelProto, shapes: Shapes | None, case: Case) -> Build:
-        settings = (case.target, case.pipeline, case.tune_trials)
-        if self._last and self._last[0] is model:
-            _, last_shapes, build = self._last
-            if (last_shapes, build.settings) == (shapes, settings):
-                return build
-        module = import_module(model, shapes)
-        marker.stage("compile")
-        equal = (b for b in self._kept if b.settings == settings and _is_shareable(b, module))
-        if shared := next(equal, None):
-            build = shared
+    def get(self, trial: Trial, sample: Sample) -> Build:
+        self.keep_only(trial.label)
+        shapes = trial.frozen_shapes(sample)
+        key = trial.model.path.name, shapes, trial.toolchain
+        if self._last and self._last[0] == key:
+            return self._last[1]
+        source = Compilation(trial.toolchain).load(trial.model.value, shapes)
+        if build := next((b for b in self._kept if _is_shareable(b.source, source)), None):
             self.shared += 1
         else:
             self._kept = self._kept[1 - _KEPT_BUILDS :]
-            build = Build(module, settings, compile_case(module, case, PassWatcher()), case.target)
+            release_memory()
+            build = Build(source, source.compile(PassWatcher()))
             self._kept.append(build)
-        self._last = model, shapes, build
+        self._last = key, build
         return build
 
 
-def import_module(model: ModelProto, shapes: Shapes | None) -> compiler.Module:
-    marker.stage("load")
-    full = with_weights(model)
-    marker.stage("import")
-    return compiler.import_model(full, shapes)
-
-
-def compile_case(module: compiler.Module, case: Case, watcher: PassWatcher) -> Any:
-    module = compiler.transform(module, case, watcher)
-    is_fused = case.pipeline == "fused"
-    return compiler.compile_module(module, case.target, fused=is_fused, watcher=watcher)
-
-
-def shapes_for(case: Case, sample: Sample) -> Shapes | None:
-    return sample.shapes if case.shape_mode == "static" else None
-
-
-def _is_shareable(build: Build, module: compiler.Module) -> bool:
-    is_on = os.environ.get("PYTEST_TVM_NO_SHARING") != "1"
-    return is_on and compiler.same_module(build.module, module)
+def _is_shareable(one: Compilation, other: Compilation) -> bool:
+    is_on = os.environ.get("PYTEST_TVM_NO_SHARING") != "1" and one.toolchain == other.toolchain
+    return is_on and same_module([one.imported, one.weights], [other.imported, other.weights])

@@ -1,4 +1,4 @@
-"""The worker's side: a loop that runs jobs. Importing this imports TVM."""
+"""The worker's loop, and the function behind each job. Importing this imports TVM."""
 
 import os
 import pickle
@@ -6,67 +6,77 @@ import subprocess
 import sys
 import traceback
 import warnings
-from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-import psutil
-
-from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core import jobs
+from pytest_tvm.core.errors import CaseUsageError, InvalidModelError, PluginError, UsageError
 from pytest_tvm.core.marker import marker
-from pytest_tvm.worker import ir as evidence
-from pytest_tvm.worker.backends import compiler, environment
+from pytest_tvm.core.result import Status
+from pytest_tvm.core.verdict import NoVerdictError
+from pytest_tvm.worker import ir
+from pytest_tvm.worker.backends import environment
+from pytest_tvm.worker.backends.compiler import Compilation
+from pytest_tvm.worker.builds import Builds
 from pytest_tvm.worker.judge.mismatch import judge
-from pytest_tvm.worker.run import check
+from pytest_tvm.worker.prepare import variations
+from pytest_tvm.worker.prepare.samples import Preparer
+from pytest_tvm.worker.run import run
 
 
-def preflight(targets: list[str], pipelines: list[str]) -> None:
-    for target in targets:
-        environment.make_target(target)
-    for pipeline in pipelines:
-        compiler.check_pipeline(pipeline)
+class _Handlers:
+    """Answers jobs. What it keeps between them only saves time: any worker can take any job."""
 
+    def __init__(self) -> None:
+        self._builds = Builds()
+        self._preparer = Preparer()
 
-def run_script(script: Path) -> int:
-    """As a child of the worker, the script ends with it."""
-    command = [sys.executable, str(script)]
-    return subprocess.run(command, cwd=script.parent.parent, check=False).returncode
+    def answer(self, job: jobs.Job[Any]) -> object:
+        match job:
+            case jobs.CheckToolchain(toolchain):
+                Compilation(toolchain)
+                return environment.why_unavailable(toolchain)
+            case jobs.Prepare():
+                self._builds.keep_only(job.case.label)
+                return self._preparer.prepare(job.case, job.folder)
+            case jobs.Vary():
+                return variations.vary(job)
+            case jobs.ConvertOpset():
+                return variations.convert_opset(job)
+            case jobs.Simplify():
+                return variations.simplify(job)
+            case jobs.SaveValues(finding, path):
+                return variations.save_values(finding, path)
+            case jobs.RunTrial():
+                return run(job, self._builds)
+            case jobs.Judge(finding, with_opinion):
+                return judge(finding, self._builds, with_opinion=with_opinion)
+            case jobs.DumpIr(finding, folder):
+                ir.dump_ir(finding, folder)
+                return None
+            case jobs.FirstWrongPass(finding, folder):
+                return ir.first_wrong_pass(finding, folder)
+            case jobs.RunScript(script):
+                return subprocess.call([sys.executable, script], cwd=script.parent.parent)
+            case jobs.LoadedFiles():
+                return environment.loaded_files()
+        raise TypeError(f"no handler for {job}")
 
-
-def loaded_files() -> list[str]:
-    """The code that this process has loaded, outside Python's own library."""
-    modules = [m for name, m in list(sys.modules.items()) if not _is_standard(name)]
-    files = {getattr(module, "__dict__", {}).get("__file__") for module in modules}
-    if hasattr(psutil.Process, "memory_maps"):
-        mapped = (each.path for each in psutil.Process().memory_maps())
-        files.update(path for path in mapped if ".so" in path or path.endswith((".dll", ".pyd")))
-    # macOS has no memory maps, so TVM's libraries are also looked for where it keeps them.
-    folders = [Path(sys.modules[name].__file__ or "").parent for name in ("tvm", "tvm_ffi")]
-    folders += [folders[0].parents[1] / "build", Path(os.environ.get("TVM_LIBRARY_PATH", "lib"))]
-    for folder in folders:
-        files.update(
-            str(p) for place in (folder, folder / "lib") for p in place.glob("*tvm*.dylib")
-        )
-    return sorted(file for file in files if isinstance(file, str) and Path(file).is_file())
-
-
-def _is_standard(module: str) -> bool:
-    return module.partition(".")[0] in sys.stdlib_module_names
-
-
-_JOBS: list[Callable[..., Any]] = [
-    check,
-    judge,
-    evidence.subject,
-    evidence.save_values,
-    evidence.dump_ir,
-    evidence.first_wrong_pass,
-    evidence.simplify,
-    preflight,
-    run_script,
-    loaded_files,
-]
+    def pickled_answer(self, job: jobs.Job[Any]) -> bytes:
+        """An exception is an answer too, which the client raises."""
+        try:
+            return pickle.dumps(self.answer(job), pickle.HIGHEST_PROTOCOL)
+        except NoVerdictError as error:
+            return pickle.dumps(error)
+        except InvalidModelError as error:
+            return pickle.dumps(NoVerdictError(Status.INVALID_MODEL, str(error)))
+        except UsageError as error:
+            return pickle.dumps(CaseUsageError(str(error)))
+        except MemoryError:
+            return pickle.dumps(MemoryError(marker.position()))
+        except Exception:
+            return pickle.dumps(PluginError(traceback.format_exc()))
 
 
 def serve(connection: Connection, hosts_end: Connection, mark: Any, log: Path) -> None:
@@ -78,20 +88,14 @@ def serve(connection: Connection, hosts_end: Connection, mark: Any, log: Path) -
     os.dup2(output, 2)
     warnings.simplefilter("ignore")
     marker.mark = mark
-    jobs = {job.__name__: job for job in _JOBS}
+    handlers = _Handlers()
     while True:
         try:
-            name, args, kwargs, sys.path[:] = pickle.loads(connection.recv_bytes())
+            job, folder, sys.path[:] = pickle.loads(connection.recv_bytes())
         except EOFError:
             return
-        try:
-            reply = pickle.dumps(("value", jobs[name](*args, **kwargs)), pickle.HIGHEST_PROTOCOL)
-        except UsageError as error:
-            reply = pickle.dumps(("usage", str(error)))
-        except MemoryError:
-            reply = pickle.dumps(("memory", marker.position()))
-        except Exception:
-            reply = pickle.dumps(("bug", traceback.format_exc()))
+        os.chdir(folder)
+        reply = handlers.pickled_answer(job)
         sys.stdout.flush()
         sys.stderr.flush()
         connection.send_bytes(reply)

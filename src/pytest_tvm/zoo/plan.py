@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pytest_tvm.core.case import Case, ShapeMode, Shapes, ShapeSet
+from pytest_tvm.core.case import Case, Limits, ShapeMode, Shapes, ShapeSet
 from pytest_tvm.core.errors import InvalidModelError, UsageError, suggest
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import toml_string, toml_value
@@ -48,7 +48,7 @@ def plan_cases(model: Model, layers: Sequence[Layer], base: dict[str, Any]) -> l
         return next((value for value in values if value is not None), default)
 
     signature = model.signature
-    template = Case(model=model.file.label, source=model.file.path, name="model", **base)
+    template = Case(label=model.file.label, path=model.file.path, name="model", **base)
     skip = pick("skip")
     reason = skip if isinstance(skip, str) else "skipped by its settings"
     if signature is None:
@@ -61,8 +61,7 @@ def plan_cases(model: Model, layers: Sequence[Layer], base: dict[str, Any]) -> l
         template,
         seed=pick("seed", template.seed),
         tolerance=pick("tolerance"),
-        timeout=pick("timeout", template.timeout),
-        memory=pick("memory"),
+        limits=Limits(pick("timeout", template.limits.seconds), pick("memory")),
         inputs={name: s for name, s in inputs.items() if name in signature.inputs},
         output_tolerances={name: t for name, t in outputs.items() if name in signature.outputs},
         settled=(Status.SKIPPED, reason) if skip else None,
@@ -76,8 +75,7 @@ def plan_cases(model: Model, layers: Sequence[Layer], base: dict[str, Any]) -> l
     cases = [
         replace(
             template,
-            pipeline=pipeline,
-            target=target,
+            toolchain=replace(template.toolchain, pipeline=pipeline, target=target),
             shape_mode=mode,
             shape_sets=chosen,
             opset=opset,
@@ -146,10 +144,10 @@ def _named(cases: list[Case], signature: Signature) -> Iterator[Case]:
         if case.shape_mode == "static" and case.shape_sets[0] and not case.explore:
             parts.append(_shapes_label(case.shape_sets[0]))
         parts.append("explore" if case.explore else case.shape_mode)
-        if case.target != "llvm":
-            parts.append(_target_label(case.target))
-        if case.pipeline != "default":
-            parts.append(case.pipeline.replace(":", "."))
+        if case.toolchain.target != "llvm":
+            parts.append(_target_label(case.toolchain.target))
+        if case.toolchain.pipeline != "default":
+            parts.append(case.toolchain.pipeline.replace(":", "."))
         name = stem = "-".join(parts)
         for number in itertools.count(2):
             if name not in taken:

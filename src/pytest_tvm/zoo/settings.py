@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from pytest_tvm.core.case import BUILT_IN_PIPELINES, InputSetting, ShapeMode, Shapes
+from pytest_tvm.core.case import InputSetting, ShapeMode, Shapes
 from pytest_tvm.core.errors import UsageError, suggest
+from pytest_tvm.core.pipelines import BUILT_IN_PIPELINES
 from pytest_tvm.core.text import decode_text, printable
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
         for pipeline in self.pipelines or ():
             if pipeline not in BUILT_IN_PIPELINES and not _PIPELINE.fullmatch(pipeline):
                 raise ValueError(
-                    "a pipeline is default, fused, tuned or package.module:function, "
+                    f"a pipeline is {', '.join(BUILT_IN_PIPELINES)} or package.module:function, "
                     f"not {pipeline!r}"
                 )
 

@@ -5,9 +5,10 @@ import itertools
 import onnx
 from onnx import GraphProto, ModelProto, TypeProto, helper
 
-from pytest_tvm.core.case import Sample, Values
+from pytest_tvm.core.case import Values
+from pytest_tvm.core.trial import shapes_of
 from pytest_tvm.engine.reduce.cuts import keep_needed
-from pytest_tvm.engine.reduce.reducer import Bench
+from pytest_tvm.engine.reduce.reducer import Reducer
 from pytest_tvm.models.cutting import ancestors, lifted
 from pytest_tvm.models.graph import (
     all_graphs,
@@ -21,36 +22,34 @@ from pytest_tvm.models.graph import (
 from pytest_tvm.models.weights import weights_as_inputs
 
 
-def lift_bodies(bench: Bench) -> bool:
-    model = bench.best.model
+def lift_bodies(reducer: Reducer) -> bool:
+    model = reducer.model
     for index, node in enumerate(model.graph.node):
         for body in subgraphs(node) if node.op_type in ("If", "Loop") else ():
-            if keep_needed(bench, lifted(model, index, body)):
+            if keep_needed(reducer, lifted(model, index, body)):
                 return True
     return False
 
 
-def empty_bodies(bench: Bench) -> None:
+def empty_bodies(reducer: Reducer) -> None:
     """Bypass each node in each body, last first."""
     for number in itertools.count(1):
-        graphs = list(all_graphs(bench.best.model.graph))
+        graphs = list(all_graphs(reducer.model.graph))
         if number >= len(graphs):
             return
         for name in [name for node in graphs[number].node for name in writes(node)[:1]][::-1]:
-            model = copy_of(bench.best.model)
+            model = copy_of(reducer.model)
             if not _bypass(list(all_graphs(model.graph))[number], name):
                 continue
             # Branches that differ in shape are a bug of their own, and may fail alike.
-            symptom, feed = bench.best.outcome.symptom, bench.best.feed
-            if (symptom and symptom.op) or _results(model, feed) == _results(
-                bench.best.model, feed
-            ):
-                keep_needed(bench, model)
+            symptom, feed = reducer.best.symptom, reducer.feed
+            if symptom.op or _results(model, feed) == _results(reducer.model, feed):
+                keep_needed(reducer, model)
 
 
 def _results(model: ModelProto, feed: Values) -> list[list[TypeProto]]:
     """The types that each body returns for these inputs."""
-    fixed = weights_as_inputs(frozen(model, Sample(feed, None).shapes))
+    fixed = weights_as_inputs(frozen(model, shapes_of(feed)))
     forget_inner_shapes(fixed)
     inferred = onnx.shape_inference.infer_shapes(fixed, data_prop=True)
     return [[each.type for each in body.output] for body in list(all_graphs(inferred.graph))[1:]]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from onnx import GraphProto, ModelProto, NodeProto
 
-from pytest_tvm.engine.reduce.reducer import Bench
+from pytest_tvm.engine.reduce.reducer import Reducer
 from pytest_tvm.models.cutting import Cutter, ancestors, data_dependent
 from pytest_tvm.models.graph import copy_of, reads, rename_reads, writes
 
@@ -12,106 +12,106 @@ from pytest_tvm.models.graph import copy_of, reads, rename_reads, writes
 _SHORT_WAY = 3
 
 
-def isolate(bench: Bench) -> None:
+def isolate(reducer: Reducer) -> None:
     """Cut the graph down to nodes that are each needed."""
-    if bench.best.shape_mode == "dynamic":
-        bench.attempt(bench.best.model, bench.best.feed, shape_mode="static", must_shrink=False)
-    suspect = bench.best.outcome.suspect
-    if suspect and bench.best.outcome.position.stage == "import":
-        _cut_after(bench, suspect)
-    if not (suspect and _grow_back_from(bench, suspect)):
-        _halve(bench)
-        _shortest_prefix(bench)
-        _grow_back_from(bench, *writes(bench.best.model.graph.node[-1]))
-    drop_nodes(bench)
+    if reducer.best.trial.shape_mode == "dynamic":
+        reducer.attempt(reducer.model, reducer.feed, shape_mode="static", must_shrink=False)
+    suspect = reducer.best.suspect
+    if suspect and reducer.best.position.stage == "import":
+        _cut_after(reducer, suspect)
+    if not (suspect and _grow_back_from(reducer, suspect)):
+        _halve(reducer)
+        _shortest_prefix(reducer)
+        _grow_back_from(reducer, *writes(reducer.model.graph.node[-1]))
+    drop_nodes(reducer)
 
 
-def drop_nodes(bench: Bench) -> None:
-    _freeze_branches(bench)
-    _drop_runs(bench)
-    _drop_outputs(bench)
+def drop_nodes(reducer: Reducer) -> None:
+    _freeze_branches(reducer)
+    _drop_runs(reducer)
+    _drop_outputs(reducer)
 
 
-def bypass_nodes(bench: Bench) -> None:
+def bypass_nodes(reducer: Reducer) -> None:
     """Wire a consumer to an earlier value, for a fault whose producer is far away."""
-    for name in [name for node in bench.best.model.graph.node[:-1] for name in writes(node)][::-1]:
-        for stand_in in _stand_ins(bench, name):
-            model = copy_of(bench.best.model)
+    for name in [name for node in reducer.model.graph.node[:-1] for name in writes(node)][::-1]:
+        for stand_in in _stand_ins(reducer, name):
+            model = copy_of(reducer.model)
             rename_reads(model.graph, name, stand_in)
-            if keep_needed(bench, model):
+            if keep_needed(reducer, model):
                 break
 
 
-def keep_needed(bench: Bench, model: ModelProto) -> bool:
+def keep_needed(reducer: Reducer, model: ModelProto) -> bool:
     """Try a rewired model, without what its outputs no longer need."""
     graph = model.graph
     nodes = [graph.node[index] for index in ancestors(graph, (each.name for each in graph.output))]
-    part = Cutter(model).cut(nodes, bench.best.feed) if nodes else None
-    return bool(part and bench.attempt(*part))
+    part = Cutter(model).cut(nodes, reducer.feed) if nodes else None
+    return bool(part and reducer.attempt(*part))
 
 
-def _keep(bench: Bench, indices: Sequence[int], *, as_inputs: bool = False) -> bool:
+def _keep(reducer: Reducer, indices: Sequence[int], *, as_inputs: bool = False) -> bool:
     """Try these nodes alone. What TVM could have folded stays a constant, as it was for TVM."""
-    model = bench.best.model
+    model = reducer.model
     if not 0 < len(indices) < len(model.graph.node):
         return False
     nodes = [model.graph.node[index] for index in indices]
     variable = data_dependent(model.graph, through_shapes=False)
     constants = set() if as_inputs else {n for node in nodes for n in reads(node)} - variable
-    values = bench.values
+    values = reducer.values
     part = Cutter(model).cut(nodes, values, as_constants=constants, dims=values.dims)
-    return bool(part and bench.attempt(*part, keeps_values=True))
+    return bool(part and reducer.attempt(*part, keeps_values=True))
 
 
-def _cut_after(bench: Bench, value: str) -> None:
+def _cut_after(reducer: Reducer, value: str) -> None:
     """This needs no inner values, and spares computing those of all the later nodes."""
-    model = copy_of(bench.best.model)
+    model = copy_of(reducer.model)
     del model.graph.output[:]
     model.graph.output.add(name=value)
-    keep_needed(bench, model)
+    keep_needed(reducer, model)
 
 
-def _grow_back_from(bench: Bench, *values: str) -> bool:
+def _grow_back_from(reducer: Reducer, *values: str) -> bool:
     """Most faults are local: try the node alone, then with ever more of what feeds it."""
-    graph = bench.best.model.graph
+    graph = reducer.model.graph
     depth = 1
     previous: list[int] = []
     while (indices := ancestors(graph, values, depth)) != previous:
-        if len(indices) == len(graph.node) or _keep(bench, indices):
+        if len(indices) == len(graph.node) or _keep(reducer, indices):
             return True
         depth, previous = depth * 2, indices
     return False
 
 
-def _halve(bench: Bench) -> None:
-    while (count := len(bench.best.model.graph.node)) > 1:
+def _halve(reducer: Reducer) -> None:
+    while (count := len(reducer.model.graph.node)) > 1:
         half = (count + 1) // 2
         starts = dict.fromkeys([count - half, 0, count // 4])
-        if not any(_keep(bench, range(start, start + half)) for start in starts):
+        if not any(_keep(reducer, range(start, start + half)) for start in starts):
             return
 
 
-def _shortest_prefix(bench: Bench) -> None:
+def _shortest_prefix(reducer: Reducer) -> None:
     passing = 0
-    while (count := len(bench.best.model.graph.node)) - passing > 1:
+    while (count := len(reducer.model.graph.node)) - passing > 1:
         middle = (passing + count) // 2
-        if not _keep(bench, range(middle)):
+        if not _keep(reducer, range(middle)):
             passing = middle
 
 
-def _freeze_branches(bench: Bench) -> None:
+def _freeze_branches(reducer: Reducer) -> None:
     """From the last node backwards, replace a node and all that only it needs by its value."""
     settled: set[str] = set()
     while True:
-        graph = bench.best.model.graph
+        graph = reducer.model.graph
         open_nodes = [i for i, n in enumerate(graph.node[:-1]) if settled.isdisjoint(writes(n))]
         if not open_nodes:
             return
         index = open_nodes[-1]
         settled.update(writes(graph.node[index]))
         rest = _needed_without(graph, index)
-        if not _keep(bench, rest) and not _reads_a_dim(graph, index):
-            _keep(bench, rest, as_inputs=True)
+        if not _keep(reducer, rest) and not _reads_a_dim(graph, index):
+            _keep(reducer, rest, as_inputs=True)
 
 
 def _reads_a_dim(graph: GraphProto, index: int) -> bool:
@@ -136,33 +136,33 @@ def _needed_without(graph: GraphProto, removed: int) -> list[int]:
     return kept[::-1]
 
 
-def _drop_runs(bench: Bench) -> None:
+def _drop_runs(reducer: Reducer) -> None:
     """Delta debugging, for faults that need nodes that are not connected."""
-    length = len(bench.best.model.graph.node) // 2
+    length = len(reducer.model.graph.node) // 2
     while length:
         start = 0
-        while start < (count := len(bench.best.model.graph.node)):
-            if not _keep(bench, [*range(start), *range(start + length, count)]):
+        while start < (count := len(reducer.model.graph.node)):
+            if not _keep(reducer, [*range(start), *range(start + length, count)]):
                 start += length
         length //= 2
 
 
-def _drop_outputs(bench: Bench) -> None:
-    for name in [output.name for output in bench.best.model.graph.output]:
-        model = copy_of(bench.best.model)
-        others = [output for output in bench.best.model.graph.output if output.name != name]
+def _drop_outputs(reducer: Reducer) -> None:
+    for name in [output.name for output in reducer.model.graph.output]:
+        model = copy_of(reducer.model)
+        others = [output for output in reducer.model.graph.output if output.name != name]
         del model.graph.output[:]
         model.graph.output.extend(others)
         if others:
-            bench.attempt(model, bench.best.feed, keeps_values=True)
+            reducer.attempt(model, reducer.feed, keeps_values=True)
 
 
-def _stand_ins(bench: Bench, name: str) -> Iterator[str]:
-    graph = bench.best.model.graph
+def _stand_ins(reducer: Reducer, name: str) -> Iterator[str]:
+    graph = reducer.model.graph
     earlier: list[NodeProto] = [graph.node[index] for index in ancestors(graph, [name])]
     if not earlier:
         return
-    values = bench.values
+    values = reducer.values
 
     def kind(value: str) -> tuple[object, object]:
         array = values.get(value)

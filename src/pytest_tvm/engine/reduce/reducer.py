@@ -2,17 +2,22 @@
 
 import math
 import pickle
+import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from onnx import ModelProto
 
-from pytest_tvm.core.case import Case, Outcome, ShapeMode, ShapeSet, Value, Values
+from pytest_tvm.core.case import ShapeMode, Value, Values
+from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.jobs import SaveValues, Vary
 from pytest_tvm.core.result import Status
+from pytest_tvm.core.trial import Trial
+from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.isolation.checker import Checker
 from pytest_tvm.isolation.client import WorkerDiedError
 from pytest_tvm.models.graph import all_nodes, all_tensors, count_nodes
@@ -21,38 +26,18 @@ Progress = Callable[[str], None]
 
 
 class OutOfTimeError(Exception):
-    """The budget is spent. The best specimen so far stands."""
+    """The budget is spent. The smallest failing model so far stands."""
 
 
-@dataclass(frozen=True, eq=False)
-class Specimen:
-    model: ModelProto
-    feed: Values
-    shape_mode: ShapeMode
-    outcome: Outcome
+def elements_in(model: ModelProto, feed: Values) -> int:
+    fed = sum(value.size for value in feed.values() if isinstance(value, np.ndarray))
+    return fed + sum(math.prod(tensor.dims) for tensor in all_tensors(model))
 
-    def as_case(self, original: Case) -> Case:
-        return replace(
-            original,
-            source=self.model.SerializeToString(),
-            feeds=(self.feed,),
-            shape_mode=self.shape_mode,
-            shape_sets=(ShapeSet(),),
-            opset=None,
-            inputs={},
-            is_trial=True,
-        )
 
-    @property
-    def elements(self) -> int:
-        fed = sum(value.size for value in self.feed.values() if isinstance(value, np.ndarray))
-        return fed + sum(math.prod(tensor.dims) for tensor in all_tensors(self.model))
-
-    @property
-    def size(self) -> tuple[int, ...]:
-        """Every accepted cut makes this smaller, so reduction ends."""
-        working = sum(node.op_type != "Identity" for node in all_nodes(self.model.graph))
-        return working, count_nodes(self.model), len(self.model.graph.output), self.elements
+def size_of(model: ModelProto, feed: Values) -> tuple[int, ...]:
+    """Every accepted cut makes this smaller, so reduction ends."""
+    working = sum(node.op_type != "Identity" for node in all_nodes(model.graph))
+    return working, count_nodes(model), len(model.graph.output), elements_in(model, feed)
 
 
 class SavedValues(Mapping[str, Value]):
@@ -80,20 +65,25 @@ class SavedValues(Mapping[str, Value]):
         return len(self._offsets)
 
 
-class Bench:
-    """Holds the smallest specimen so far, and tries candidates against the clock."""
+class Reducer:
+    """Holds the smallest failing model so far, and tries candidates against the clock."""
 
-    def __init__(
-        self, checker: Checker, case: Case, start: Specimen, scratch: Path, progress: Progress
-    ) -> None:
+    def __init__(self, checker: Checker, start: Finding, scratch: Path, progress: Progress) -> None:
         self._checker = checker
-        self._case = case
         self._scratch = scratch
         self._progress = progress
         self._tried: set[int] = set()
         self._values: SavedValues | None = None
         self._deadline = 0.0
         self.start = self.best = start
+
+    @property
+    def model(self) -> ModelProto:
+        return self.best.model
+
+    @property
+    def feed(self) -> Values:
+        return self.best.sample.feed
 
     def allow(self, seconds: float) -> None:
         self._deadline = time.monotonic() + seconds
@@ -104,12 +94,13 @@ class Bench:
 
     @property
     def values(self) -> SavedValues:
-        """The real values in the best specimen."""
+        """The real values in the best model."""
         self._check_clock()  # a cut whose values are missing never comes to an attempt
         if self._values is None:
             path = self._scratch / "values.pickle"
+            timed = replace(self.best, trial=self._timed())
             try:
-                offsets, dims = self._checker.call("save_values", self._timed(self.best), path)
+                offsets, dims = self._checker.worker.run(SaveValues(timed, path))
             except WorkerDiedError:
                 self._check_clock()  # if time was all that it lacked, a later step asks again
                 offsets, dims = {}, {}
@@ -127,32 +118,47 @@ class Bench:
     ) -> bool:
         """Adopt the candidate if it is valid and fails in the same way."""
         self._check_clock()
-        candidate = Specimen(model, feed, shape_mode or self.best.shape_mode, self.best.outcome)
-        if must_shrink and candidate.size >= self.best.size:
+        if must_shrink and size_of(model, feed) >= size_of(self.model, self.feed):
             return False
-        case = self._timed(candidate)
-        key = hash((case.source, case.shape_mode, pickle.dumps(feed)))
+        key = hash((model.SerializeToString(), shape_mode, pickle.dumps(feed)))
         if key in self._tried:
             return False
         self._tried.add(key)
         before, after = (count_nodes(each.model) for each in (self.start, self.best))
-        self._progress(f"reducing {self._case.model}: {before:,} nodes → {after:,}")
-        symptom = self.start.outcome.symptom
-        assert symptom
-        outcome = self._checker.probe(case, like=symptom)
-        if not symptom.shows_in(outcome.symptom):
+        self._progress(f"reducing {self.start.trial.label}: {before:,} nodes → {after:,}")
+        folder = self._scratch / f"candidate-{len(self._tried)}"
+        found = self.probe(model, feed, folder, self.start.status, shape_mode)
+        if not (found and self.start.symptom.shows_in(found)):
+            shutil.rmtree(folder, ignore_errors=True)
             return False
-        self.best = replace(candidate, outcome=outcome)
+        self.best = replace(found, trial=replace(found.trial, limits=self.start.trial.limits))
         if not keeps_values:
             self._values = None
         return True
 
+    def probe(
+        self,
+        model: ModelProto,
+        feed: Values,
+        folder: Path,
+        like: Status | None = None,
+        shape_mode: ShapeMode | None = None,
+    ) -> Finding | None:
+        """How another model fails, if it is valid and does."""
+        trial = replace(self._timed(), shape_mode=shape_mode or self.best.trial.shape_mode)
+        try:
+            trial = self._checker.make(Vary(trial, folder, model, feed))
+        except NoVerdictError:
+            return None
+        return self._checker.probe(trial, like).finding
+
     def _check_clock(self) -> None:
         # A candidate that is cut short would look like the timeout that is being reduced.
-        is_timeout = self.start.outcome.status is Status.TIMEOUT
-        if self.seconds_left <= (self._case.timeout if is_timeout else 0):
+        is_timeout = self.start.status is Status.TIMEOUT
+        if self.seconds_left <= (self.start.trial.limits.seconds if is_timeout else 0):
             raise OutOfTimeError
 
-    def _timed(self, specimen: Specimen) -> Case:
-        seconds = min(self._case.timeout, self.seconds_left)
-        return replace(specimen.as_case(self._case), timeout=seconds)
+    def _timed(self) -> Trial:
+        limits = self.start.trial.limits
+        seconds = min(limits.seconds, self.seconds_left)
+        return replace(self.best.trial, limits=replace(limits, seconds=seconds))

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto, numpy_helper
 
 from pytest_tvm.core.case import Values
-from pytest_tvm.engine.reduce.reducer import Bench, Specimen
+from pytest_tvm.engine.reduce.reducer import Reducer, elements_in
 from pytest_tvm.models.compare import Array, is_float, widen
 from pytest_tvm.models.graph import (
     all_graphs,
@@ -22,17 +22,17 @@ from pytest_tvm.models.weights import array_of
 
 #: A tensor with no more elements than this is a parameter, not a weight.
 PARAMETER_ELEMENTS = 16
-#: A specimen with no more elements than this is easy to read already.
+#: A model with no more elements than this is easy to read already.
 _READABLE_ELEMENTS = 48
 
 
-def shrink_tensors(bench: Bench) -> None:
+def shrink_tensors(reducer: Reducer) -> None:
     """Equal sizes usually belong together, so they shrink together first."""
-    for size in sorted({s for shape in _shapes(bench.best).values() for s in shape}, reverse=True):
-        _shrink(bench, size, None)
-    for name, shape in _shapes(bench.best).items():
+    for size in sorted({s for shape in _shapes(reducer).values() for s in shape}, reverse=True):
+        _shrink(reducer, size, None)
+    for name, shape in _shapes(reducer).items():
         for axis, size in enumerate(shape):
-            _shrink(bench, size, (name, axis))
+            _shrink(reducer, size, (name, axis))
 
 
 def weight_names(model: ModelProto) -> set[str]:
@@ -44,25 +44,24 @@ def weight_names(model: ModelProto) -> set[str]:
     }
 
 
-def replace_values(bench: Bench, weights: Collection[str]) -> set[str]:
+def replace_values(reducer: Reducer, weights: Collection[str]) -> set[str]:
     """Gives the names of the weights that are gone."""
-    best = bench.best
-    present = [tensor.name for tensor in best.model.graph.initializer if tensor.name in weights]
-    floats = [n for n, v in best.feed.items() if isinstance(v, np.ndarray) and is_float(v.dtype)]
-    if not (present or floats) or _try_values(bench, [*present, *floats], _made_up):
+    present = [tensor.name for tensor in reducer.model.graph.initializer if tensor.name in weights]
+    floats = [n for n, v in reducer.feed.items() if isinstance(v, np.ndarray) and is_float(v.dtype)]
+    if not (present or floats) or _try_values(reducer, [*present, *floats], _made_up):
         return set(present)
-    replaced = {name for name in present if _try_values(bench, [name], _made_up)}
-    if floats and not _try_values(bench, floats, _made_up):
-        _try_values(bench, floats, lambda array: np.round(widen(array), 2))
+    replaced = {name for name in present if _try_values(reducer, [name], _made_up)}
+    if floats and not _try_values(reducer, floats, _made_up):
+        _try_values(reducer, floats, lambda array: np.round(widen(array), 2))
     return replaced
 
 
-def _shapes(specimen: Specimen) -> dict[str, tuple[int, ...]]:
-    fed = {name: v.shape for name, v in specimen.feed.items() if isinstance(v, np.ndarray)}
-    return fed | {tensor.name: tuple(tensor.dims) for tensor in specimen.model.graph.initializer}
+def _shapes(reducer: Reducer) -> dict[str, tuple[int, ...]]:
+    fed = {name: v.shape for name, v in reducer.feed.items() if isinstance(v, np.ndarray)}
+    return fed | {tensor.name: tuple(tensor.dims) for tensor in reducer.model.graph.initializer}
 
 
-def _shrink(bench: Bench, size: int, only: tuple[str, int] | None) -> None:
+def _shrink(reducer: Reducer, size: int, only: tuple[str, int] | None) -> None:
     """Cut every axis of this size, or only one tensor's axis."""
 
     def cut(smaller: int, name: str, array: Array) -> Array:
@@ -70,20 +69,23 @@ def _shrink(bench: Bench, size: int, only: tuple[str, int] | None) -> None:
         return array[tuple(slice(smaller if is_cut else None) for is_cut in axes)]
 
     for smaller in dict.fromkeys([1, 2, 3, 4, 5, 8, size // 8, size // 2]):
-        best = bench.best
-        if best.elements <= _READABLE_ELEMENTS or not 0 < smaller < size:
+        if elements_in(reducer.model, reducer.feed) <= _READABLE_ELEMENTS or not 0 < smaller < size:
             continue
         names = [
-            n for n, shape in _shapes(best).items() if size in shape and not _is_index(best, n)
+            n
+            for n, shape in _shapes(reducer).items()
+            if size in shape and not _is_index(reducer, n)
         ]
-        model, feed = _with_values(best, names, functools.partial(cut, smaller))
-        if bench.attempt(model, feed) or bench.attempt(*_renumbered(model, feed, size, smaller)):
+        model, feed = _with_values(reducer, names, functools.partial(cut, smaller))
+        if reducer.attempt(model, feed) or reducer.attempt(
+            *_renumbered(model, feed, size, smaller)
+        ):
             return
 
 
-def _is_index(specimen: Specimen, name: str) -> bool:
+def _is_index(reducer: Reducer, name: str) -> bool:
     """The length of a shape or an axis list is a rank, not a size."""
-    tensor = next((t for t in specimen.model.graph.initializer if t.name == name), None)
+    tensor = next((t for t in reducer.model.graph.initializer if t.name == name), None)
     is_vector = tensor is not None and len(tensor.dims) == 1 and tensor.dims[0] <= 8
     return is_vector and tensor is not None and tensor.data_type == TensorProto.INT64
 
@@ -108,11 +110,11 @@ def _renumbered(
     return model, {n: np.asarray(v % smaller) if n in is_index else v for n, v in feed.items()}
 
 
-def _try_values(bench: Bench, names: list[str], make: Callable[[Array], Array]) -> bool:
+def _try_values(reducer: Reducer, names: list[str], make: Callable[[Array], Array]) -> bool:
     def change(_: str, array: Array) -> Array:
         return np.asarray(make(array)).astype(array.dtype)
 
-    return bench.attempt(*_with_values(bench.best, names, change), must_shrink=False)
+    return reducer.attempt(*_with_values(reducer, names, change), must_shrink=False)
 
 
 def _made_up(array: Array) -> Array:
@@ -126,10 +128,10 @@ def _made_up(array: Array) -> Array:
 
 
 def _with_values(
-    specimen: Specimen, names: Collection[str], change: Callable[[str, Array], Array]
+    reducer: Reducer, names: Collection[str], change: Callable[[str, Array], Array]
 ) -> tuple[ModelProto, Values]:
-    model = copy_of(specimen.model)
-    feed = {n: np.array(change(n, v)) if n in names else v for n, v in specimen.feed.items()}
+    model = copy_of(reducer.model)
+    feed = {n: np.array(change(n, v)) if n in names else v for n, v in reducer.feed.items()}
     for tensor in model.graph.initializer:
         if tensor.name in names:
             array = change(tensor.name, array_of(tensor))

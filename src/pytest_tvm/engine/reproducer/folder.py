@@ -2,7 +2,7 @@
 
 import contextlib
 import shutil
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -10,10 +10,14 @@ import numpy as np
 import onnx
 from onnx import ModelProto, ValueInfoProto, numpy_helper
 
-from pytest_tvm.core.case import BUILT_IN_PIPELINES, Case, Outcome, Sample, Subject, Value
-from pytest_tvm.core.result import Culprit, Reduction, Remedy, Status
+from pytest_tvm.core.case import Value
+from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.jobs import DumpIr, FirstWrongPass, RunScript
+from pytest_tvm.core.result import Culprit, Reduction, Status
+from pytest_tvm.core.trial import Sample
 from pytest_tvm.engine.reduce.steps import Reduced
 from pytest_tvm.engine.reproducer import issue, record
+from pytest_tvm.engine.reproducer.record import Original
 from pytest_tvm.engine.reproducer.script import model_as_text, pipeline_file, render_script
 from pytest_tvm.isolation.checker import FLAKY_NOTE, Checker
 from pytest_tvm.isolation.client import WorkerDiedError
@@ -21,10 +25,10 @@ from pytest_tvm.isolation.processes import GB
 from pytest_tvm.models.cutting import declare
 from pytest_tvm.models.graph import (
     all_nodes,
+    copy_of,
     count_nodes,
     fed_inputs,
     label_of,
-    opset_of,
     reads,
     subgraphs,
     writes,
@@ -34,79 +38,63 @@ from pytest_tvm.models.weights import weight_bytes, with_weights
 _DRAWN_NODES = 150
 
 
-@dataclass(frozen=True)
-class Failure:
-    case: Case
-    outcome: Outcome
-    subject: Subject
-    cause: str
-    culprit: Culprit
-    original: record.Original
-    remedies: list[Remedy]
-
-
-@dataclass(frozen=True)
-class _Draft:
-    case: Case
-    outcome: Outcome
-    model: ModelProto
-    sample: Sample
-    attachments: list[str]
-    reduction: Reduction
-
-
 class FolderWriter:
-    def __init__(self, checker: Checker, failure: Failure, folder: Path, start: Path) -> None:
+    """Writes the reproducer of one finding."""
+
+    def __init__(
+        self, checker: Checker, finding: Finding, original: Original, folder: Path, start: Path
+    ) -> None:
         """`start` is where pytest runs."""
         self._checker = checker
-        self._failure = failure
+        self._finding = finding
+        self._original = original
         self._folder = folder
         self._start = start
 
     def write(self, stages: list[Reduced]) -> bool:
         """Use the smallest stage whose script shows the fault, or else the largest."""
-        draft = None
+        shown = None
         for stage in stages:
-            draft = self._draft(stage) or draft
-            if draft and draft.reduction.verified != "not verified":
+            shown = self._write_script(stage) or shown
+            if shown and shown.reduction and shown.reduction.verified != "not verified":
                 break
-        if draft:
-            self._dump_ir(draft)
-            self._describe(draft)
-        return draft is not None
+        if shown:
+            self._dump_ir(shown)
+            self._describe(shown)
+        return shown is not None
 
-    def _draft(self, stage: Reduced) -> _Draft | None:
-        failure = self._failure
-        case, outcome, sample = failure.case, failure.outcome, failure.subject.sample
-        if not stage.is_whole:
-            case = stage.specimen.as_case(case)
-            outcome = self._checker.examine(case)
-            if not (failure.outcome.symptom and failure.outcome.symptom.shows_in(outcome.symptom)):
+    def _write_script(self, stage: Reduced) -> Finding | None:
+        """Gives the fault as this stage shows it, or None if it does not in a fresh worker."""
+        whole, shown = self._finding, stage.finding
+        is_whole = shown.trial == whole.trial
+        if not is_whole:
+            confirmed = self._checker.examine(shown.trial).finding
+            if not (confirmed and whole.symptom.shows_in(confirmed)):
                 return None
-            sample = self._checker.call("subject", case, outcome.position).sample
+            shown = confirmed
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir(parents=True)
-        model = stage.specimen.model if stage.is_whole else _with_typed_outputs(stage, sample)
-        self._save_model(model, sample)
-        script, attachments = render_script(case, model, sample, outcome, self._start)
+        model = shown.model if is_whole else _with_typed_outputs(shown)
+        self._save_model(model, shown.sample)
+        script, self._attachments = render_script(shown, model, self._start)
         (self._folder / "repro.py").write_text(script, encoding="utf-8")
-        if case.pipeline not in BUILT_IN_PIPELINES:
-            source = pipeline_file(case.pipeline, self._start)
-            if source and source.is_file() and source.name != "repro.py":
-                shutil.copyfile(source, self._folder / source.name)
-                attachments.append(source.name)
+        source = pipeline_file(shown.trial.toolchain, self._start)
+        if source and source.is_file() and source.name != "repro.py":
+            shutil.copyfile(source, self._folder / source.name)
+            self._attachments.append(source.name)
         # Whether a stray read hits unmapped memory is luck, so one crash proves too little.
-        runs = [self._shows(case) for _ in range(2 if outcome.status is Status.CRASH else 1)]
-        was_flaky = FLAKY_NOTE in (*outcome.notes, *failure.outcome.notes)
-        if not any(runs) and (was_flaky or stage.is_whole):
-            runs += [self._shows(case) for _ in range(3 if was_flaky else 1)]
+        runs = [self._shows() for _ in range(2 if shown.status is Status.CRASH else 1)]
+        was_flaky = FLAKY_NOTE in (*shown.notes, *whole.notes)
+        if not any(runs) and (was_flaky or is_whole):
+            runs += [self._shows() for _ in range(3 if was_flaky else 1)]
         reduction = Reduction(
-            count_nodes(ModelProto.FromString(failure.subject.model)),
+            count_nodes(whole.model),
             count_nodes(model),
             "verified" if all(runs) and not was_flaky else "flaky" if any(runs) else "not verified",
             stage.holds_weights,
         )
-        return _Draft(case, outcome, model, sample, attachments, reduction)
+        learned = {name: getattr(whole, name) for name in ("cause", "culprit", "remedies")}
+        return replace(shown, reduction=reduction, **learned)
 
     def _save_model(self, model: ModelProto, sample: Sample) -> None:
         is_huge = weight_bytes(model) >= GB  # protobuf ends at 2 GB
@@ -125,66 +113,53 @@ class FolderWriter:
             for index, each in enumerate(declared):
                 (data / f"{side}_{index}.pb").write_bytes(_serialized(each, values[each.name]))
 
-    def _shows(self, case: Case) -> bool:
+    def _shows(self) -> bool:
+        seconds = 2 * self._finding.trial.limits.seconds + 60
         try:
-            script = self._folder / "repro.py"
-            return bool(
-                self._checker.call_plain("run_script", script, seconds=2 * case.timeout + 60) == 1
-            )
+            return self._checker.worker.run(RunScript(self._folder / "repro.py", seconds)) == 1
         except WorkerDiedError:
             return False
         finally:
             shutil.rmtree(self._folder / "__pycache__", ignore_errors=True)
 
-    def _dump_ir(self, draft: _Draft) -> None:
-        folder, outcome = self._folder / "ir", draft.outcome
+    def _dump_ir(self, shown: Finding) -> None:
+        folder = self._folder / "ir"
         folder.mkdir()
-        text = f"{outcome.status}: {outcome.message}\n\n{outcome.log}".rstrip() + "\n"
+        text = f"{shown.status}: {shown.message}\n\n{shown.log}".rstrip() + "\n"
         (self._folder / "error.txt").write_text(text, encoding="utf-8")
-        if outcome.position.stage == "import":
+        if shown.position.stage == "import":
             note = "The fault is in the import, so no Relax module exists. See ../error.txt.\n"
             (folder / "none.txt").write_text(note, encoding="utf-8")
             return
         with contextlib.suppress(WorkerDiedError):  # what was written until then stays
-            self._checker.call("dump_ir", draft.case, outcome.position, folder)
-            if outcome.status is Status.MISMATCH and self._failure.culprit.pass_name:
-                self._checker.call("first_wrong_pass", draft.case, outcome.position, folder)
-        self._checker.worker.retire()
+            self._checker.worker.run(DumpIr(shown, folder))
+            if shown.status is Status.MISMATCH and shown.culprit.pass_name:
+                self._checker.worker.run(FirstWrongPass(shown, folder))
 
-    def _describe(self, draft: _Draft) -> None:
-        failure = self._failure
-        culprit = failure.culprit
+    def _describe(self, shown: Finding) -> None:
+        assert shown.cause
+        assert shown.reduction
         described = record.Record(
-            cause=failure.cause,
-            status=draft.outcome.status,
-            message=draft.outcome.message,
+            cause=shown.cause,
+            status=shown.status,
+            message=shown.message,
             environment=self._checker.worker.environment,
-            original=failure.original,
-            reduction=draft.reduction,
-            graph=_outline(draft.model, draft.sample, culprit),
+            original=self._original,
+            reduction=shown.reduction,
+            graph=_outline(shown.model, shown.sample, shown.culprit),
         )
-        text = issue.render_issue(
-            draft.case,
-            draft.outcome,
-            described,
-            self._folder,
-            culprit=culprit,
-            opset=opset_of(draft.model),
-            has_computed=draft.sample.computed is not None,
-            attachments=draft.attachments,
-            remedies=failure.remedies,
-        )
+        text = issue.render_issue(shown, described, self._folder, self._attachments)
         (self._folder / issue.FILE_NAME).write_text(text, encoding="utf-8")
         encoded = msgspec.json.format(msgspec.json.encode(described))
         (self._folder / record.FILE_NAME).write_bytes(encoded + b"\n")
 
 
-def _with_typed_outputs(stage: Reduced, sample: Sample) -> ModelProto:
-    model = ModelProto.FromString(stage.specimen.model.SerializeToString())
+def _with_typed_outputs(finding: Finding) -> ModelProto:
+    model, sample = copy_of(finding.model), finding.sample
     for output in model.graph.output:
         value = sample.expected[output.name]
         if not output.HasField("type") and isinstance(value, np.ndarray | list):
-            is_open = stage.specimen.shape_mode == "dynamic"
+            is_open = finding.trial.shape_mode == "dynamic"
             dims = [None] * getattr(value, "ndim", 0) if is_open else None
             output.CopyFrom(declare(output.name, value, dims))
     return model

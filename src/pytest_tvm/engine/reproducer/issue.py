@@ -3,10 +3,11 @@
 import re
 from pathlib import Path
 
-from pytest_tvm.core.case import BUILT_IN_PIPELINES, Case, Outcome
-from pytest_tvm.core.result import Culprit, Remedy, Status
+from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.result import Status
 from pytest_tvm.engine.reproducer.record import Record
 from pytest_tvm.engine.reproducer.rendering import render
+from pytest_tvm.models.graph import opset_of
 
 FILE_NAME = "ISSUE.md"
 _IR_CHARACTERS = 4000
@@ -26,39 +27,28 @@ _MISMATCHES = {
 }
 
 
-def render_issue(
-    case: Case,
-    outcome: Outcome,
-    record: Record,
-    folder: Path,
-    *,
-    culprit: Culprit,
-    opset: int | None,
-    has_computed: bool,
-    attachments: list[str],
-    remedies: list[Remedy],
-) -> str:
+def render_issue(finding: Finding, record: Record, folder: Path, attachments: list[str]) -> str:
+    culprit, toolchain = finding.culprit, finding.trial.toolchain
     imported = folder / "ir" / "imported.py"
     is_short = imported.exists() and imported.stat().st_size <= _IR_CHARACTERS
-    worst = [line for each in outcome.differences[:1] for line in each.worst_lines]
+    worst = [line for each in finding.differences[:1] for line in each.worst_lines]
     where = [f"in pass {culprit.pass_name}"] if culprit.pass_name not in (None, "codegen") else []
-    is_frontend = outcome.position.stage == "import" or not culprit.pass_name
+    is_frontend = finding.position.stage == "import" or not culprit.pass_name
     return render(
         "ISSUE.md.jinja",
-        title=_title(case, outcome, culprit),
-        status=outcome.status,
+        title=_title(finding),
+        status=finding.status,
         op=culprit.op or "",
-        opset=opset,
-        has_computed=has_computed,
-        actual="\n".join([f"{outcome.status}: {outcome.message}", *where, *worst, "", outcome.log]),
-        notes=outcome.notes,
-        remedies=[remedy for remedy in remedies if remedy.helps],
+        opset=opset_of(finding.model),
+        has_computed=finding.sample.computed is not None,
+        actual="\n".join([f"{finding.status}: {finding.message}", *where, *worst, "", finding.log]),
+        notes=finding.notes,
+        remedies=[remedy for remedy in finding.remedies if remedy.helps],
         environment=record.environment,
-        target=case.target,
-        pipeline=case.pipeline,
-        is_users_pipeline=case.pipeline not in BUILT_IN_PIPELINES
-        and outcome.position.stage != "import",
-        is_dynamic=case.shape_mode == "dynamic",
+        target=toolchain.target,
+        pipeline=toolchain.pipeline,
+        is_users_pipeline=toolchain.is_users and finding.position.stage != "import",
+        is_dynamic=finding.trial.shape_mode == "dynamic",
         reduction=record.reduction,
         original=record.original,
         attachments=attachments,
@@ -68,16 +58,15 @@ def render_issue(
     )
 
 
-def _title(case: Case, outcome: Outcome, culprit: Culprit) -> str:
-    symptom = outcome.symptom
-    assert symptom
+def _title(finding: Finding) -> str:
+    symptom, culprit = finding.symptom, finding.culprit
     subject = _plain(culprit.op or "A model")
-    if outcome.status is Status.UNSUPPORTED:
+    if finding.status is Status.UNSUPPORTED:
         return f"[Bug] [Relax][ONNX] Feature request: support the {subject} operator"
     if symptom.traits:
         subject += f" ({_plain(', '.join(symptom.traits))})"
-    what = _HEADLINES.get(outcome.status) or _MISMATCHES.get(symptom.detail, "gives wrong outputs")
-    if case.shape_mode == "dynamic":
+    what = _HEADLINES.get(finding.status) or _MISMATCHES.get(symptom.detail, "gives wrong outputs")
+    if finding.trial.shape_mode == "dynamic":
         what += " with symbolic dims"
     if culprit.pass_name:
         what += f" ({_plain(culprit.pass_name)})"

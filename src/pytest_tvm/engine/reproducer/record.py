@@ -12,6 +12,8 @@ FORMAT = 1
 
 
 class GraphNode(Struct, frozen=True):
+    """One node of the reduced graph."""
+
     op: str
     name: str
     inputs: list[str]
@@ -30,11 +32,15 @@ class GraphOutline(Struct, frozen=True):
 
 
 class Original(Struct, frozen=True):
+    """The model that was reduced."""
+
     path: str
     sha256: str
 
 
 class Record(Struct, frozen=True, kw_only=True):
+    """The layout of reproducer.json."""
+
     format: int = FORMAT
     cause: str
     status: Status

@@ -9,11 +9,15 @@ import numpy as np
 import onnx.printer
 from onnx import ModelProto, numpy_helper
 
-from pytest_tvm.core.case import BUILT_IN_PIPELINES, Case, Outcome, Sample, Value
+from pytest_tvm.core.case import Value
 from pytest_tvm.core.errors import InvalidModelError
+from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.pipelines import DECOMPOSE
 from pytest_tvm.core.result import Status
+from pytest_tvm.core.toolchain import Toolchain
+from pytest_tvm.core.trial import Sample, Trial
 from pytest_tvm.engine.reproducer.rendering import render
-from pytest_tvm.isolation.processes import GB, usable_memory
+from pytest_tvm.isolation.processes import GB, memory_bytes
 from pytest_tvm.models.compare import TOLERANCES, is_float, scale_of, widen
 from pytest_tvm.models.graph import all_nodes, all_tensors
 from pytest_tvm.models.loading import parse_text
@@ -40,18 +44,19 @@ def model_as_text(model: ModelProto) -> str | None:
         return None
 
 
-def pipeline_file(pipeline: str, folder: Path) -> Path | None:
+def pipeline_file(toolchain: Toolchain, folder: Path) -> Path | None:
     """The top-level module or package of a user's pipeline, found without importing it."""
-    name = pipeline.partition(":")[0].partition(".")[0]
+    if not toolchain.is_users:
+        return None
+    name = toolchain.pipeline.partition(":")[0].partition(".")[0]
     spec = importlib.machinery.PathFinder.find_spec(name, [*sys.path, str(folder)])
     places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
     return next((Path(place).absolute() for place in places if place), None)
 
 
-def render_script(
-    case: Case, model: ModelProto, sample: Sample, outcome: Outcome, folder: Path
-) -> tuple[str, list[str]]:
+def render_script(finding: Finding, model: ModelProto, folder: Path) -> tuple[str, list[str]]:
     """The script, and the files that it needs beside it. `folder` is where pytest runs."""
+    trial, sample = finding.trial, finding.sample
     text = model_as_text(model)
     text = text if text and len(text) <= _INLINE_CHARACTERS else None
     values = [*sample.feed.values(), *sample.expected.values()]
@@ -61,34 +66,34 @@ def render_script(
     is_inline = all(literals.values())
     attachments = [] if text else ["model.onnx"]
     attachments += [] if is_inline and is_live else ["test_data_set_0/"]
-    is_users = case.pipeline not in BUILT_IN_PIPELINES
-    source = pipeline_file(case.pipeline, folder) if is_users else None
-    is_limit = outcome.status in (Status.TIMEOUT, Status.OUT_OF_MEMORY)
-    stages = _STAGES.get(outcome.position.stage, _STAGES["run"])
+    source = pipeline_file(trial.toolchain, folder)
+    is_limit = finding.status in (Status.TIMEOUT, Status.OUT_OF_MEMORY)
+    stages = _STAGES.get(finding.position.stage, _STAGES["run"])
     has_zero = any(0 in shape for shape in sample.shapes.values())  # TVM reads 0 as unknown
-    needs_shapes = case.shape_mode == "static" and (has_zero or signature_of(model).is_symbolic)
-    memory = int(case.memory * GB) if case.memory else usable_memory()
+    needs_shapes = trial.shape_mode == "static" and (has_zero or signature_of(model).is_symbolic)
+    memory = memory_bytes(trial.limits)
     script = render(
         "repro.py.jinja",
-        status=outcome.status,
+        status=finding.status,
         uses_files=bool(attachments),
         model_text=text and _string_literal(text),
         inputs=list(literals.items()) if is_inline else None,
         has_plain_inputs=all(isinstance(value, np.ndarray) for value in sample.feed.values()),
         has_sequence_outputs=any(isinstance(value, list) for value in sample.expected.values()),
         live_reference=is_live,
-        shapes=ascii(sample.shapes) if needs_shapes else None,
-        target=ascii(parse_target(case.target)),
-        pipeline=case.pipeline,
-        users_pipeline=ascii(case.pipeline) if is_users else None,
+        shapes=ascii(sample.shapes if needs_shapes else None),
+        target=ascii(parse_target(trial.toolchain.target)),
+        steps=trial.toolchain.steps,
+        decompose=DECOMPOSE,
         pipeline_folder=source and ascii(str(source.parent)),
-        tune_trials=case.tune_trials,
         tolerances=[
-            _tolerance(case, o.name, sample.expected.get(o.name)) for o in model.graph.output
+            _tolerance(trial, o.name, sample.expected.get(o.name)) for o in model.graph.output
         ],
         bulk_limit=_bulk_limit(sample),
-        timeout=case.timeout + _START_UP_SECONDS if outcome.status is Status.TIMEOUT else None,
-        memory_bytes=memory if outcome.status is Status.OUT_OF_MEMORY else None,
+        timeout=trial.limits.seconds + _START_UP_SECONDS
+        if finding.status is Status.TIMEOUT
+        else None,
+        memory_bytes=memory if finding.status is Status.OUT_OF_MEMORY else None,
         stages=("import", "compile", "run", "compare") if is_limit else stages,
     )
     return script, attachments
@@ -128,8 +133,8 @@ def _literal(value: Value) -> str | None:
     return f'np.array([{numbers}], "{value.dtype}"){shape}'
 
 
-def _tolerance(case: Case, name: str, value: Value) -> float:
-    chosen = case.output_tolerances.get(name, case.tolerance)
+def _tolerance(trial: Trial, name: str, value: Value) -> float:
+    chosen = trial.output_tolerances.get(name, trial.tolerance)
     first = value[0] if isinstance(value, list) and value else value
     usual = TOLERANCES.get(first.dtype.name, 0.0) if isinstance(first, np.ndarray) else 0.0
     return usual if chosen is None else min(chosen, 1e30)

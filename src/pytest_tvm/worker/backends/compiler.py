@@ -1,9 +1,6 @@
 """TVM: import, compile, run."""
 
-import os
-import pkgutil
-import tempfile
-from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,19 +10,71 @@ from onnx import ModelProto
 from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx, onnx_frontend
 
-from pytest_tvm.core.case import BUILT_IN_PIPELINES, Case, Shapes, Value
+from pytest_tvm.core.case import Shapes, Value, Values
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.marker import marker
+from pytest_tvm.core.pipelines import DECOMPOSE, Pipeline
+from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.models.graph import all_nodes
-from pytest_tvm.worker.backends.environment import device_for, make_target, require_tune_extra
+from pytest_tvm.models.weights import with_weights
+from pytest_tvm.worker.backends.environment import device_for, make_target
 from pytest_tvm.worker.backends.passes import PassWatcher
 
 Module = Any
 
 
-def import_model(model: ModelProto, shapes: Shapes | None) -> Module:
-    """`model` must hold its weights. Without `shapes` its dims stay symbolic."""
-    return from_onnx(model, shape_dict=shapes)
+class Compilation:
+    """One model on its way through a pipeline's steps."""
+
+    def __init__(self, toolchain: Toolchain) -> None:
+        self.toolchain = toolchain
+        self._steps = toolchain.steps
+        self._names: dict[str, Any] = {"tvm": tvm, "relax": relax, "from_onnx": from_onnx}
+        self._names |= {"target": make_target(toolchain.target), "weights": []}
+        try:
+            self._run(self._steps.setup)
+        except Exception as error:  # importing runs the user's code
+            raise UsageError(
+                f"Cannot load the pipeline {toolchain.pipeline!r}: {type(error).__name__}: "
+                f"{error}. {self._steps.setup_advice}"
+            ) from None
+
+    def load(self, model: ModelProto, shapes: Shapes | None) -> "Compilation":
+        """Without `shapes`, the model's dims stay symbolic."""
+        marker.stage("load")
+        full = with_weights(model)
+        marker.stage("import")
+        self.imported: Module = self._run(self._steps.load, model=full, shapes=shapes)["mod"]
+        self.weights = self._names["weights"]
+        del self._names["model"]
+        marker.stage("compile")
+        return self
+
+    def decomposed(self) -> Module:
+        # A clone, because a user's pass may change its argument and the import is kept for sharing.
+        return self._run(DECOMPOSE, mod=self.imported.clone())["mod"]
+
+    def compile(self, watcher: PassWatcher) -> "Program":
+        name, is_users = self.toolchain.pipeline, self.toolchain.is_users
+        with watcher.context():
+            module = self.decomposed()
+            if is_users:  # a plain function is watched as if it were a pass
+                watcher.before(module, name)
+            module = self._run(self._steps.transform)["mod"]
+            if not isinstance(module, tvm.IRModule):
+                raise TypeError(f"{name} returned {type(module).__name__}, not an IRModule")
+            if is_users:
+                watcher.after(module, name)
+            return self.build(module, self._steps)
+
+    def build(self, module: Module, steps: Pipeline) -> "Program":
+        names = self._run(steps.build, mod=module)
+        return Program(names["executable"], names["target"], self.weights)
+
+    def _run(self, lines: str, **names: Any) -> dict[str, Any]:
+        self._names |= names
+        exec(compile(lines, f"{__file__}, a pipeline's step", "exec"), self._names)
+        return self._names
 
 
 def unsupported_ops(model: ModelProto) -> list[str]:
@@ -37,60 +86,23 @@ def unsupported_ops(model: ModelProto) -> list[str]:
     return sorted(used - set(converters()) - {"If", "Constant"})
 
 
-def same_module(one: Module, other: Module) -> bool:
+def same_module(one: Any, other: Any) -> bool:
     """Equal in structure and in every weight."""
     return bool(tvm_ffi.structural_equal(one, other))
 
 
-def check_pipeline(name: str) -> None:
-    if name == "tuned":
-        require_tune_extra()
-    elif name not in BUILT_IN_PIPELINES:
-        users_pipeline(name)
-
-
-def users_pipeline(name: str) -> Callable[[Module], Module]:
-    try:
-        function = pkgutil.resolve_name(name)
-    except Exception as error:  # importing runs the user's code
-        raise UsageError(
-            f"Cannot load the pipeline {name!r}: {type(error).__name__}: {error}. Its module must "
-            "be installed, on pytest's pythonpath, or in the current folder."
-        ) from None
-    if not callable(function):
-        raise UsageError(f"The pipeline {name!r} is not a function from IRModule to IRModule.")
-    return function  # type: ignore[no-any-return]
-
-
-def decomposed(module: Module) -> Module:
-    # A clone, because a user's pass may change its argument and the import is kept for sharing.
-    return relax.transform.DecomposeOpsForInference()(module.clone())
-
-
-def transform(module: Module, case: Case, watcher: PassWatcher) -> Module:
-    """Everything that comes before `tvm.compile`."""
-    with watcher.context():
-        module = decomposed(module)
-        if case.pipeline == "tuned":
-            return _tuned(module, case)
-        if case.pipeline not in BUILT_IN_PIPELINES:
-            return watcher.as_pass(case.pipeline, users_pipeline(case.pipeline), module)
-        return module
-
-
-def compile_module(module: Module, target_text: str, *, fused: bool, watcher: PassWatcher) -> Any:
-    target = make_target(target_text)
-    with watcher.context():
-        lowering = relax.get_default_pipeline(target) if fused else "default"
-        return tvm.compile(module, target=target, relax_pipeline=lowering)
-
-
 class Program:
-    """A compiled module on its device. LLVM's JIT runs when this is made."""
+    """A compiled module on its device."""
 
-    def __init__(self, executable: Any, target_text: str) -> None:
-        self._device = device_for(make_target(target_text))
-        self._machine = relax.VirtualMachine(executable, self._device)
+    def __init__(self, executable: Any, target: Any, weights: list[Any]) -> None:
+        self._executable = executable
+        self._device = device_for(target)
+        self._weights = weights
+
+    @cached_property
+    def _machine(self) -> Any:
+        """LLVM's JIT runs when this is made."""
+        return relax.VirtualMachine(self._executable, self._device)
 
     def watch_kernels(self) -> None:
         def note(function: Any, name: str, is_before: bool, *_: Any) -> int:
@@ -100,7 +112,8 @@ class Program:
 
         self._machine.set_instrument(note)
 
-    def run(self, arguments: list[Value]) -> Value:
+    def run(self, feed: Values) -> Value:
+        arguments = [*feed.values(), *(weight.numpy() for weight in self._weights)]
         return _from_tvm(self._machine["main"](*map(self._to_tvm, arguments)))
 
     def _to_tvm(self, value: Value) -> Any:
@@ -124,17 +137,3 @@ def _from_tvm(value: Any) -> Value:
     if isinstance(value, list | tuple | tvm_ffi.Array):
         return [_from_tvm(each) for each in value]
     return value if value is None or isinstance(value, int | float) else repr(value)
-
-
-def _tuned(module: Module, case: Case) -> Module:
-    settings = dict(make_target(case.target).export())
-    if settings["kind"] == "llvm":
-        settings.setdefault("num-cores", int(os.environ.get("TVM_NUM_THREADS", 1)))
-    with tempfile.TemporaryDirectory() as logs:
-        tune = relax.get_pipeline(
-            "static_shape_tuning",
-            target=tvm.target.Target(settings),
-            total_trials=case.tune_trials,
-            work_dir=logs,
-        )
-        return tune(module)

@@ -1,18 +1,22 @@
 """What is installed, and what it can run here."""
 
-import importlib.util
+import os
 import platform
 import shutil
+import sys
+from pathlib import Path
 from typing import Any
 
 import numpy
 import onnx
+import psutil
 import tvm
 import tvm_ffi
 
 from pytest_tvm import __version__
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.releases import ffi_advice
+from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.worker.backends import reference
 from pytest_tvm.zoo.settings import parse_target
 
@@ -44,10 +48,10 @@ def device_for(target: Any) -> Any:
     return tvm.runtime.device(int(target.get_target_device_type()), 0)
 
 
-def why_unavailable(target_text: str, pipeline: str) -> str | None:
+def why_unavailable(toolchain: Toolchain) -> str | None:
     """Why this machine cannot run such a case, if it cannot."""
-    if target_text != "llvm":
-        target = make_target(target_text)
+    if toolchain.target != "llvm":
+        target = make_target(toolchain.target)
         if not device_for(target).exist:
             return f"there is no {target.kind.name} device, or this TVM was built without it"
         wanted = str(target.attrs.get("mtriple", "")).partition("-")[0]
@@ -55,15 +59,30 @@ def why_unavailable(target_text: str, pipeline: str) -> str | None:
             return f"code for {wanted} cannot run on this {platform.machine()} machine"
         if target.kind.name == "c" and not any(map(shutil.which, ("g++", "clang++", "c++", "cl"))):
             return "the c target needs a C++ compiler, and none is on PATH"
-    if pipeline == "tuned" and (advice := ffi_advice(tvm.__version__, tvm_ffi.__version__)):
+    if toolchain.steps.tunes and (advice := ffi_advice(tvm.__version__, tvm_ffi.__version__)):
         return f"tuning would crash, because {advice}"
     return None
 
 
-def require_tune_extra() -> None:
-    if not all(map(importlib.util.find_spec, ("xgboost", "cloudpickle"))):
-        raise UsageError('The tuned pipeline needs the tune extra: pip install "pytest-tvm[tune]"')
-
-
 def _machine(name: str) -> str:
     return _MACHINE_ALIASES.get(name.lower(), name.lower())
+
+
+def loaded_files() -> list[str]:
+    modules = [m for name, m in list(sys.modules.items()) if not _is_standard(name)]
+    files = {getattr(module, "__dict__", {}).get("__file__") for module in modules}
+    if hasattr(psutil.Process, "memory_maps"):
+        mapped = (each.path for each in psutil.Process().memory_maps())
+        files.update(path for path in mapped if ".so" in path or path.endswith((".dll", ".pyd")))
+    # macOS has no memory maps, so TVM's libraries are also looked for where it keeps them.
+    folders = [Path(sys.modules[name].__file__ or "").parent for name in ("tvm", "tvm_ffi")]
+    folders += [folders[0].parents[1] / "build", Path(os.environ.get("TVM_LIBRARY_PATH", "lib"))]
+    for folder in folders:
+        files.update(
+            str(p) for place in (folder, folder / "lib") for p in place.glob("*tvm*.dylib")
+        )
+    return sorted(file for file in files if isinstance(file, str) and Path(file).is_file())
+
+
+def _is_standard(module: str) -> bool:
+    return module.partition(".")[0] in sys.stdlib_module_names

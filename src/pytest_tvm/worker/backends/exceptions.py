@@ -85,7 +85,7 @@ def _names_in(model: ModelProto) -> set[str]:
 
 
 def _is_ours(filename: str) -> bool:
-    return "pytest_tvm" in PurePath(filename).parts[-3:]
+    return PurePath(filename).is_relative_to(PurePath(__file__).parents[2])
 
 
 def _short_path(filename: str) -> str:

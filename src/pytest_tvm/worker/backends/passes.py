@@ -23,15 +23,6 @@ class PassWatcher:
     def context(self) -> Any:
         return tvm.transform.PassContext(instruments=[_Instrument(self)])
 
-    def as_pass(self, name: str, function: Callable[[Any], Any], module: Any) -> Any:
-        """Run a plain function, watched as if it were a pass."""
-        self.before(module, name)
-        module = function(module)
-        if not isinstance(module, tvm.IRModule):
-            raise TypeError(f"{name} returned {type(module).__name__}, not an IRModule")
-        self.after(module, name)
-        return module
-
     def before(self, module: Any, name: str) -> None:
         self._running.append((name, self._started))
         marker.step(name, self._started)
@@ -46,6 +37,8 @@ class PassWatcher:
 
 @tvm.instrument.pass_instrument
 class _Instrument:
+    """Tells a watcher of each pass."""
+
     def __init__(self, watcher: PassWatcher) -> None:
         self._watcher = watcher
 

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto
 
-from pytest_tvm.core.case import Case, Sample, Value, Values
+from pytest_tvm.core.case import Value, Values
 from pytest_tvm.core.result import Difference
+from pytest_tvm.core.trial import Sample, Trial
 from pytest_tvm.models.compare import as_array_like, compare_value, name_outputs
 from pytest_tvm.models.cutting import (
     Cutter,
@@ -24,13 +25,16 @@ from pytest_tvm.models.cutting import (
 )
 from pytest_tvm.models.graph import constants_of, copy_of, reads, small_array, writes
 from pytest_tvm.models.traits import traits_of
+from pytest_tvm.worker.backends.compiler import Compilation
+from pytest_tvm.worker.backends.passes import PassWatcher
 from pytest_tvm.worker.backends.reference import Reference, RefusalError
-from pytest_tvm.worker.builds import Builds, shapes_for
 from pytest_tvm.worker.judge.rounding import is_rounding
 
 
 @dataclass(frozen=True)
 class WrongNode:
+    """A node that is wrong in TVM even on the inputs that TVM gave it."""
+
     node: NodeProto
     difference: Difference
     #: The node as a model of its own, and the inputs that it had in TVM.
@@ -43,10 +47,10 @@ class WrongNode:
 
 
 def inspect(
-    case: Case, model: ModelProto, sample: Sample, builds: Builds, differences: Sequence[Difference]
+    trial: Trial, model: ModelProto, sample: Sample, differences: Sequence[Difference]
 ) -> tuple[WrongNode | None, Values | None]:
     """The node behind these differences, and TVM's values if every node could be checked."""
-    exposed = _run_exposed(case, model, sample, builds) if sample.computed is not None else None
+    exposed = _run_exposed(trial, model, sample) if sample.computed is not None else None
     if not exposed:
         return None, None
     failing = [difference.output for difference in differences]
@@ -55,7 +59,7 @@ def inspect(
     return culprit, None if None in findings else exposed[1]
 
 
-def narrowed(case: Case, wrong: WrongNode, builds: Builds) -> WrongNode:
+def narrowed(trial: Trial, wrong: WrongNode) -> WrongNode:
     """The node inside an If that is at fault, without the modes that the fault does not need."""
 
     def still_wrong(model: ModelProto) -> WrongNode | None:
@@ -63,14 +67,14 @@ def narrowed(case: Case, wrong: WrongNode, builds: Builds) -> WrongNode:
             sample = Sample(wrong.feed, Reference(model).run(wrong.feed))
         except RefusalError:
             return None
-        return inspect(case, model, sample, builds, [wrong.difference])[0]
+        return inspect(trial, model, sample, [wrong.difference])[0]
 
-    if case.pipeline == "tuned":  # each try would tune again
+    if trial.toolchain.steps.tunes:  # each try would tune again
         return wrong
     if wrong.node.op_type == "If":
         branch = _taken_branch(wrong)
         inner = branch and still_wrong(lifted(wrong.single, 0, branch))
-        return narrowed(case, inner, builds) if inner else wrong
+        return narrowed(trial, inner) if inner else wrong
     for index in reversed(range(len(wrong.node.attribute))):
         plainer = copy_of(wrong.single)
         del plainer.graph.node[0].attribute[index]
@@ -80,6 +84,11 @@ def narrowed(case: Case, wrong: WrongNode, builds: Builds) -> WrongNode:
     return wrong
 
 
+def outputs_in_tvm(trial: Trial, model: ModelProto, sample: Sample) -> Values | Difference:
+    program = Compilation(trial.toolchain).load(model, trial.frozen_shapes(sample))
+    return name_outputs(model, program.compile(PassWatcher()).run(sample.feed))
+
+
 def _taken_branch(wrong: WrongNode) -> GraphProto | None:
     name = wrong.node.input[0]
     condition = wrong.feed.get(name, small_array(constants_of([wrong.single.graph]).get(name)))
@@ -87,9 +96,7 @@ def _taken_branch(wrong: WrongNode) -> GraphProto | None:
     return next((each.g for each in wrong.node.attribute if each.name == wanted), None)
 
 
-def _run_exposed(
-    case: Case, model: ModelProto, sample: Sample, builds: Builds
-) -> tuple[Values, Values] | None:
+def _run_exposed(trial: Trial, model: ModelProto, sample: Sample) -> tuple[Values, Values] | None:
     """Every value in onnxruntime, and as many as it will give in TVM."""
     try:
         expected = Reference(exposing(model, used_values(model.graph))).run(sample.feed)
@@ -101,8 +108,7 @@ def _run_exposed(
     for names in (everything, tensors):
         exposed = exposing(model, names)
         with contextlib.suppress(Exception):  # TVM cannot return every kind of value
-            build = builds.get(exposed, shapes_for(case, sample), case)
-            actual = name_outputs([each.name for each in exposed.graph.output], build.run(sample))
+            actual = outputs_in_tvm(trial, exposed, sample)
             if not isinstance(actual, Difference):
                 return expected, {n: as_array_like(expected[n], v) for n, v in actual.items()}
     return None

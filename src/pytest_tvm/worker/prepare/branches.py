@@ -3,8 +3,8 @@
 import numpy as np
 from onnx import ModelProto
 
-from pytest_tvm.core.case import Sample
 from pytest_tvm.core.text import quoted
+from pytest_tvm.core.trial import Sample
 from pytest_tvm.models.cutting import data_dependent, exposing
 from pytest_tvm.models.graph import label_of
 from pytest_tvm.worker.backends.reference import Reference, RefusalError

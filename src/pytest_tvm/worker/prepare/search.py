@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_tvm.core.case import Case, InputSetting, Sample, Shapes, ShapeSet, Value, Values
+from pytest_tvm.core.case import Case, InputSetting, Shapes, ShapeSet, Value, Values
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import quoted, shorten
+from pytest_tvm.core.trial import Sample
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.models.compare import Array, is_float, widen
 from pytest_tvm.models.sizes import ShapeSpace, Sizes
@@ -23,6 +24,8 @@ Fills = dict[str, Fill]
 
 @dataclass(frozen=True)
 class Found:
+    """A sample, and the choices that led to it."""
+
     space: ShapeSpace
     sizes: Sizes
     fills: Fills
@@ -30,6 +33,8 @@ class Found:
 
 
 class Search:
+    """Tries sizes and values for the inputs that the user has left open."""
+
     def __init__(self, usage: Usage, reference: Reference, case: Case, given: Values) -> None:
         self._usage = usage
         self._reference = reference
@@ -74,7 +79,7 @@ class Search:
 
     def advice(self, shapes: Shapes, names: list[str]) -> str:
         lines = settings_lines(
-            self._case.model,
+            self._case.label,
             shapes if self._usage.signature.is_symbolic else {},
             {name: {"range": [0, 2]} for name in names[:3]},
         )
@@ -111,7 +116,7 @@ class Search:
             ShapeSpace(self._usage, fixed, r) for r in ((2, 4, 3, 1) if is_rankless else (2,))
         ]
         proposals = ((space, sizes) for space in spaces for sizes in space.proposals())
-        deadline = time.monotonic() + min(SEARCH_SECONDS, self._case.timeout / 3)
+        deadline = time.monotonic() + min(SEARCH_SECONDS, self._case.limits.seconds / 3)
         empty: list[Found] = []
         for number, (space, sizes) in enumerate(proposals):
             for fills in self._fills_to_try(thorough=number < 2):

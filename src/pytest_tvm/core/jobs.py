@@ -1,0 +1,179 @@
+"""What pytest's process can ask of a worker. `Job[T]` is answered with a T, by `worker.serve`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
+
+from pytest_tvm.core.case import Case, Limits, Values
+from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.result import Status
+from pytest_tvm.core.toolchain import Toolchain
+from pytest_tvm.core.trial import Trial
+from pytest_tvm.core.verdict import Verdict
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+T = TypeVar("T")
+
+
+class Job(Generic[T]):
+    """A request, with what the client must know to keep its workers trustworthy."""
+
+    #: Whether it runs TVM or a user's pipeline, after which a worker is no longer fresh.
+    uses_tvm: ClassVar[bool] = False
+    #: Whether it must have a fresh worker.
+    alone: bool = False
+
+    @property
+    def subject(self) -> Case | Trial | None:
+        """What gives the job its limits, its model and its toolchain."""
+        return None
+
+    @property
+    def limits(self) -> Limits:
+        return self.subject.limits if self.subject else Limits(seconds=300)
+
+    def spends_worker(self, answer: T) -> bool:
+        """Whether the job may have left something behind that would affect the next."""
+        return self.uses_tvm
+
+
+@dataclass(frozen=True)
+class CheckToolchain(Job[str | None]):
+    """Why this machine cannot run it, if it cannot. A mistyped one raises a UsageError."""
+
+    uses_tvm = True
+    toolchain: Toolchain
+
+
+@dataclass(frozen=True)
+class Prepare(Job[Trial]):
+    """Load a case's model, find its samples, and store both in `folder`."""
+
+    case: Case
+    folder: Path
+
+    @property
+    def subject(self) -> Case:
+        return self.case
+
+
+@dataclass(frozen=True)
+class TrialJob(Job[T]):
+    """A job on one trial. What it stores goes in `folder`."""
+
+    trial: Trial
+    folder: Path
+
+    @property
+    def subject(self) -> Trial:
+        return self.trial
+
+
+@dataclass(frozen=True)
+class Vary(TrialJob[Trial]):
+    """The trial with another model and inputs, and their own expected outputs."""
+
+    model: "ModelProto"
+    feed: Values
+
+
+@dataclass(frozen=True)
+class ConvertOpset(TrialJob[Trial]):
+    """The trial at another opset, if the reference then gives the same outputs."""
+
+    opset: int
+
+
+@dataclass(frozen=True)
+class Simplify(TrialJob[Trial]):
+    """The trial as onnxslim leaves it, if the reference then gives the same outputs."""
+
+    input_shapes: list[str]
+
+
+@dataclass(frozen=True)
+class RunTrial(Job[Verdict]):
+    """Import, compile, run and compare."""
+
+    uses_tvm = True
+    trial: Trial
+    alone: bool = False
+    #: A probe is one of many, so its worker is kept unless a kernel may have damaged it.
+    is_probe: bool = False
+    until: Literal["import", "compare"] = "compare"
+    watch_kernels: bool = False
+    keep_runs: bool = False
+
+    @property
+    def subject(self) -> Trial:
+        return self.trial
+
+    def spends_worker(self, answer: Verdict) -> bool:
+        # `Judge` follows a mismatch, and uses the same build.
+        if answer.finding is None or answer.status is Status.MISMATCH:
+            return False
+        return not self.is_probe or answer.finding.position.stage == "run"
+
+
+@dataclass(frozen=True)
+class FindingJob(Job[T]):
+    """A job on the model and the sample in which a fault shows."""
+
+    finding: Finding
+
+    @property
+    def subject(self) -> Trial:
+        return self.finding.trial
+
+
+@dataclass(frozen=True)
+class Judge(FindingJob[Verdict]):
+    """Tell a mismatch from rounding, and find the node behind it."""
+
+    uses_tvm = True
+    with_opinion: bool
+
+    def spends_worker(self, answer: Verdict) -> bool:
+        return answer.status.is_fault
+
+
+@dataclass(frozen=True)
+class SaveValues(FindingJob[tuple[dict[str, int], dict[str, list[Any]]]]):
+    """Pickle every value in the graph to one file. Gives their offsets and symbolic shapes."""
+
+    path: Path
+
+
+@dataclass(frozen=True)
+class DumpIr(FindingJob[None]):
+    """Import and compile once more, writing the IR. It stops short of a pass that fails."""
+
+    uses_tvm = True
+    folder: Path
+
+
+@dataclass(frozen=True)
+class FirstWrongPass(FindingJob[str | None]):
+    """The pass after which the outputs are wrong. None if they are wrong before any."""
+
+    uses_tvm = True
+    #: Where to write the IR before and after it.
+    folder: Path | None = None
+
+
+@dataclass(frozen=True)
+class RunScript(Job[int]):
+    """Run a repro.py as the worker's child, so that it ends with it. Gives its exit status."""
+
+    script: Path
+    seconds: float
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.seconds)
+
+
+class LoadedFiles(Job[list[str]]):
+    """The code that the worker has loaded, outside Python's own library."""

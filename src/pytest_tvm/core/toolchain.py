@@ -1,0 +1,23 @@
+"""How a model is compiled, and for what."""
+
+from dataclasses import dataclass, replace
+
+from pytest_tvm.core.pipelines import BUILT_IN_PIPELINES, Pipeline, users_pipeline
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """A pipeline and a target, spelled as in the options."""
+
+    pipeline: str = "default"
+    target: str = "llvm"
+    tune_trials: int = 8
+
+    @property
+    def is_users(self) -> bool:
+        return self.pipeline not in BUILT_IN_PIPELINES
+
+    @property
+    def steps(self) -> Pipeline:
+        steps = BUILT_IN_PIPELINES.get(self.pipeline) or users_pipeline(self.pipeline)
+        return replace(steps, transform=steps.transform.format(trials=self.tune_trials))

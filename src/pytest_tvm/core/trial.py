@@ -1,0 +1,104 @@
+"""One concrete test of TVM. It lives in files, so that any worker can take it up."""
+
+import hashlib
+import pickle
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from pytest_tvm.core.case import Limits, ShapeMode, Shapes, Values
+from pytest_tvm.core.toolchain import Toolchain
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Stored(Generic[T]):
+    """A value in a file that is named after its content. Only the path crosses processes."""
+
+    path: Path
+
+    @cached_property
+    def value(self) -> T:
+        loaded: T = pickle.loads(self.path.read_bytes())
+        return loaded
+
+    def __reduce__(self) -> Any:
+        return Stored, (self.path,)
+
+
+def store(value: T, folder: Path) -> Stored[T]:
+    data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    path = folder / hashlib.sha256(data).hexdigest()
+    folder.mkdir(parents=True, exist_ok=True)
+    # A worker may have been killed while it wrote this file.
+    if not path.exists() or path.stat().st_size != len(data):
+        path.write_bytes(data)
+    return Stored(path)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Inputs, with the outputs that they should give."""
+
+    feed: Values
+    #: From onnxruntime, or None if it cannot run the model.
+    computed: Values | None
+    #: From the zoo's files.
+    stored: Values | None = None
+
+    @property
+    def expected(self) -> Values:
+        return self.computed if self.computed is not None else self.stored or {}
+
+    @property
+    def shapes(self) -> Shapes:
+        return shapes_of(self.feed)
+
+
+def shapes_of(feed: Values) -> Shapes:
+    return {name: list(value.shape) for name, value in feed.items() if hasattr(value, "shape")}
+
+
+@dataclass
+class SampleSet:
+    """A trial's samples, and what a pass on them would be worth."""
+
+    samples: list[Sample] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    #: Why a pass would prove little.
+    weakness: str | None = None
+    #: Why a pass would prove nothing.
+    vacuity: str | None = None
+    #: The outputs that differ from one run of the reference to the next.
+    random_outputs: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """A model, its samples, a toolchain and limits. To try a variation, make a new one."""
+
+    #: The model's path as it appears in ids.
+    label: str
+    #: What TVM is given. Its large weights stay in the user's files.
+    model: "Stored[ModelProto]"
+    #: The model that gave the expected outputs, before an opset conversion or another rewrite.
+    original: "Stored[ModelProto]"
+    data: Stored[SampleSet]
+    shape_mode: ShapeMode
+    toolchain: Toolchain
+    limits: Limits
+    tolerance: float | None
+    output_tolerances: dict[str, float]
+
+    @property
+    def samples(self) -> list[Sample]:
+        return self.data.value.samples
+
+    def frozen_shapes(self, sample: Sample) -> Shapes | None:
+        """What TVM is told of the inputs' sizes."""
+        return sample.shapes if self.shape_mode == "static" else None
