@@ -14,7 +14,7 @@ from pytest_tvm.core.verdict import Verdict
 from pytest_tvm.models.loading import is_model_name
 from pytest_tvm.plugin.fixtures import TvmCase
 from pytest_tvm.plugin.harness import Harness, harness_of
-from pytest_tvm.plugin.selection import MODEL
+from pytest_tvm.plugin.selection import PLANNED
 from pytest_tvm.plugin.shared_facts import model_sources
 from pytest_tvm.plugin.startup import runs_cases
 from pytest_tvm.zoo.archives import is_archive_name
@@ -37,7 +37,7 @@ class ModelNode(pytest.Collector):
 class CaseItem(pytest.Item):
     def __init__(self, *, model: Model, case: Case, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.stash[MODEL] = model
+        self.stash[PLANNED] = model, case
         self._case = case
         self._verdict: Verdict | None = None
         self.add_marker(pytest.mark.tvm)
@@ -46,7 +46,7 @@ class CaseItem(pytest.Item):
         """The check runs here, because only in setup can a broken model show as an error."""
         if self.config.option.setuponly:
             return
-        harness, model = harness_of(self.config), self.stash[MODEL]
+        harness, model = harness_of(self.config), self.stash[PLANNED][0]
         self._verdict = harness.check(model, self._case, TvmCase(harness, model, self._case))
         if self._verdict.status.is_error:
             self.runtest()
@@ -55,7 +55,9 @@ class CaseItem(pytest.Item):
         verdict, self._verdict = self._verdict, None
         assert verdict
         harness = harness_of(self.config)
-        harness.enforce(harness.conclude(self.stash[MODEL], self._case, verdict, self._case.id))
+        harness.enforce(
+            harness.conclude(self.stash[PLANNED][0], self._case, verdict, self._case.id)
+        )
 
     def reportinfo(self) -> tuple[Path, int, str]:
         details = self._case.name.replace("-", ", ").replace("opset", "opset ", 1)
