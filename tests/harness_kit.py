@@ -1,6 +1,7 @@
 """Small models, and a project to run them in."""
 
 import json
+import shutil
 from pathlib import Path
 
 import onnx.parser
@@ -16,6 +17,14 @@ from pytest_tvm.zoo.plan import read_model
 from pytest_tvm.zoo.sources import ModelFile
 
 MODELS = Path(__file__).parents[1] / "models"
+ZOOS = Path(__file__).parent / "zoos"
+PINNED = Path(__file__).parent / "stored" / "70f5ec0"
+
+
+def pinned_results(zoo, folder):
+    """The results folder that the release 70f5ec0 wrote for one of `ZOOS`."""
+    shutil.unpack_archive(PINNED / f"{zoo}-results.tar.xz", folder / "pinned", filter="data")
+    return folder / "pinned"
 
 
 def model_text(graph, opset=18):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 import pytest
+from harness_kit import pinned_results
 
 from pytest_tvm.cli import main
 from pytest_tvm.core.errors import UsageError
@@ -70,6 +71,17 @@ def test_the_results_merge_with_their_reproducer(tmp_path):
     assert read_report(tmp_path) == read_report(SAMPLES / "results")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert f"repro/{REPRODUCER.name}/ir/imported.py" in page
+
+
+@pytest.mark.parametrize("zoo", ["corpus", "exports"])
+def test_the_results_of_a_whole_zoo_merge_and_diff_whole(tmp_path, zoo):
+    old, merged = pinned_results(zoo, tmp_path), tmp_path / "merged"
+    assert main(["merge", str(merged), str(old)]) == 0
+    stored, rewritten = (json.loads((each / "report.json").read_bytes()) for each in (old, merged))
+    assert holds(rewritten, stored)
+    for file in filter(Path.is_file, (old / "repro").rglob("*")):
+        assert (merged / file.relative_to(old)).read_bytes() == file.read_bytes()
+    assert main(["diff", str(old), str(merged)]) == 0
 
 
 def test_the_script_still_shows_its_fault(tmp_path):
