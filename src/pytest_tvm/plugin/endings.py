@@ -39,11 +39,11 @@ def ending_of(
         model, case = planned
         result = Result(
             id=item.nodeid,
-            model=case.model,
+            model=case.label,
             opset=case.opset or (model.signature.opset if model.signature else None),
             shape_mode=case.shape_mode,
-            target=case.target,
-            pipeline=case.pipeline,
+            target=case.toolchain.target,
+            pipeline=case.toolchain.pipeline,
             status=status,
         )
     return msgspec.structs.replace(

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Generator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -13,20 +14,21 @@ import pytest
 from pytest_tvm.core.case import Case
 from pytest_tvm.core.errors import CaseUsageError, UsageError
 from pytest_tvm.core.result import Result, Status
-from pytest_tvm.core.text import printable
-from pytest_tvm.engine.engine import Checked, Engine, EngineOptions
+from pytest_tvm.core.text import printable, shorten
+from pytest_tvm.core.verdict import Verdict
+from pytest_tvm.engine.engine import Engine, EngineOptions
 from pytest_tvm.engine.explain import Known
 from pytest_tvm.plugin.endings import STRICT_FIX, ending_of
 from pytest_tvm.plugin.folders import out_of
 from pytest_tvm.plugin.hooks import hook_comparison, with_hook_inputs
 from pytest_tvm.plugin.options import read_options, shown_path, usage_errors
-from pytest_tvm.plugin.recorder import recorder_of
+from pytest_tvm.plugin.recorder import new_report, recorder_of
 from pytest_tvm.plugin.rerun import rerun_command
 from pytest_tvm.plugin.selection import apply_shard, planned_case, prepare_item, uses_fixtures
 from pytest_tvm.plugin.shared_facts import facts_of
 from pytest_tvm.plugin.startup import process_count, runs_cases, worker_of
 from pytest_tvm.report.baseline import Baseline
-from pytest_tvm.report.store import encoded
+from pytest_tvm.report.store import Journal, encoded
 from pytest_tvm.report.terminal import failure_text, one_line
 from pytest_tvm.zoo.catalog import Catalog
 from pytest_tvm.zoo.plan import Model
@@ -63,13 +65,11 @@ class Harness:
         )
         self.out = out_of(config)
         self.catalog = Catalog(self.out.scratch)
-        cache = getattr(config, "cache", None)
-        needs_memory = cache and (options.cache or options.explore)
         self.engine = Engine(
             EngineOptions(
                 start=config.invocation_params.dir,
                 scratch=self.out.scratch,
-                memory=cache.mkdir("tvm") if cache and needs_memory else None,
+                cache_folder=self._cache_folder() if options.cache or options.explore else None,
                 use_cache=options.cache,
                 reduce_seconds=options.reduce,
                 explore_nonfinite=options.explore_nonfinite,
@@ -103,7 +103,7 @@ class Harness:
             self.out.begin()
             self._has_begun = True
 
-    def check(self, model: Model, case: Case, view: object, *, keep_runs: bool = False) -> Checked:
+    def check(self, model: Model, case: Case, view: object, *, keep_runs: bool = False) -> Verdict:
         """`view` is the case as the hooks see it."""
         self._quiet_since = time.monotonic()
         # A zoo has no conftest.py of its own, so every one that was loaded applies to it.
@@ -112,7 +112,7 @@ class Harness:
         own = hook_comparison(hooks, view)
         try:
             self.begin()
-            checked = self.engine.check(model, case, keep_runs=keep_runs, own=own)
+            verdict = self.engine.check(model, case, keep_runs=keep_runs, own=own)
             _ = self.engine.environment
         except CaseUsageError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
@@ -120,16 +120,27 @@ class Harness:
             self.tell_recorder(error=str(error))
             self.item.session.shouldstop = "TVM cases cannot run"
             pytest.fail("TVM cases cannot run: the reason is at the end.", pytrace=False)
-        return checked
+        return verdict
 
-    def conclude(self, checked: Checked, case_id: str) -> Result:
+    def conclude(self, model: Model, case: Case, verdict: Verdict, case_id: str) -> Result:
         baseline, environment = self.baseline, self.engine.environment
-
-        recorded = baseline and baseline.recorded(
-            case_id, environment["tvm"], checked.outcome.differences
-        )
+        differences = verdict.finding.differences if verdict.finding else ()
+        recorded = baseline and baseline.recorded(case_id, environment["tvm"], differences)
         known = Known(*recorded) if recorded and not self.config.option.runxfail else None
-        return self._keep(self.engine.conclude(checked, case_id, known))
+        return self._keep(
+            self.engine.conclude(model, case, verdict, case_id, known, self._announce)
+        )
+
+    def _announce(self, failure: Result) -> None:
+        """Print and store a failure now: the job may be killed before it is explained."""
+        assert self._running
+        if failure.id in self._running.results:  # Hypothesis is trying a simpler example
+            return
+        failure = self._keep(failure)
+        self._print(f"{failure.id}: {shorten(one_line(failure), 200)}")
+        head = new_report(self.options, self.engine.environment, self._split, complete=False)
+        with contextlib.suppress(OSError):  # the recorder meets it too, and says so
+            Journal(self.out, head).add(failure)
 
     def _keep(self, result: Result) -> Result:
         """Hold a result to the baseline, and keep it for the test's next report."""
@@ -153,7 +164,7 @@ class Harness:
     def enforce(self, result: Result) -> None:
         """End the test the way that the result demands."""
         __tracebackhide__ = True
-        is_accepted = self.options.update_baseline and result.status is not Status.PLUGIN_ERROR
+        is_accepted = self.options.update_baseline and result.is_recordable
         if result.status.is_skip:
             pytest.skip(one_line(result))
         if result.status.is_red:
@@ -236,6 +247,18 @@ class Harness:
             for name in names
         }
 
+    def _cache_folder(self) -> Path | None:
+        cache = getattr(self.config, "cache", None)
+        try:
+            return cache.mkdir("tvm") if cache else None
+        except OSError as error:
+            self.catalog.warnings.append(
+                f"Nothing is cached, since pytest's cache folder cannot be made: {error}. "
+                "Choose another with -o cache_dir=FOLDER."
+            )
+            self.tell_recorder(warnings=list(self.catalog.warnings))
+            return None
+
     def _is_strict(self) -> bool:
         for name in ("strict_xfail", "xfail_strict", "strict"):  # the names vary with pytest
             try:
@@ -251,6 +274,9 @@ class Harness:
             or self.config.option.verbose < 0
         ):
             return
+        self._print(text)
+
+    def _print(self, text: str) -> None:
         self._quiet_since = time.monotonic()
         capture = self.config.pluginmanager.getplugin("capturemanager")
         with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():

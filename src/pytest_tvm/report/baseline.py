@@ -98,7 +98,7 @@ class Baseline:
         if not libraries.items() <= file.libraries.get(release, {}).items():
             lines[("libraries",)] = libraries
         for result in results:
-            if result.provisional or result.status is Status.PLUGIN_ERROR:
+            if not result.is_recordable:
                 continue
             if result.model_sha256 and "::" not in result.model:
                 lines.pop(("models", result.model), None)

@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pytest_tvm.core.case import Case, ShapeMode, Shapes, ShapeSet
+from pytest_tvm.core.case import Case, Limits, ShapeMode, Shapes, ShapeSet
 from pytest_tvm.core.errors import InvalidModelError, UsageError, suggest
 from pytest_tvm.core.result import Status
-from pytest_tvm.models.loading import read_header
+from pytest_tvm.models.loading import file_stamp, read_header
 from pytest_tvm.models.signature import Signature, signature_of
-from pytest_tvm.models.weights import byte_size, is_external
+from pytest_tvm.models.weights import byte_size, is_external, location_of
 from pytest_tvm.zoo.settings import Layer, parse_target
 from pytest_tvm.zoo.sources import ModelFile
 
@@ -32,6 +32,11 @@ class Model:
     signature: Signature | None
     #: Bytes on disk, with external data.
     size: int
+    #: How its file and its external data were when they were read.
+    stamps: tuple[tuple[Path, object], ...] = ()
+
+    def has_changed(self) -> bool:
+        return any(file_stamp(path) != stamp for path, stamp in self.stamps)
 
 
 Planned = list[tuple[Model, list[Case]]]
@@ -43,11 +48,16 @@ def read_model(file: ModelFile) -> Model:
     if file.problem:
         return Model(file, None, 0)
     try:
+        stamps = {file.path: file_stamp(file.path)}
         header = read_header(file.path)
-        weights = sum(byte_size(t) for t in header.graph.initializer if is_external(t))
+        external = list(filter(is_external, header.graph.initializer))
+        weights = sum(map(byte_size, external))
     except InvalidModelError as error:
         return Model(replace(file, problem=str(error)), None, 0)
-    return Model(file, signature_of(header), max(weights, file.path.stat().st_size))
+    data_files = {file.path.parent / name for name in set(map(location_of, external))}
+    stamps |= {path: file_stamp(path) for path in data_files}
+    size = max(weights, file.path.stat().st_size)
+    return Model(file, signature_of(header), size, tuple(stamps.items()))
 
 
 def refuse_too_many(models: Iterable[tuple[Model, Sequence[Layer]]]) -> None:
@@ -94,7 +104,7 @@ def plan_cases(model: Model, layers: Sequence[Layer], base: dict[str, Any]) -> l
     refuse_too_many([(model, layers)])
     pick = functools.partial(_pick, layers)
     signature = model.signature
-    template = Case(model=model.file.label, source=model.file.path, name=UNREADABLE, **base)
+    template = Case(label=model.file.label, path=model.file.path, name=UNREADABLE, **base)
     skip = pick("skip")
     reason = skip if isinstance(skip, str) else "skipped by its settings"
     if signature is None:
@@ -107,8 +117,7 @@ def plan_cases(model: Model, layers: Sequence[Layer], base: dict[str, Any]) -> l
         template,
         seed=pick("seed", template.seed),
         tolerance=pick("tolerance"),
-        timeout=pick("timeout", template.timeout),
-        memory=pick("memory"),
+        limits=Limits(pick("timeout", template.limits.seconds), pick("memory")),
         inputs={name: s for name, s in inputs.items() if name in signature.inputs},
         output_tolerances={name: t for name, t in outputs.items() if name in signature.outputs},
         settled=(Status.SKIPPED, reason) if skip else None,
@@ -119,8 +128,7 @@ def plan_cases(model: Model, layers: Sequence[Layer], base: dict[str, Any]) -> l
     cases = [
         replace(
             template,
-            pipeline=pipeline,
-            target=target,
+            toolchain=replace(template.toolchain, pipeline=pipeline, target=target),
             shape_mode=mode,
             shape_sets=chosen,
             opset=opset,
@@ -192,10 +200,10 @@ def _named(cases: list[Case], signature: Signature) -> Iterator[Case]:
         if case.shape_mode == "static" and case.shape_sets[0] and not case.explore:
             parts.append(_shapes_label(case.shape_sets[0]))
         parts.append("explore" if case.explore else case.shape_mode)
-        if case.target != "llvm":
-            parts.append(_target_label(case.target))
-        if case.pipeline != "default":
-            parts.append(case.pipeline.replace(":", "."))
+        if case.toolchain.target != "llvm":
+            parts.append(_target_label(case.toolchain.target))
+        if case.toolchain.pipeline != "default":
+            parts.append(case.toolchain.pipeline.replace(":", "."))
         name = stem = "-".join(parts)
         for number in itertools.count(2):
             if name not in taken:
