@@ -1,7 +1,9 @@
 """Reading a model file, and saying what is wrong with a broken one."""
 
 import hashlib
+import itertools
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,11 +16,19 @@ from pytest_tvm.core.text import decode_text, shorten
 from pytest_tvm.models import weights
 from pytest_tvm.models.graph import all_tensors
 from pytest_tvm.models.impostors import refuse_impostor
-from pytest_tvm.models.wire import read_outline, read_without_weights
+from pytest_tvm.models.wire import nests_deeper_than, read_outline, read_without_weights
 
 TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
 MODEL_SUFFIXES = (".onnx", *TEXT_SUFFIXES)
 _SMALL_FILE_BYTES = 200_000
+#: Parsing takes about four times the text's size in memory, and happens in pytest's process.
+MAX_TEXT_BYTES = 200 * 10**6
+#: protobuf reads 100 nested messages, and each subgraph takes three.
+MAX_DEPTH = 30
+_TOO_DEEP = (
+    f"Subgraphs (If, Loop, Scan) nest more than {MAX_DEPTH} deep, which is the limit. "
+    "Export the model with less nesting."
+)
 
 #: A model, a path or ONNX text.
 ModelLike = ModelProto | os.PathLike[str] | str
@@ -29,6 +39,13 @@ def is_model_name(name: str) -> bool:
 
 
 def parse_text(text: str) -> ModelProto:
+    # onnx's parser would overflow the stack. The main graph and a tensor's values take a brace each.
+    braces = (
+        re.findall(r'"(?:[^"\\]|\\.)*+"|#.*|([{}])', text) if text.count("{") > MAX_DEPTH else []
+    )
+    depths = itertools.accumulate({"{": 1, "}": -1, "": 0}[brace] for brace in braces)
+    if max(depths, default=0) > MAX_DEPTH + 2:
+        raise InvalidModelError(_TOO_DEEP)
     try:
         return onnx.parser.parse_model(text)
     except (onnx.parser.ParseError, ValueError, RuntimeError, IndexError) as error:
@@ -100,6 +117,11 @@ def _read(path: Path, *, whole: bool) -> tuple[ModelProto, set[int]]:
     try:
         refuse_impostor(path, "The file")
         if path.name.lower().endswith(TEXT_SUFFIXES):
+            if path.stat().st_size > MAX_TEXT_BYTES:
+                raise InvalidModelError(
+                    f"The ONNX text is over the limit of {MAX_TEXT_BYTES // 10**6} MB. "
+                    "Save the model as a binary .onnx file."
+                )
             model = parse_text(decode_text(path.read_bytes()))
         elif path.stat().st_size <= _SMALL_FILE_BYTES:
             model = ModelProto.FromString(path.read_bytes())
@@ -110,6 +132,8 @@ def _read(path: Path, *, whole: bool) -> tuple[ModelProto, set[int]]:
     except OSError as error:
         raise InvalidModelError(f"Cannot read the file: {error.strerror}.") from None
     except (DecodeError, ValueError):  # the latter for a name that is not UTF-8
+        if nests_deeper_than(path, MAX_DEPTH):
+            raise InvalidModelError(_TOO_DEEP) from None
         raise InvalidModelError(
             "The file is truncated, or is not ONNX. Download or export it again."
         ) from None

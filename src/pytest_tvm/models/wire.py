@@ -5,6 +5,7 @@ initializers and leaves each big payload where it is, as external data that poin
 model file itself.
 """
 
+import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import BinaryIO, NamedTuple
 from urllib.parse import quote
 
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, TensorProto
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 #: Shape inference needs the values of small tensors, so these stay in the model.
 LARGE_TENSOR_BYTES = 16_384
@@ -74,8 +75,25 @@ def read_outline(path: Path) -> ModelProto:
                     dims=tensor.dims,
                     data_type=tensor.data_type,
                     data_location=tensor.data_location,
+                    external_data=tensor.external_data,
                 )
     return model
+
+
+def nests_deeper_than(path: Path, limit: int) -> bool:
+    """Whether subgraphs do. protobuf refuses such a file as it does a truncated one."""
+    step = (
+        GraphProto.NODE_FIELD_NUMBER,
+        NodeProto.ATTRIBUTE_FIELD_NUMBER,
+        AttributeProto.G_FIELD_NUMBER,
+    )
+    with path.open("rb") as file, contextlib.suppress(DecodeError):
+        found = [_Field(0, 0, 0, file.seek(0, os.SEEK_END))]
+        for number in (ModelProto.GRAPH_FIELD_NUMBER, *step * (limit + 1)):
+            inside = (field for outer in found for field in _fields(file, outer.payload, outer.end))
+            found = [field for field in inside if field.number == number]
+        return bool(found)
+    return False
 
 
 def _graph_fields(file: BinaryIO, model: ModelProto) -> Iterator[_Field]:

@@ -138,7 +138,8 @@ class TvmCheck:
         path = harness.out.scratch / "models" / hashlib.sha256(data).hexdigest() / "model.onnx"
         if not path.exists():
             write_atomically(path, data)
-        found = read_model(ModelFile(harness.item.nodeid, path, ()))
+        # Another xdist worker may write the same bytes there, which is no change.
+        found = replace(read_model(ModelFile(harness.item.nodeid, path, ())), stamps=())
         refuse_unusable(layers[-1], [found])
         return [(found, plan_cases(found, [*options.ini, *above], base))]
 
