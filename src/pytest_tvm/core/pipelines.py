@@ -33,6 +33,12 @@ BUILT_IN_PIPELINES = {
 lowering = relax.get_default_pipeline(target)
 executable = tvm.compile(mod, target, relax_pipeline=lowering)""",
     ),
+    "params": Pipeline(
+        load="""\
+mod = from_onnx(model, shape_dict=shapes, keep_params_in_input=True)
+mod, params = relax.frontend.detach_params(mod)
+weights = params.get("main", [])""",
+    ),
     "tuned": Pipeline(
         setup="import os, tempfile, cloudpickle, xgboost",
         transform="""\
