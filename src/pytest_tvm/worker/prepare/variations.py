@@ -1,7 +1,9 @@
 """Making a new trial from one that is prepared already."""
 
+import dbm.dumb
 import pickle
 import re
+import shelve
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,6 +13,7 @@ from typing import Any
 import onnx
 from onnx import ModelProto
 
+from pytest_tvm.core.case import Value
 from pytest_tvm.core.errors import InvalidModelError
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.jobs import ConvertOpset, Simplify, TrialJob, Vary
@@ -91,19 +94,16 @@ def _rewritten(job: TrialJob[Trial], what: str, rewrite: Callable[[], ModelProto
     raise NoVerdictError(Status.UNCONVERTIBLE, f"{what} {shorten(reason, 300)}")
 
 
-def save_values(finding: Finding, path: Path) -> tuple[dict[str, int], dict[str, list[Any]]]:
+def save_values(finding: Finding, path: Path) -> dict[str, list[Any]]:
     model, feed = finding.model, finding.sample.feed
     try:
         values = Reference(exposing(model, used_values(model.graph))).run(feed)
     except RefusalError:
         values = {}
-    offsets = {}
-    with path.open("wb") as file:
-        for name, value in (values | feed).items():
-            offsets[name] = file.tell()
-            pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
+    with shelve.Shelf[Value](dbm.dumb.open(path, "n"), pickle.HIGHEST_PROTOCOL) as shelf:
+        shelf.update(values | feed)
     if finding.trial.shape_mode == "static":
-        return offsets, {}
+        return {}
     inferred = onnx.shape_inference.infer_shapes(weights_as_inputs(model), data_prop=True)
     dims = {}
     for declared in (*inferred.graph.value_info, *inferred.graph.output):
@@ -114,7 +114,7 @@ def save_values(finding: Finding, path: Path) -> tuple[dict[str, int], dict[str,
                 size if dim.HasField("dim_value") else _dim_name(dim.dim_param, size)
                 for dim, size in zip(known, shape, strict=True)
             ]
-    return offsets, dims
+    return dims
 
 
 def _dim_name(inferred: str, size: int) -> str:
