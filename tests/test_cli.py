@@ -7,7 +7,7 @@ import pytest
 from sample_reports import ENVIRONMENT, REPRODUCER, case, mismatch, report, write_reproducer
 
 from pytest_tvm.cli import main
-from pytest_tvm.core.result import Run
+from pytest_tvm.core.result import Difference, Run
 from pytest_tvm.report.store import read_report
 
 
@@ -65,6 +65,16 @@ def test_the_merged_pages_say_what_is_missing(cli):
     assert summary.startswith("## ⚠️")
     assert "Shard 2/2 is missing" in summary
     assert "Shard 2/2 is missing on TVM 0.27. two holds no results." in page
+
+
+def test_a_merge_of_merges_keeps_every_gap_until_it_is_filled(cli):
+    store("one", case(), shard=(1, 2))
+    first = cli("merge", "all", "one", "two")
+    assert cli("merge", "again", "all")[::2] == first[::2]
+    assert "two holds no results" in Path("again/summary.md").read_text("utf-8")
+    assert "two holds no results" in cli("diff", "one", "again")[2]
+    store("two", case("zoo/b.onnx"), shard=(2, 2))
+    assert cli("merge", "whole", "again", "two")[::2] == (0, "")
 
 
 def test_legs_keep_their_own_reproducers_also_when_merged_again(cli):
@@ -153,6 +163,20 @@ def test_diff_sorts_each_change(cli, was, now, heading, status):
         store(name, case("zoo/same.onnx", "crash"), *[case(status=each)] if each else [])
     line = f"zoo/a.onnx::opset17-static: {was or 'absent'} → {now or 'gone'}"
     assert cli("diff", "old", "new") == (status, f"{heading} (1)\n  {line}\n", "")
+
+
+def test_diff_tells_a_mismatch_that_grew_far_worse(cli):
+    for name, error in (("old", 0.00025), ("noisy", 0.0004), ("new", 73.0)):
+        store(name, mismatch(differences=[Difference("y", "values", "", error=error)]))
+    assert cli("diff", "old", "noisy")[1] == "No case changed.\n"
+    assert "its error grew from 0.00025 to 73" in cli("diff", "old", "new")[1]
+
+
+def test_diff_does_not_take_another_opset_of_the_same_file_for_an_export(cli):
+    store("old", case(opset=13, model_sha256="aa"))
+    store("new", case(status="crash", model_sha256="aa"))
+    status, text, _ = cli("diff", "old", "new")
+    assert (status, text.splitlines()[0]) == (0, "New cases that fail (1)")
 
 
 def test_causes_are_compared_within_one_release_only(cli):

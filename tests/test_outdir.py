@@ -18,6 +18,7 @@ def folder(tmp_path, monkeypatch):
 def begun(folder, run_id):
     out = OutDir(folder, run_id)
     out.begin()
+    out.end()
     return out
 
 

@@ -15,6 +15,7 @@ from pytest_tvm.cli import main
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.engine.reproducer.record import read_record
 from pytest_tvm.report.baseline import read_baseline
+from pytest_tvm.report.history import Listing
 from pytest_tvm.report.store import read_report
 from pytest_tvm.zoo.settings import read_settings_file
 
@@ -56,8 +57,11 @@ def test_the_baseline_opens_whole():
     report = read_report(SAMPLES / "results")
     verdicts = [baseline.judge(case, report.environment).baseline for case in report.cases]
     assert verdicts == ["known", None, "new", None, None]
-    planned = {case.model: [case.id] for case in report.cases}
-    assert baseline.gone("0.27", ["zoo"], planned, report.cases) == report.gone != []
+    zoo = {case.model: Listing(inputs=case.model_inputs) for case in report.cases}
+    for case in report.cases:
+        zoo[case.model].names.append(case.id.partition("::")[2])
+    baseline.follow(["zoo"], zoo)
+    assert baseline.gone("0.27", report.cases) == report.gone != []
 
 
 def test_the_settings_open_whole():

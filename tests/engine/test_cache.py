@@ -114,6 +114,20 @@ def test_the_cpu_is_an_ingredient(bench, monkeypatch):
     assert not bench.hits()
 
 
+@pytest.mark.skipif(os.name != "posix", reason="the compiler is a shell script")
+def test_the_cpp_compiler_is_an_ingredient_of_the_c_target(bench, monkeypatch):
+    version = write(bench.folder / "version", "13")
+    write(bench.folder / "bin/g++", f"#!/bin/sh\nread v < {version}; echo $v").chmod(0o755)
+    monkeypatch.setenv("PATH", str(bench.folder / "bin"))
+    case = case_at(bench.case.path, target="c")
+    before = bench.key(case)
+    assert bench.key(case) == before
+    version.write_text("14")
+    cache._compilers.cache_clear()
+    assert bench.key(case) != before
+    assert bench.hits()
+
+
 def test_the_plugin_is_an_ingredient(bench, monkeypatch):
     monkeypatch.setattr(cache, "__file__", str(bench.folder / "engine" / "cache.py"))
     assert not bench.hits()

@@ -46,10 +46,10 @@ def test_only_news_is_red(project):
     assert (known["reproducer"], known["reduction"], known["remedies"]) == (None, None, [])
     second.stdout.fnmatch_lines(
         [
-            "*XPASS(strict)* fixed: it was unsupported*",
+            "*XPASS(strict)* fixed: it was recorded as unsupported*",
             "baseline: 1 new failure, 1 changed failure, 1 fixed",
             'new: zoo/new.onnx*this model file changed: * of input "x" went from 2 to N)',
-            "changed: zoo/changed.onnx*it was unsupported on TVM*",
+            "changed: zoo/changed.onnx*it was recorded as unsupported*",
             "fixed: zoo/fixed.onnx*",
         ]
     )

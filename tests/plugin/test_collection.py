@@ -1,9 +1,11 @@
+import os
+import sys
 import tempfile
 from xml.etree import ElementTree
 
 import pytest
-from harness_kit import BATCHED_RELU, RELU, proto
-from zoo.kit import LFS, ids, pack, write
+from harness_kit import BATCHED_RELU, RELU, UNSUPPORTED, proto
+from zoo.kit import LFS, ids, pack, refusal, write
 
 A, B = "zoo/a/m.onnx::opset18-static", "zoo/b/m.onnx::opset18-static"
 B_DYNAMIC = "zoo/b/m.onnx::opset18-dynamic"
@@ -44,6 +46,15 @@ def test_a_zoo_outside_the_project_has_the_same_ids_wherever_it_lies(project, mo
         (["-m", "not tvm"], [OWN]),
         (["-k", "b/m.onnx and not dynamic"], [B]),
         (["--deselect", "zoo/b"], [OWN, A]),
+        (["zoo/b"], [B, B_DYNAMIC]),
+        (["zoo/a/", "test_own.py"], [OWN, A]),
+        (["."], [OWN, A, B, B_DYNAMIC]),
+        (["-o", "testpaths=zoo/a"], [A, B, B_DYNAMIC]),
+        (["--ignore=zoo/b"], [OWN, A]),
+        (["zoo", "--ignore=zoo/a/m.onnx"], [B, B_DYNAMIC]),
+        (["--ignore-glob=*/b"], [OWN, A]),
+        (["--ignore-glob=*.onnx"], [OWN]),
+        (["--ignore=zoo", "zoo/a/m.onnx"], [A]),
         (["zoo/b/m.onnx"], [B, B_DYNAMIC]),
         ([B_DYNAMIC, "test_own.py"], [OWN, B_DYNAMIC]),
     ],
@@ -60,6 +71,46 @@ def test_selection_inside_an_archive(project):
     m, n = "zoo/p.zip/m.onnx::opset18-static", "zoo/p.zip/n.onnx::opset18-static"
     assert ids(project, "--tvm-models=zoo", "zoo/p.zip") == [m, n]
     assert ids(project, "--tvm-models=zoo", n) == [n]
+    assert ids(project, "--tvm-models=zoo/p.zip", "--ignore=zoo/p.zip/m.onnx") == [n]
+
+
+def test_new_first_with_ids_that_are_no_paths(project, monkeypatch):
+    pack(project.zoo / "p.zip", {"m.onnx": proto(RELU).SerializeToString()})
+    (project.zoo / "link.onnx").symlink_to("nowhere")
+    assert len(ids(project, "--tvm-models=zoo", "--nf")) == 5
+    monkeypatch.chdir(project.pytester.mkdir("other"))
+    assert len(ids(project, f"--tvm-models={project.zoo}", "--nf")) == 5
+
+
+def test_a_cache_folder_that_cannot_be_made_costs_only_the_cache(project):
+    (project.path / "file").touch()
+    result = project.run("--tvm-cache", "-o", "cache_dir=file/cache", "zoo/a")
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["warning: Nothing is cached*cache_dir*"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_folders_whose_names_are_not_utf8(project):
+    name = os.fsdecode(b"caf\xe9")
+    project.add(f"{name}/known.onnx", UNSUPPORTED)
+    project.add(f"{name}/{name}/fine.onnx", RELU)
+    write(project.zoo / name / "tvm-zoo.toml", '[models."fine*"]\n[models."*/fine*"]\ndims.M = 1')
+    options = ["--tvm-reduce=0", "--tvm-baseline=b.toml", "--tvm-update-baseline", "--tvm-cache"]
+    result = project.pytest(
+        f"--tvm-models=zoo/{name}", f"--tvm-out={name}", *options, own_process=True
+    )
+    assert result.ret == 0
+    assert project.statuses(name) == {
+        "zoo/caf\\udce9/caf\\udce9/fine.onnx::opset18-static": "invalid-model",
+        "zoo/caf\\udce9/known.onnx::opset18-static": "unsupported",
+    }
+
+
+def test_too_many_cases_are_refused_before_any_is_planned(project):
+    project.add("c.onnx", RELU.replace("2,3", "N,M,K"))
+    sizes = ",".join(map(str, range(1, 1001)))
+    message = refusal(project, "--tvm-models=zoo", *(f"--tvm-dim={d}={sizes}" for d in "NMK"))
+    assert "1,000,000,000 of them for zoo/c.onnx, and the limit is 200,000" in message
 
 
 def test_collect_only_leaves_nothing_behind(project, monkeypatch):

@@ -99,7 +99,7 @@ def test_every_form_in_one_read_only_zoo(project):
 
 
 def test_the_rerun_command_works_when_pasted(project, monkeypatch):
-    source = 'it\'s "a" $zoo [1] é.zip'
+    source = 'it\'s "a" $zoo [1] é\u00a0\u3000.zip'
     bare = save_external(matmul(), project.path / "bare.onnx").read_bytes()
     good = proto(BATCHED_RELU).SerializeToString()
     pack(project.zoo / source, {"m (2) [b];`x`.onnx": bare, "good.onnx": good})
@@ -114,5 +114,7 @@ def test_the_rerun_command_works_when_pasted(project, monkeypatch):
     assert "--tvm-seed=4" in command
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
     assert subprocess.run(command, shell=True, capture_output=True).returncode == 1
-    [again] = project.cases("zoo/tvm-results").values()
-    assert (again["id"], again["message"]) == (failed["id"], failed["message"])
+    assert len(project.cases("zoo/tvm-results")) == 3
+    [again] = project.cases("zoo/tvm-results/rerun").values()
+    for key in ("id", "message", "rerun"):
+        assert again[key] == failed[key]

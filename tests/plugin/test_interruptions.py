@@ -5,10 +5,12 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 
 import psutil
 import pytest
-from harness_kit import RELU
+from harness_kit import RELU, UNSUPPORTED
+from zoo.kit import pack
 
 from pytest_tvm.cli import main
 from pytest_tvm.core.outdir import OutDir
@@ -36,12 +38,17 @@ def pytest_runtest_setup(item):
         room = Path("tvm-results/cases.jsonl").stat().st_size + 100
         resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
 """
-KILL_WORKER = """
-import os, signal
+# Stalls once the failure is known, where it is explained.
+STALL_AFTERWARDS = """
+import time
+from pathlib import Path
+from pytest_tvm.engine.explain import Explainer
 
-def pytest_runtest_setup(item):
-    if "b.onnx" in item.nodeid:
-        os.kill(os.getpid(), signal.SIGKILL)
+def explain(*_):
+    Path("stalled").touch()
+    time.sleep(600)
+
+Explainer.explain = explain
 """
 
 
@@ -65,6 +72,7 @@ def start(project, tmp_path):
                 [sys.executable, "-m", "pytest", "--tvm-models=zoo", *arguments],
                 env=os.environ | {"TMPDIR": str(tmp_path)},
                 stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
                 text=True,
                 start_new_session=True,
                 # A job in the background inherits an ignored SIGINT.
@@ -77,17 +85,23 @@ def start(project, tmp_path):
         yield start
 
 
-def stop_in_the_second_case(project, start, how):
-    """Gives pytest's exit status, once no process of the run is left."""
-    (project.path / "stall.py").write_text(STALL)
-    (project.zoo / "tvm-zoo.toml").write_text('[models."b.onnx"]\npipelines = ["stall:forever"]')
-    process = start(*UPDATING)
+def wait_for_the_stall(project, process):
     while not (project.path / "stalled").exists():
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(0.05)
             pytest.fail(process.stdout.read())
+
+
+def stop_in_the_second_case(project, start, how, meanwhile=lambda children: None):
+    """Gives pytest's exit status, once no process of the run is left."""
+    (project.path / "stall.py").write_text(STALL)
+    (project.zoo / "tvm-zoo.toml").write_text('[models."b.onnx"]\npipelines = ["stall:forever"]')
+    pack(project.zoo / "c.zip", {"c.onnx": (project.zoo / "a.onnx").read_bytes()})
+    process = start(*UPDATING)
+    wait_for_the_stall(project, process)
     children = psutil.Process(process.pid).children(recursive=True)
     assert children
+    meanwhile(children)
     os.killpg(process.pid, how)
     process.wait(120)
     for _ in range(600):
@@ -113,8 +127,13 @@ def assert_reports_the_first_case(project, out):
     assert (project.path / "tvm-results/mine.txt").exists()
 
 
-def test_ctrl_c(project, start):
-    status = stop_in_the_second_case(project, start, signal.SIGINT)
+def test_a_second_run_is_refused_and_ctrl_c_ends_the_first(project, start):
+    def second_run(_):
+        result = project.run()
+        assert result.ret == pytest.ExitCode.USAGE_ERROR
+        result.stderr.fnmatch_lines(["*Another run is writing*--tvm-out*"])
+
+    status = stop_in_the_second_case(project, start, signal.SIGINT, second_run)
     assert status == pytest.ExitCode.INTERRUPTED
     assert_reports_the_first_case(project, "tvm-results")
     baseline = (project.path / "baseline.toml").read_text()
@@ -122,19 +141,41 @@ def test_ctrl_c(project, start):
     assert FIRST in baseline
 
 
-def test_kill_9(project, start):
-    assert stop_in_the_second_case(project, start, signal.SIGKILL) == -signal.SIGKILL
+def test_kill_9_of_pytest_and_the_host(project, start, tmp_path, monkeypatch):
+    def kill_the_host(children):
+        assert project.run("--collect-only").ret == 0
+        assert list(tmp_path.rglob("c.onnx"))  # a living run's files stay
+        host = children[0]
+        host.parent().suspend()
+        host.kill()
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    assert stop_in_the_second_case(project, start, signal.SIGKILL, kill_the_host) == -signal.SIGKILL
+    assert project.run("--collect-only").ret == 0
+    assert not list(tmp_path.glob("pytest-tvm-*"))
     assert main(["merge", "merged", "tvm-results"]) == 1
     assert_reports_the_first_case(project, "merged")
     assert (project.path / "baseline.toml").read_text() == BASELINE
 
 
-def test_a_killed_xdist_worker_marks_the_report_incomplete(project, start):
-    project.pytester.makeconftest(KILL_WORKER)
-    process = start("-n", "1", "--max-worker-restart=0")
-    process.communicate()
-    assert process.returncode == 1
-    assert_reports_the_first_case(project, "tvm-results")
+def test_sigterm_leaves_no_unpacked_archive(project, start, tmp_path):
+    assert stop_in_the_second_case(project, start, signal.SIGTERM) == -signal.SIGTERM
+    assert not list(tmp_path.glob("pytest-tvm-*"))
+    assert main(["merge", "merged", "tvm-results"]) == 1
+    assert_reports_the_first_case(project, "merged")
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_a_failure_is_printed_and_stored_before_it_is_explained(project, start, how):
+    project.add("a.onnx", UNSUPPORTED)
+    project.pytester.makeconftest(STALL_AFTERWARDS)
+    process = start(*UPDATING)
+    wait_for_the_stall(project, process)
+    process.send_signal(how)
+    assert f"{FIRST}: unsupported: TVM has no converter" in process.communicate()[0]
+    assert main(["merge", "merged", "tvm-results"]) == 1
+    assert project.statuses("merged") == {FIRST: "unsupported"}
+    assert FIRST not in (project.path / "baseline.toml").read_text()
 
 
 def test_a_full_disk(project, start):
@@ -145,9 +186,9 @@ def test_a_full_disk(project, start):
     pytest.LineMatcher(output).fnmatch_lines(
         [
             "Results could not be stored as they finished: *File too large*",
-            "The baseline was not updated: *File too large*",
             "The reports could not be written: *",
             "To report the stored cases: pytest-tvm merge OUT tvm-results",
+            "The baseline was not updated: *File too large*",
         ]
     )
     assert process.returncode == 1

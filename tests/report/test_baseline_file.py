@@ -1,5 +1,6 @@
 import codecs
 import re
+import threading
 import tomllib
 from pathlib import Path
 
@@ -7,8 +8,10 @@ import pytest
 from sample_reports import case
 
 from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.result import Difference
 from pytest_tvm.report.baseline import read_baseline
-from pytest_tvm.report.changes import model_change
+from pytest_tvm.report.baseline_file import update_lock
+from pytest_tvm.report.history import Listing
 
 A = "zoo/a.onnx::opset17-static"
 HEADER = f'[cases."{A}"]\n'
@@ -23,23 +26,37 @@ def result(status="passed", cause=None, model="zoo/a.onnx", **fields):
     return case(model, status, cause=cause, **defaults | fields)
 
 
+def zoo_of(*results, opset=17):
+    """The zoo of a run that planned these cases. `opset` is the one the models are exported at."""
+    zoo = {}
+    for each in results:
+        listing = zoo.setdefault(
+            each.model, Listing([], each.model_sha256, opset, each.model_inputs)
+        )
+        listing.names.append(each.id.partition("::")[2])
+    return zoo
+
+
 class File:
     """A baseline that is read afresh for each use, as separate runs would."""
 
     def __init__(self, path):
         self.path = path
 
-    def read(self):
-        return read_baseline(self.path, may_be_missing=True)
+    def read(self, zoo=None, roots=("zoo",)):
+        """`zoo` is what the run found under `roots`. Without it, the run searched nothing."""
+        baseline = read_baseline(self.path, may_be_missing=True)
+        baseline.follow(roots if zoo is not None else [], zoo or {})
+        return baseline
 
-    def update(self, *results, gone=(), tvm="0.27.0"):
-        return self.read().update(results, gone, libraries(tvm))
+    def update(self, *results, zoo=None, tvm="0.27.0"):
+        return self.read(zoo).update(results, libraries(tvm))
 
-    def judge(self, result, **others):
-        return self.read().judge(result, libraries(result.tvm, **others))
+    def judge(self, result, zoo=None, **others):
+        return self.read(zoo).judge(result, libraries(result.tvm, **others))
 
-    def gone(self, planned, *results, roots=("zoo",), tvm="0.27.0"):
-        return self.read().gone(tvm, roots, planned, results)
+    def gone(self, zoo, *results, roots=("zoo",), tvm="0.27.0"):
+        return self.read(zoo, roots).gone(tvm, results)
 
     @property
     def text(self):
@@ -107,7 +124,7 @@ def test_news_says_what_moved(file):
     file.update(result(), tvm="0.26.0")
     now = result("crash", "c", model_sha256="bb", model_inputs={"x": "float32[N,3]"})
     assert file.judge(now, onnx="1.21.0").moved == [
-        "it was passed on TVM 0.26",
+        "it was recorded as passed",
         'this model file changed: the batch dim of input "x" went from 1 to N',
         "tvm went from 0.26.0 to 0.27.0",
         "onnx went from 1.20.0 to 1.21.0",
@@ -124,9 +141,69 @@ def test_news_says_what_moved(file):
         ({"y": "bool[]"}, 'input "x" was removed; input "y" was added'),
     ],
 )
-def test_a_model_change_in_words(inputs, text):
-    changes = model_change("aa", {"x": "float32[1,3]"}, "bb", inputs)
-    assert changes == [f"this model file changed: {text}"]
+def test_a_model_change_in_words(file, inputs, text):
+    file.update(result())
+    moved = file.judge(result("crash", model_sha256="bb", model_inputs=inputs)).moved
+    assert moved[1:] == [f"this model file changed: {text}"]
+
+
+def off_by(error, **fields):
+    return result(
+        "mismatch", "c", differences=[Difference("y", "values", "", error=error)], **fields
+    )
+
+
+@pytest.mark.parametrize(
+    ("error", "verdict"), [(1e-6, "known"), (0.002, "known"), (73.0, "changed"), (None, "changed")]
+)
+@pytest.mark.parametrize("has_field", [True, False])
+def test_a_mismatch_that_grows_far_worse_is_news(file, error, verdict, has_field):
+    file.update(off_by(0.00025, message="3 of 8 values differ, error 0.00025 (allowed 3e-05)"))
+    if not has_field:
+        file.replace(" error = 0.00025,", "")
+    now = off_by(error)
+    assert file.judge(now).baseline == verdict
+    assert (file.read().recorded(A, "0.27.0", now.differences) is None) == (verdict == "changed")
+    assert file.update(now) == (error != 0.002)
+    assert file.judge(now).baseline == "known"
+
+
+@pytest.mark.parametrize("knows_opset", [True, False])
+def test_an_export_at_another_opset_continues_the_native_case_only(file, knows_opset):
+    before = [result("crash", "c", opset=13), result(opset=21)]
+    for tvm in ("0.26.0", "0.27.0"):
+        file.update(*before, zoo=zoo_of(*before, opset=13 if knows_opset else None), tvm=tvm)
+    now = result(model_sha256="bb")
+    assert file.judge(now, zoo_of(now)).baseline == "fixed"
+    assert file.gone(zoo_of(now), now) == []
+    file.update(now, zoo=zoo_of(now))
+    assert list(tomllib.loads(file.text)["cases"]) == [A, before[1].id]
+    assert file.read(zoo_of(now)).recorded(A, "0.26.0") == ("crash", "c")
+
+
+def test_a_copy_is_a_new_model_and_equal_files_that_move_keep_their_own_history(file):
+    a, b = result("crash", "a"), result("crash", "b", "zoo/b.onnx")
+    file.update(a, b)
+    copy = result("crash", "a", "zoo/copy.onnx")
+    assert file.judge(copy, zoo_of(a, b, copy)).baseline == "new"
+    moved = [result("crash", "a", "zoo/z/a.onnx"), result("crash", "b", "zoo/y/b.onnx")]
+    assert [file.judge(each, zoo_of(*moved)).baseline for each in moved] == ["known", "known"]
+
+
+def test_a_table_that_moves_onto_the_users_words_keeps_both(file):
+    file.update(result("crash", "c", "zoo/old.onnx"))
+    file.path.write_text(file.text + f"\n# mine\n{HEADER}note = 'kept'\n")
+    now = result("crash", "c")
+    file.update(now, zoo=zoo_of(now))
+    assert "# mine" in file.text
+    assert (file.judge(now).baseline, file.judge(now).notes) == ("known", ["note: kept"])
+
+
+def test_an_update_drops_the_entry_of_a_file_that_can_be_read_again(file):
+    file.update(result("invalid-model", id="zoo/a.onnx::model", model_sha256=""))
+    assert file.judge(result(), zoo_of(result())).baseline == "fixed"
+    file.update(result(), zoo=zoo_of(result()))
+    assert list(tomllib.loads(file.text)["cases"]) == [A]
 
 
 def test_tables_and_releases_are_sorted(file):
@@ -172,13 +249,44 @@ def test_an_update_without_news_leaves_every_byte(file, save):
     assert file.path.read_bytes() == data
 
 
-@pytest.mark.parametrize("style", ["bom", "crlf"])
+@pytest.mark.parametrize("style", ["bom", "crlf", "utf-16"])
 def test_an_update_keeps_the_bom_and_the_line_ends(file, style):
     file.update(result())
     text = file.text
     file.path.write_bytes(SAVED_AS[style](text))
     assert file.update(result("crash"))
     assert file.path.read_bytes() == SAVED_AS[style](text.replace('"passed"', '"crash"'))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "comment"),
+    [("utf-8", "日本語の表".encode("shift_jis")), ("utf-8", b"caf\xe9"), ("cp1252", b"\x80")],
+)
+def test_bytes_that_are_not_utf8_stay_and_spoil_no_id(file, encoding, comment):
+    known = result("crash", "c", "zoo/modèle.onnx")
+    file.update(known)
+    data = file.text.encode(encoding).replace(b'static"]', b'static"] # ' + comment)
+    file.path.write_bytes(data)
+    assert file.judge(known).baseline == "known"
+    file.update(result("mismatch", "c", known.model))
+    assert file.path.read_bytes() == data.replace(b"crash", b"mismatch")
+
+
+def test_updates_take_turns_whatever_their_temporary_folder(file, monkeypatch):
+    def other_run():
+        with update_lock(file.path):
+            file.update(result(model="zoo/b.onnx"))
+
+    with update_lock(file.path):
+        stale = file.read()
+        monkeypatch.setattr("tempfile.tempdir", str(file.path.parent))
+        other = threading.Thread(target=other_run)
+        other.start()
+        other.join(0.3)  # enough to finish, if the lock let it
+        stale.update([result()], libraries())
+    other.join()
+    assert len(tomllib.loads(file.text)["cases"]) == 2
+    assert list(file.path.parent.iterdir()) == [file.path]
 
 
 @pytest.mark.parametrize(
@@ -277,31 +385,31 @@ RESHAPED = {"model_sha256": "bb", "model_inputs": {"x": "float32[N,3]"}}
 )
 def test_an_unplanned_case_is_gone_only_if_its_model_explains_that(file, now, is_gone):
     file.update(result())
-    assert file.gone({"zoo/a.onnx": [now.id]}, now) == [A] * is_gone
+    assert file.gone(zoo_of(now), now) == [A] * is_gone
 
 
 def test_a_deselected_case_is_not_gone(file):
     file.update(result())
     other = result(opset=13, **RESHAPED)
-    assert file.gone({"zoo/a.onnx": [A]}) == file.gone({"zoo/a.onnx": [A, other.id]}, other) == []
+    assert file.gone(zoo_of(result())) == file.gone(zoo_of(other, result()), other) == []
 
 
 def test_an_update_drops_a_gone_case_release_by_release(file):
-    kept = result(model="zoo/b.onnx")
+    kept = result(model="zoo/b.onnx", model_sha256="bb")
     for tvm in ("0.26.0", "0.27.0"):
         file.update(result(), kept, tvm=tvm)
-    planned = {kept.model: [kept.id]}
+    planned = zoo_of(kept)
 
-    file.update(kept, gone=[A])
+    file.update(kept, zoo=planned)
     assert (file.gone(planned), file.gone(planned, tvm="0.26.0")) == ([], [A])
-    file.update(kept, gone=[A], tvm="0.26.0")
+    file.update(kept, zoo=planned, tvm="0.26.0")
     assert "a.onnx" not in file.text
 
 
 def test_the_users_words_outlive_a_gone_case(file):
     file.update(result())
     file.replace('"passed" }', '"passed", owner = "kim" } # beside')
-    file.update(gone=[A])
+    file.update(zoo={})
     assert file.text.endswith(f'{HEADER}# {{ owner = "kim" }}\n# beside\n')
 
 

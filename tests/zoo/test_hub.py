@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import socket
 import sys
 import threading
@@ -15,12 +16,14 @@ import huggingface_hub
 import numpy as np
 import pytest
 from harness_kit import RELU, proto
-from zoo.kit import found, matmul, pack, save_external, weight, write
+from onnx import numpy_helper
+from zoo.kit import found, matmul, pack, plan, save_external, weight, write
 
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.models.graph import all_tensors
 from pytest_tvm.models.loading import load_model
 from pytest_tvm.models.weights import array_of
+from pytest_tvm.zoo.stored import read_stored_sets
 
 OLD, NEW = "1" * 40, "2" * 40
 COMMITS = {"main": NEW, "v1": OLD, "refs/pr/3": OLD, OLD: OLD, NEW: NEW}
@@ -153,6 +156,28 @@ def test_external_data_comes_too_and_works_offline(hub, tmp_path, monkeypatch, p
     [case] = online.values()
     tensor = next(t for t in all_tensors(load_model(case.path)) if t.name == "w")
     assert np.array_equal(array_of(tensor), weight())
+
+
+def test_a_partial_download_is_refused_whatever_the_hub_says(hub, tmp_path, monkeypatch):
+    [case] = found(tmp_path, "hf://org/net/onnx/a.onnx").values()
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    # As huggingface-hub 1.0 does.
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: case.path.parents[1])
+    with pytest.raises(UsageError, match=r"incomplete, and lacks 'big/constant"):
+        found(tmp_path, "hf://org/net")
+    shutil.rmtree(tmp_path / "assets")
+    assert "may lack models" in plan(tmp_path, "hf://org/net")[1][0]
+
+
+def test_stored_outputs_count_as_in_a_whole_clone(hub, tmp_path):
+    folder, x = hub.root / NEW / "pair", numpy_helper.from_array(np.ones((2, 3), np.float32))
+    for name in ("a.onnx", "b.onnx"):
+        write(folder / name, proto(RELU))
+    for name in ("input_0.PB", "output_0.PB"):
+        write(folder / "test_data_set_0" / name, x)
+    [case] = found(tmp_path, "hf://org/net/pair/a.onnx").values()
+    [stored] = read_stored_sets(case.path, load_model(case.path))
+    assert (list(stored.feed), stored.outputs) == (["x"], None)
 
 
 def test_offline_with_an_empty_cache(hub, tmp_path, monkeypatch):

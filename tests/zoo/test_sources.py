@@ -76,13 +76,21 @@ def test_a_project_reached_through_a_link_keeps_its_labels(tmp_path):
 
 
 @archive_names
+@pytest.mark.parametrize("target", ["missing.onnx", "m.onnx"])
+def test_a_link_to_nothing_in_an_archive_is_an_invalid_model(tmp_path, name, target):
+    pack(tmp_path / "zoo" / name, {"m.onnx": target, "fine.onnx": MODEL})
+    assert "broken link" in found(tmp_path)[f"zoo/{name}/m.onnx"].settled[1]
+
+
+@archive_names
 def test_an_archive_is_a_folder(tmp_path, name):
     files = {
         "./net/m.onnx": MODEL,
         "net/._m.onnx": b"litter",
         "net/second.onnx": "first.onnx",
         "net/first.onnx": "m.onnx",
-        "net/circle.onnx": "circle.onnx",
+        "latest": "net",
+        "net/third.onnx": "../latest/m.onnx",
         "net/inner.zip": b"not opened",
         "net/tvm-zoo.toml": b'[models."m.onnx"]\nseed = 7',
     }
@@ -93,6 +101,7 @@ def test_an_archive_is_a_folder(tmp_path, name):
             f"zoo/{name}/net/first.onnx": 0,
             f"zoo/{name}/net/m.onnx": 7,
             f"zoo/{name}/net/second.onnx": 0,
+            f"zoo/{name}/net/third.onnx": 0,
         }
         assert {case.path.read_bytes() for case in cases.values()} == {MODEL}
     assert [each.name for each in (tmp_path / "zoo").iterdir()] == [name]

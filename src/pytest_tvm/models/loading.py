@@ -39,7 +39,7 @@ def is_model_name(name: str) -> bool:
 
 
 def parse_text(text: str) -> ModelProto:
-    # onnx's parser would overflow the stack. The main graph and a tensor's values take a brace each.
+    # onnx's parser would overflow the stack. The main graph and a tensor add a brace each.
     braces = (
         re.findall(r'"(?:[^"\\]|\\.)*+"|#.*|([{}])', text) if text.count("{") > MAX_DEPTH else []
     )

@@ -93,6 +93,7 @@ class Harness:
         return self._running.item
 
     def tell_recorder(self, **summary: Any) -> None:
+        summary = msgspec.json.decode(encoded(summary))  # plain values, which xdist can send
         if self._recorder:
             self._recorder.take_summary(summary)
         else:

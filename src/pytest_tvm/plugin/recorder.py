@@ -12,7 +12,7 @@ import pytest
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.releases import ffi_advice
 from pytest_tvm.core.result import Report, Result, Run, Status
-from pytest_tvm.core.text import printable
+from pytest_tvm.core.text import printable, printable_lines
 from pytest_tvm.engine.reproducer.record import FILE_NAME
 from pytest_tvm.plugin.declare import names_models
 from pytest_tvm.plugin.folders import out_of
@@ -154,13 +154,12 @@ class Recorder:
         for line in warnings:
             terminalreporter.line(line, yellow=True)
         for line in self._messages:
-            terminalreporter.line(line)
+            terminalreporter.line(printable(line))
         for problem in self._problems:
-            terminalreporter.line(problem, red=True, bold=True)
+            terminalreporter.line(printable_lines(problem), red=True, bold=True)
         if self._has_page:
-            terminalreporter.line(
-                f"report: {shown_path(self._config, self._out.path / 'report.html')}"
-            )
+            page = shown_path(self._config, self._out.path / "report.html")
+            terminalreporter.line(f"report: {printable(str(page))}")
 
     def _add(self, test: str, results: list[Result], reproducers: dict[str, Any]) -> None:
         if attempts := self._attempts.get(test):

@@ -6,7 +6,6 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import pytest
 
 from pytest_tvm.core.case import Case
@@ -132,7 +131,7 @@ class ZooCollection:
         if harness.baseline:
             listings = _listings(planned, harness.baseline)
             harness.baseline.follow(zoo.roots, listings)
-            harness.tell_recorder(roots=zoo.roots, zoo=msgspec.to_builtins(listings))
+            harness.tell_recorder(roots=zoo.roots, zoo=listings)
         return planned
 
 
