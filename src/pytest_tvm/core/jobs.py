@@ -140,8 +140,8 @@ class Judge(FindingJob[Verdict]):
 
 
 @dataclass(frozen=True)
-class SaveValues(FindingJob[tuple[dict[str, int], dict[str, list[Any]]]]):
-    """Pickle every value in the graph to one file. Gives their offsets and symbolic shapes."""
+class SaveValues(FindingJob[dict[str, list[Any]]]):
+    """Put every value in the graph on a shelf, and give their symbolic shapes."""
 
     path: Path
 

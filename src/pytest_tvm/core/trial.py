@@ -1,11 +1,13 @@
 """One concrete test of TVM. It lives in files, so that any worker can take it up."""
 
+import dbm.dumb
 import hashlib
 import pickle
+import shelve
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from pytest_tvm.core.case import Limits, ShapeMode, Shapes, Values
 from pytest_tvm.core.toolchain import Toolchain
@@ -39,6 +41,12 @@ def store(value: T, folder: Path) -> Stored[T]:
     if not path.exists() or path.stat().st_size != len(data):
         path.write_bytes(data)
     return Stored(path)
+
+
+def open_shelf(path: Path, mode: Literal["r", "n"]) -> "shelve.Shelf[Any]":
+    """A dict on disk. The platform's own dbm may limit the size of a value."""
+    database: Any = dbm.dumb.open(path, mode)  # noqa: SIM115
+    return shelve.Shelf(database, pickle.HIGHEST_PROTOCOL)
 
 
 @dataclass(frozen=True)

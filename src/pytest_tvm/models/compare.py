@@ -1,5 +1,6 @@
 """Comparing outputs: count, shape and dtype first, then NaN positions, then values."""
 
+import decimal
 from collections.abc import Mapping
 from typing import Any
 
@@ -156,12 +157,7 @@ def _compare_floats(name: str, expected: Array, actual: Array, allowed: float) -
 
 def round_up(error: float) -> float:
     """To two digits, so that the printed figure works as a tolerance."""
-    rounded = float(f"{error:.1e}")
-    return (
-        rounded
-        if rounded >= error
-        else float(f"{error + 10 ** np.floor(np.log10(error) - 1) / 2:.1e}")
-    )
+    return float(decimal.Context(2, decimal.ROUND_UP).create_decimal(repr(error)))
 
 
 def _describe(

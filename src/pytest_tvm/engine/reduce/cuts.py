@@ -59,7 +59,7 @@ def _keep(reducer: Reducer, indices: Sequence[int], *, as_inputs: bool = False) 
     variable = data_dependent(model.graph, through_shapes=False)
     constants = set() if as_inputs else {n for node in nodes for n in reads(node)} - variable
     values = reducer.values
-    part = Cutter(model).cut(nodes, values, as_constants=constants, dims=values.dims)
+    part = Cutter(model).cut(nodes, values, as_constants=constants, dims=reducer.dims)
     return bool(part and reducer.attempt(*part, keeps_values=True))
 
 

@@ -4,7 +4,7 @@ import math
 import pickle
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from pytest_tvm.core.case import ShapeMode, Value, Values
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.jobs import SaveValues, Vary
 from pytest_tvm.core.result import Status
-from pytest_tvm.core.trial import Trial
+from pytest_tvm.core.trial import Trial, open_shelf
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.isolation.checker import Checker
 from pytest_tvm.isolation.client import WorkerDiedError
@@ -40,31 +40,6 @@ def size_of(model: ModelProto, feed: Values) -> tuple[int, ...]:
     return working, count_nodes(model), len(model.graph.output), elements_in(model, feed)
 
 
-class SavedValues(Mapping[str, Value]):
-    """Every value in a graph, read from disk when asked for."""
-
-    def __init__(self, path: Path, offsets: dict[str, int], dims: dict[str, list[Any]]) -> None:
-        self._path = path
-        self._offsets = offsets
-        #: Symbolic shapes, in dynamic mode.
-        self.dims = dims
-
-    def __getitem__(self, name: str) -> Value:
-        offset = self._offsets[name]
-        with self._path.open("rb") as file:
-            file.seek(offset)
-            return pickle.load(file)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._offsets
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._offsets)
-
-    def __len__(self) -> int:
-        return len(self._offsets)
-
-
 class Reducer:
     """Holds the smallest failing model so far, and tries candidates against the clock."""
 
@@ -73,7 +48,9 @@ class Reducer:
         self._scratch = scratch
         self._progress = progress
         self._tried: set[int] = set()
-        self._values: SavedValues | None = None
+        self._values: Mapping[str, Value] | None = None
+        #: In dynamic mode, the symbolic shape of each of `values`.
+        self.dims: dict[str, list[Any]] = {}
         self._deadline = 0.0
         self.start = self.best = start
 
@@ -93,18 +70,18 @@ class Reducer:
         return max(0.0, self._deadline - time.monotonic())
 
     @property
-    def values(self) -> SavedValues:
-        """The real values in the best model."""
+    def values(self) -> Mapping[str, Value]:
+        """The real values in the best model, each read from disk when asked for."""
         self._check_clock()  # a cut whose values are missing never comes to an attempt
         if self._values is None:
-            path = self._scratch / "values.pickle"
+            path = self._scratch / "values"
             timed = replace(self.best, trial=self._timed())
             try:
-                offsets, dims = self._checker.worker.run(SaveValues(timed, path))
+                self.dims = self._checker.worker.run(SaveValues(timed, path))
+                self._values = open_shelf(path, "r")
             except WorkerDiedError:
                 self._check_clock()  # if time was all that it lacked, a later step asks again
-                offsets, dims = {}, {}
-            self._values = SavedValues(path, offsets, dims)
+                self._values = {}
         return self._values
 
     def attempt(

@@ -1,6 +1,5 @@
 """Making a new trial from one that is prepared already."""
 
-import pickle
 import re
 import tempfile
 from collections.abc import Callable
@@ -17,7 +16,7 @@ from pytest_tvm.core.jobs import ConvertOpset, Simplify, TrialJob, Vary
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import shorten
-from pytest_tvm.core.trial import Sample, SampleSet, Trial, store
+from pytest_tvm.core.trial import Sample, SampleSet, Trial, open_shelf, store
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.models.compare import compare, describe
 from pytest_tvm.models.cutting import exposing, used_values
@@ -91,19 +90,16 @@ def _rewritten(job: TrialJob[Trial], what: str, rewrite: Callable[[], ModelProto
     raise NoVerdictError(Status.UNCONVERTIBLE, f"{what} {shorten(reason, 300)}")
 
 
-def save_values(finding: Finding, path: Path) -> tuple[dict[str, int], dict[str, list[Any]]]:
+def save_values(finding: Finding, path: Path) -> dict[str, list[Any]]:
     model, feed = finding.model, finding.sample.feed
     try:
         values = Reference(exposing(model, used_values(model.graph))).run(feed)
     except RefusalError:
         values = {}
-    offsets = {}
-    with path.open("wb") as file:
-        for name, value in (values | feed).items():
-            offsets[name] = file.tell()
-            pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
+    with open_shelf(path, "n") as shelf:
+        shelf.update(values | feed)
     if finding.trial.shape_mode == "static":
-        return offsets, {}
+        return {}
     inferred = onnx.shape_inference.infer_shapes(weights_as_inputs(model), data_prop=True)
     dims = {}
     for declared in (*inferred.graph.value_info, *inferred.graph.output):
@@ -114,7 +110,7 @@ def save_values(finding: Finding, path: Path) -> tuple[dict[str, int], dict[str,
                 size if dim.HasField("dim_value") else _dim_name(dim.dim_param, size)
                 for dim, size in zip(known, shape, strict=True)
             ]
-    return offsets, dims
+    return dims
 
 
 def _dim_name(inferred: str, size: int) -> str:
