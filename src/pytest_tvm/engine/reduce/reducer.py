@@ -1,9 +1,7 @@
 """A failing model, and the one question that reduction asks: does this one fail the same way?"""
 
-import dbm.dumb
 import math
 import pickle
-import shelve
 import shutil
 import time
 from collections.abc import Callable, Mapping
@@ -18,7 +16,7 @@ from pytest_tvm.core.case import ShapeMode, Value, Values
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.jobs import SaveValues, Vary
 from pytest_tvm.core.result import Status
-from pytest_tvm.core.trial import Trial
+from pytest_tvm.core.trial import Trial, open_shelf
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.isolation.checker import Checker
 from pytest_tvm.isolation.client import WorkerDiedError
@@ -80,7 +78,7 @@ class Reducer:
             timed = replace(self.best, trial=self._timed())
             try:
                 self.dims = self._checker.worker.run(SaveValues(timed, path))
-                self._values = shelve.Shelf(dbm.dumb.open(path, "r"))
+                self._values = open_shelf(path, "r")
             except WorkerDiedError:
                 self._check_clock()  # if time was all that it lacked, a later step asks again
                 self._values = {}

@@ -1,9 +1,6 @@
 """Making a new trial from one that is prepared already."""
 
-import dbm.dumb
-import pickle
 import re
-import shelve
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,14 +10,13 @@ from typing import Any
 import onnx
 from onnx import ModelProto
 
-from pytest_tvm.core.case import Value
 from pytest_tvm.core.errors import InvalidModelError
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.jobs import ConvertOpset, Simplify, TrialJob, Vary
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import shorten
-from pytest_tvm.core.trial import Sample, SampleSet, Trial, store
+from pytest_tvm.core.trial import Sample, SampleSet, Trial, open_shelf, store
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.models.compare import compare, describe
 from pytest_tvm.models.cutting import exposing, used_values
@@ -100,7 +96,7 @@ def save_values(finding: Finding, path: Path) -> dict[str, list[Any]]:
         values = Reference(exposing(model, used_values(model.graph))).run(feed)
     except RefusalError:
         values = {}
-    with shelve.Shelf[Value](dbm.dumb.open(path, "n"), pickle.HIGHEST_PROTOCOL) as shelf:
+    with open_shelf(path, "n") as shelf:
         shelf.update(values | feed)
     if finding.trial.shape_mode == "static":
         return {}
