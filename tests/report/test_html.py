@@ -9,7 +9,7 @@ import sample_reports as sample
 from sample_reports import case, mismatch, report, unsupported, write_reproducer
 
 from pytest_tvm.engine.reproducer.record import GraphNode, GraphOutline
-from pytest_tvm.report import evidence
+from pytest_tvm.report import reproducer_files
 from pytest_tvm.report.drawing import draw
 from pytest_tvm.report.grid import build_grid
 from pytest_tvm.report.html import render_html
@@ -206,7 +206,7 @@ class TestReproducerFolders:
         assert section(page, "causes").count("Cut to keep this page small") == 2
 
     def test_news_gets_the_room_for_logs_first(self, tmp_path, monkeypatch):
-        monkeypatch.setattr(evidence, "PAGE_ALLOWANCE", len("new log"))
+        monkeypatch.setattr(reproducer_files, "PAGE_ALLOWANCE", len("new log"))
         known = mismatch("a", cause="old", baseline="known", log="old log")
         page = render_html(report(known, mismatch("b", baseline="new", log="new log")), tmp_path)
         assert "new log" in page

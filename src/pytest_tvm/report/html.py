@@ -14,8 +14,8 @@ from pytest_tvm.core.text import count, printable, printable_lines, shorten
 from pytest_tvm.report import news
 from pytest_tvm.report.causes import count_models, group_by_cause, rank_missing_operators
 from pytest_tvm.report.drawing import draw
-from pytest_tvm.report.evidence import Evidence
 from pytest_tvm.report.grid import build_grid
+from pytest_tvm.report.reproducer_files import ReproducerFiles
 
 TEMPLATES = Path(__file__).with_name("templates")
 
@@ -35,7 +35,7 @@ def render_html(report: Report, folder: Path, gaps: Sequence[str] = ()) -> str:
         grid=build_grid(report.cases),
         causes=causes,
         operators=rank_missing_operators(report.cases),
-        evidence=Evidence(folder),
+        files=ReproducerFiles(folder),
         several_tvms=news.has_several_tvms(report.cases),
         # By identity, since a merged report repeats ids.
         case_numbers={id(case): number for number, case in enumerate(report.cases)},

@@ -18,18 +18,22 @@ IR_ORDER = ("imported", "before", "after", "lowered")
 
 @dataclass(frozen=True)
 class Excerpt:
+    """As much of a text as the page has room for."""
+
     text: str
     is_cut: bool
 
 
 @dataclass(frozen=True)
 class IrDump:
+    """One file of a reproducer's ir/ folder."""
+
     name: str
     link: str
     excerpt: Excerpt
 
 
-class Evidence:
+class ReproducerFiles:
     """Reads from, and links to, only what exists inside one results folder."""
 
     def __init__(self, folder: Path) -> None:
