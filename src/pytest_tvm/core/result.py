@@ -1,9 +1,10 @@
 """What is known about a case once it has run. These types are the layout of report.json."""
 
 import enum
-from typing import Literal
+from datetime import datetime
+from typing import Annotated, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 
 class Status(enum.StrEnum):
@@ -139,6 +140,15 @@ class Result(Struct, frozen=True, kw_only=True):
     rerun: str = ""
 
 
+class BaselineFile(Struct, frozen=True):
+    """The baseline that a run was held to, as it was when the run started."""
+
+    #: Never absolute, since reports get published.
+    path: str
+    #: Empty if the file did not exist yet.
+    sha256: str
+
+
 class Run(Struct, frozen=True, kw_only=True):
     """One pytest invocation. A merged report has several."""
 
@@ -149,6 +159,9 @@ class Run(Struct, frozen=True, kw_only=True):
     matrix: str = ""
     #: False if the run was interrupted.
     complete: bool = True
+    #: None in a report from a release that recorded neither this nor the baseline.
+    started: Annotated[datetime, Meta(tz=True)] | None = None
+    baseline: BaselineFile | None = None
 
 
 class Report(Struct, frozen=True, kw_only=True):

@@ -126,9 +126,10 @@ class Harness:
         recorded = baseline.recorded(case_id, environment["tvm"]) if baseline else None
         known = Known(*recorded) if recorded and not self.config.option.runxfail else None
         result = self.engine.conclude(checked, case_id, known)
-        if result.status is not Status.PASSED:
-            result = msgspec.structs.replace(result, rerun=rerun_command(self.item))
         result = baseline.judge(result, environment) if baseline else result
+        if result.status is not Status.PASSED:
+            rerun = rerun_command(self.item, is_known=result.baseline == "known")
+            result = msgspec.structs.replace(result, rerun=rerun)
         assert self._running
         self._running.results[result.id] = result
         return result

@@ -125,11 +125,12 @@ def read_options(config: pytest.Config) -> Options:
     return options
 
 
-def rerun_command(item: pytest.Item) -> str:
+def rerun_command(item: pytest.Item, *, is_known: bool = False) -> str:
     config, node_id = item.config, item.nodeid
     if isinstance(item, pytest.Function):
         node_id = f"{shown_path(config, item.path).as_posix()}::{node_id.partition('::')[2]}"
-    words = ["pytest"]
+    # A known failure would only xfail again, with no reproducer and no workarounds.
+    words = ["pytest", "--runxfail"] if is_known else ["pytest"]
     if config.option.inifilename:
         words += ["-c", config.option.inifilename]
     overrides = config.option.override_ini or ()

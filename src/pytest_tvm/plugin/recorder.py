@@ -1,8 +1,10 @@
 """Taking in results as they finish, and writing the reports. There is one for each run."""
 
 import contextlib
+import hashlib
 import os
 from collections.abc import Generator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ import pytest
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.outdir import OutDir
 from pytest_tvm.core.releases import ffi_advice
-from pytest_tvm.core.result import Report, Result, Run
+from pytest_tvm.core.result import BaselineFile, Report, Result, Run
 from pytest_tvm.core.text import printable
 from pytest_tvm.engine.reproducer.record import FILE_NAME
 from pytest_tvm.plugin.declare import names_models
@@ -35,6 +37,15 @@ def recorder_of(config: pytest.Config) -> "Recorder":
     return recorder
 
 
+def _baseline_file(config: pytest.Config, path: Path | None) -> BaselineFile | None:
+    if path is None:
+        return None
+    shown = shown_path(config, path)
+    name = shown.name if shown.is_absolute() else shown.as_posix()
+    digest = hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else ""
+    return BaselineFile(printable(name), digest)
+
+
 class Recorder:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
@@ -43,6 +54,8 @@ class Recorder:
             read_baseline(options.baseline, may_be_missing=options.update_baseline)
         self._out = OutDir(options.out, facts_of(config)["run_id"])
         config.add_cleanup(self._out.end)
+        self._started = datetime.now(UTC).replace(microsecond=0)
+        self._baseline_file = _baseline_file(config, options.baseline)
         self._journal: Journal | None = None
         self._results: dict[str, Result] = {}
         self._environment: dict[str, str] = {}
@@ -145,7 +158,14 @@ class Recorder:
     def _make_report(self, results: list[Result], *, complete: bool) -> Report:
         options, environment = self._options, self._environment
         matrix = options.matrix + self._summary.get("split", "")
-        run = Run(environment=environment, shard=options.shard, matrix=matrix, complete=complete)
+        run = Run(
+            environment=environment,
+            shard=options.shard,
+            matrix=matrix,
+            complete=complete,
+            started=self._started,
+            baseline=self._baseline_file,
+        )
         return Report(
             environment=environment, runs=[run], cases=sorted(results, key=lambda r: r.id)
         )

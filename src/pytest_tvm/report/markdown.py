@@ -16,6 +16,7 @@ from pytest_tvm.report.causes import (
     group_by_cause,
     rank_missing_operators,
 )
+from pytest_tvm.report.provenance import describe_runs
 
 #: GitHub drops a summary over 1 MiB. There are nine lists at most, and each gets its own share,
 #: so that a flood of one kind of news cannot push out another.
@@ -34,7 +35,7 @@ def render_summary(report: Report, gaps: Sequence[str] = ()) -> str:
     blocks = [f"## {SIGNS[headline.tone]} pytest-tvm: {headline.text}"]
     if warning := news.interruption(report, [_code(gap) for gap in gaps]):
         blocks.append(f"> **Incomplete.** {warning}")
-    blocks.append(_totals(report.cases))
+    blocks += [_totals(report.cases), describe_runs(report.runs, _code)]
 
     for topic in news.gather_news(report.cases):
         blocks.append(f"### {topic.title} ({topic.cases:,})")
