@@ -1,23 +1,30 @@
 import shutil
 
 import pytest
+import sample_reports as sample
 
 from pytest_tvm.report.html import render_html
 
 BROWSER_NAMES = ("chromium", "chromium-browser", "google-chrome")
+OFFLINE_FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
 
 
 # Not per session: Playwright keeps an event loop running, which other tests should not meet.
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
     api = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
     path = next(filter(None, map(shutil.which, BROWSER_NAMES)), None)
     if path is None:
         pytest.skip(f"none of {', '.join(BROWSER_NAMES)} is on PATH")
     with api.sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=path, args=["--disable-gpu", "--disable-quic"]
-        )
+        browser = playwright.chromium.launch(executable_path=path, args=OFFLINE_FLAGS)
         yield browser
         browser.close()
 
@@ -32,12 +39,18 @@ def show(browser, tmp_path):
     page.on("dialog", lambda alert: (problems.append(alert.message), alert.dismiss()))
     page.on("request", lambda sent: sent.url.startswith("file:") or problems.append(sent.url))
 
-    def show(report):
+    def show(report, address=""):
         path = tmp_path / "report.html"
         path.write_text(render_html(report, tmp_path), encoding="utf-8")
-        page.goto(path.as_uri())
+        page.goto("about:blank")  # or a second report at the same path would not be loaded
+        page.goto(path.as_uri() + address)
         return page
 
     yield show
     page.close()
     assert problems == []
+
+
+@pytest.fixture
+def nightly(show, tmp_path):
+    return show(sample.nightly(tmp_path))

@@ -16,6 +16,7 @@ from pytest_tvm.report.html import render_html
 
 
 def text_of(markup):
+    markup = markup.replace("<wbr>", "")
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
 
 
@@ -104,6 +105,21 @@ class TestGrid:
         cases = [case("a"), mismatch("b", baseline="known"), mismatch("c", baseline="new")]
         assert [row.model for row in build_grid(cases).rows] == ["c", "b", "a"]
 
+    @pytest.mark.parametrize(
+        ("statuses", "verdict"),
+        [
+            (["passed", "unconvertible"], "passing"),
+            (["passed", "crash"], "partly failing"),
+            (["invalid-model", "skipped"], "failing"),
+            (["inconclusive"], "unchecked"),
+            ([], "gone"),
+        ],
+    )
+    def test_a_model_has_one_verdict_and_one_row(self, statuses, verdict):
+        cases = [case("a", status, dims=status) for status in statuses]
+        [row] = build_grid(cases, ["a::opset9-static"]).rows
+        assert (row.verdict, row.gone) == (verdict, ["a::opset9-static"])
+
     def test_cached_passes_are_marked(self, tmp_path):
         page = render_html(report(case("a", cached=True), case("b")), tmp_path)
         chips = re.findall(r'<button class="chip.*?</button>', section(page, "models"))
@@ -116,7 +132,12 @@ class TestCauses:
         page = render_html(report(mismatch()), tmp_path)
         assert in_order(
             text_of(section(page, "causes")),
-            *("1,031 of 8,192", "onnx.reference agrees", "Resize node /up1/Resize"),
+            *(
+                "1,031 of 8,192",
+                "(allowed 3e-05 )",
+                "onnx.reference agrees",
+                "Resize node /up1/Resize",
+            ),
             *("312 nodes → 3, verified", "passes with onnxslim model = onnxslim.slim(model)"),
             *("still fails with opset 18", "pytest --tvm-models=zoo"),
             *("[1, 2, 0, 31] 0.8127 0.6011", "antialias is ignored"),
@@ -126,6 +147,25 @@ class TestCauses:
         assert "Wrong values lie in 32 of 64 equal parts" in page
         assert f"./{sample.REPRODUCER}/" in file_links(page)
         assert all((tmp_path / link).exists() for link in file_links(page))
+
+    def test_values_and_ir_say_which_model_they_are_of(self, tmp_path):
+        write_reproducer(tmp_path)
+        own, other = (
+            text_of(section(render_html(report(mismatch(model)), tmp_path), "causes"))
+            for model in ("zoo/unet.onnx", "zoo/other.onnx")
+        )
+        assert in_order(own, "mask of the original model", "IR of the reduced model: imported.py")
+        assert "reduced from" not in own
+        assert "reduced from zoo/unet.onnx" in other
+
+    @pytest.mark.parametrize(
+        ("rerun", "advice"),
+        [("pytest --runxfail a", "below."), ("pytest a", "below with --runxfail .")],
+    )
+    def test_a_known_failure_leads_to_its_reproducer(self, tmp_path, rerun, advice):
+        known = unsupported("a", "Loop", baseline="known", rerun=rerun)
+        text = text_of(section(render_html(report(known), tmp_path), "causes"))
+        assert f"the reproducer and the workarounds, run the rerun line {advice}" in text
 
     def test_a_shared_cause_is_shown_once_through_a_case_with_a_reproducer(self, tmp_path):
         write_reproducer(tmp_path)

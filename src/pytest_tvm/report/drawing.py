@@ -22,6 +22,8 @@ CHARACTER_WIDTH = 7.3
 
 @dataclass(eq=False)
 class Box:
+    """A node or a value in the picture."""
+
     #: A "bend" is invisible. It keeps a lane free for an arrow that skips a row.
     kind: Literal["input", "constant", "node", "culprit", "output", "bend"]
     title: str = ""
@@ -56,6 +58,8 @@ class Box:
 
 @dataclass(frozen=True)
 class Drawing:
+    """The whole picture, in pixels."""
+
     width: int
     height: int
     boxes: list[Box]

@@ -1,16 +1,28 @@
 """The model × configuration table."""
 
+import enum
 import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pytest_tvm.core.result import Result
+from pytest_tvm.core.result import Result, Status
 from pytest_tvm.report.news import has_several_tvms, news_kind
 
 
+class ModelVerdict(enum.StrEnum):
+    """What a model's cases say together. Skipped ones count for nothing."""
+
+    PASSING = "passing"
+    PARTLY_FAILING = "partly failing"
+    FAILING = "failing"
+    UNCHECKED = "unchecked"
+    GONE = "gone"
+
+
 class Column(NamedTuple):
-    """Shapes are no part of it: each model has its own, so they share a cell."""
+    """A configuration. Shapes are no part of it: each model has its own, so they share a cell."""
 
     target: str
     pipeline: str
@@ -22,6 +34,8 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Cell:
+    """One model's cases in one configuration."""
+
     #: Each case, with what tells it from the others in the cell.
     cases: list[tuple[Result, str]]
     #: Set where the column does not name it.
@@ -30,24 +44,39 @@ class Cell:
 
 @dataclass(frozen=True)
 class Row:
+    """One model."""
+
     model: str
+    verdict: ModelVerdict
     cells: list[Cell]
+    #: The ids of its cases that are in the baseline and exist no more.
+    gone: list[str]
 
 
 @dataclass(frozen=True)
 class Grid:
+    """The whole table."""
+
     #: What all columns have in common.
     common: list[str]
     #: The lines of each column's heading.
     headings: list[list[str]]
     rows: list[Row]
 
+    @property
+    def verdicts(self) -> dict[ModelVerdict, int]:
+        counts = Counter(row.verdict for row in self.rows)
+        return {verdict: counts[verdict] for verdict in ModelVerdict if counts[verdict]}
 
-def build_grid(cases: list[Result]) -> Grid:
+
+def build_grid(cases: list[Result], gone: Sequence[str] = ()) -> Grid:
     """Models with news come first, then those with known failures."""
     by_model: dict[str, list[Result]] = defaultdict(list)
     for case in cases:
         by_model[case.model].append(case)
+    gone_by_model: dict[str, list[str]] = defaultdict(list)
+    for case_id in gone:
+        gone_by_model[case_id.partition("::")[0]].append(case_id)
     shared = _shared_opsets(by_model)
     with_tvm = has_several_tvms(cases)
     placed: dict[tuple[str, Column], list[Result]] = defaultdict(list)
@@ -56,12 +85,20 @@ def build_grid(cases: list[Result]) -> Grid:
 
     columns = sorted({column for _, column in placed}, key=_natural_order)
     varies = [len(set(values)) > 1 for values in zip(*columns, strict=True)]
-    models = sorted(by_model, key=lambda model: (min(map(_urgency, by_model[model])), model))
+    models = sorted(
+        by_model.keys() | gone_by_model.keys(),
+        key=lambda model: (_urgency(by_model[model], gone_by_model[model]), model),
+    )
     return Grid(
         common=_parts(columns[0], [not flag for flag in varies]) if columns else [],
         headings=[_parts(column, varies) or ["result"] for column in columns],
         rows=[
-            Row(model, [_cell(placed.get((model, column), []), shared) for column in columns])
+            Row(
+                model=model,
+                verdict=_verdict(by_model[model]),
+                cells=[_cell(placed.get((model, column), []), shared) for column in columns],
+                gone=gone_by_model[model],
+            )
             for model in models
         ],
     )
@@ -96,8 +133,18 @@ def _parts(column: Column, wanted: list[bool]) -> list[str]:
     return [part for part, keep in zip(column, wanted, strict=True) if keep and part]
 
 
-def _urgency(case: Result) -> tuple[bool, bool]:
-    return news_kind(case) is None, not case.status.is_red
+def _urgency(cases: list[Result], gone: list[str]) -> tuple[bool, bool]:
+    ranks = [(news_kind(case) is None, not case.status.is_red) for case in cases]
+    return min([*ranks, (not gone, True)])
+
+
+def _verdict(cases: list[Result]) -> ModelVerdict:
+    passes = any(case.status is Status.PASSED for case in cases)
+    if any(case.status.is_red for case in cases):
+        return ModelVerdict.PARTLY_FAILING if passes else ModelVerdict.FAILING
+    if passes:
+        return ModelVerdict.PASSING
+    return ModelVerdict.UNCHECKED if cases else ModelVerdict.GONE
 
 
 def _cell(cases: list[Result], shared: set[int]) -> Cell:

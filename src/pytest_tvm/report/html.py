@@ -3,43 +3,55 @@
 import base64
 import functools
 import hashlib
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
 from markupsafe import Markup, escape
 
-from pytest_tvm.core.result import Report, Status
+from pytest_tvm.core.result import Report, Result, Status
 from pytest_tvm.core.text import count, printable, printable_lines, shorten
 from pytest_tvm.report import news
-from pytest_tvm.report.causes import count_models, group_by_cause, rank_missing_operators
+from pytest_tvm.report.causes import cause_key, count_models, group_by_cause, rank_missing_operators
 from pytest_tvm.report.drawing import draw
-from pytest_tvm.report.grid import build_grid
+from pytest_tvm.report.grid import ModelVerdict, build_grid
+from pytest_tvm.report.provenance import describe_runs, earliest_start
 from pytest_tvm.report.reproducer_files import ReproducerFiles
 
 TEMPLATES = Path(__file__).with_name("templates")
+#: Joined into one script, in which each may use what those before it define.
+SCRIPTS = ("address.js", "grid.js", "page.js")
+VERDICT_TONES = {
+    ModelVerdict.PASSING: "pass",
+    ModelVerdict.PARTLY_FAILING: "partly",
+    ModelVerdict.FAILING: "fault",
+    ModelVerdict.UNCHECKED: "skip",
+    ModelVerdict.GONE: "skip",
+}
 
 
 def render_html(report: Report, folder: Path, gaps: Sequence[str] = ()) -> str:
     """The page for `folder`, whose reproducers it shows and links to."""
-    causes = group_by_cause(report.cases)
     page = _environment().get_template("report.html.jinja")
     return page.render(
         report=report,
         headline=news.headline(report, gaps),
         interruption=news.interruption(report, gaps),
+        provenance=describe_runs(report.runs),
+        started=earliest_start(report.runs),
         tally=news.tally(report.cases),
         models=count_models(report.cases),
         cached=sum(case.cached for case in report.cases),
         topics=news.gather_news(report.cases),
-        grid=build_grid(report.cases),
-        causes=causes,
+        grid=build_grid(report.cases, report.gone),
+        causes=group_by_cause(report.cases),
         operators=rank_missing_operators(report.cases),
         files=ReproducerFiles(folder),
         several_tvms=news.has_several_tvms(report.cases),
         # By identity, since a merged report repeats ids.
         case_numbers={id(case): number for number, case in enumerate(report.cases)},
-        cause_numbers={id(case): n for n, cause in enumerate(causes) for case in cause.cases},
+        gone_numbers={id_: number for number, id_ in enumerate(report.gone, len(report.cases))},
     )
 
 
@@ -55,23 +67,49 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
     )
     environment.filters.update(
+        breakable=_breakable,
+        cause_anchor=_cause_anchor,
         counted=count,
         draw=draw,
         identity=id,
         lines=lambda text: escape(printable_lines(text)),
         news_kind=news.news_kind,
         policy_hash=_policy_hash,
+        prose=_prose,
         shorten=shorten,
         spread_path=_spread_path,
         thousands="{:,}".format,
         tone=_tone,
     )
     environment.globals.update(
-        style=Markup((TEMPLATES / "report.css").read_text(encoding="utf-8")),
-        script=Markup((TEMPLATES / "report.js").read_text(encoding="utf-8")),
+        style=Markup(_read("report.css")),
+        script=Markup("\n".join(['"use strict";', *map(_read, SCRIPTS)])),
         gone_title=news.GONE_TITLE,
+        verdict_tones=VERDICT_TONES,
     )
     return environment
+
+
+def _read(name: str) -> str:
+    return (TEMPLATES / name).read_text(encoding="utf-8")
+
+
+def _cause_anchor(case: Result) -> str:
+    """The same every night, and with nothing in it that an address would have to escape."""
+    if case.cause and re.fullmatch(r"[A-Za-z0-9_-]+", case.cause):
+        return f"cause-{case.cause}"
+    return f"cause-{hashlib.sha256(ascii(cause_key(case)).encode()).hexdigest()[:12]}"
+
+
+def _breakable(name: str) -> Markup:
+    """A long path or id wraps between its parts."""
+    return Markup("<wbr>").join(re.split(r"(?<=/)|(?<=::)", printable(name)))
+
+
+def _prose(text: str) -> Markup:
+    """A browser would wrap 3e-05 at its hyphen."""
+    escaped = str(escape(printable_lines(text)))
+    return Markup(re.sub(r"\b\d+(\.\d+)?e-\d+", r'<span class="unbroken">\g<0></span>', escaped))
 
 
 def _spell_out_controls(value: object) -> object:
