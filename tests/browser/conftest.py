@@ -1,3 +1,4 @@
+import itertools
 import shutil
 
 import pytest
@@ -29,25 +30,36 @@ def browser():
         browser.close()
 
 
-@pytest.fixture
-def show(browser, tmp_path):
-    """Open a report from disk. Any script error, alert or network request fails the test."""
+# A new tab would cost more than most tests do.
+@pytest.fixture(scope="package")
+def tab(browser):
+    """The page, and a list of its script errors, alerts and network requests."""
     page = browser.new_page()
     problems = []
     page.on("pageerror", problems.append)
     page.on("console", lambda message: problems.append(message.text))
     page.on("dialog", lambda alert: (problems.append(alert.message), alert.dismiss()))
     page.on("request", lambda sent: sent.url.startswith("file:") or problems.append(sent.url))
+    return page, problems
+
+
+@pytest.fixture
+def show(tab, tmp_path):
+    """Open a report from disk. Any problem in the tab fails the test."""
+    page, problems = tab
+    problems.clear()
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.emulate_media(color_scheme="light")
+    numbers = itertools.count()
 
     def show(report, address=""):
-        path = tmp_path / "report.html"
+        # At the same path, a second report would not be loaded.
+        path = tmp_path / f"{next(numbers)}-report.html"
         path.write_text(render_html(report, tmp_path), encoding="utf-8")
-        page.goto("about:blank")  # or a second report at the same path would not be loaded
         page.goto(path.as_uri() + address)
         return page
 
     yield show
-    page.close()
     assert problems == []
 
 

@@ -49,7 +49,7 @@ def test_closing_a_case_takes_it_out_of_the_address_and_keeps_the_filters(nightl
         nightly.click("#grid [data-status=mismatch]")
         assert "case=zoo%2Funet.onnx" in address(nightly)
         close()
-        nightly.wait_for_url("**/report.html#models?status=mismatch")
+        nightly.wait_for_url("**/*report.html#models?status=mismatch")
     nightly.click("nav >> text=Failures by cause")
     assert address(nightly) == "#causes?status=mismatch"
 
