@@ -22,7 +22,7 @@ from pytest_tvm.plugin.endings import STRICT_FIX, ending_of
 from pytest_tvm.plugin.folders import out_of
 from pytest_tvm.plugin.hooks import hook_comparison, with_hook_inputs
 from pytest_tvm.plugin.options import read_options, shown_path, usage_errors
-from pytest_tvm.plugin.recorder import new_report, recorder_of
+from pytest_tvm.plugin.recorder import new_report, new_run, recorder_of
 from pytest_tvm.plugin.rerun import rerun_command
 from pytest_tvm.plugin.selection import apply_shard, planned_case, prepare_item, uses_fixtures
 from pytest_tvm.plugin.shared_facts import facts_of
@@ -82,6 +82,7 @@ class Harness:
         config.add_cleanup(self.engine.close)
         self._running: _Running | None = None
         self._has_begun = False
+        self._run = new_run(config, options)
         self._split = ""
         self._sent: set[str] = set()
         self._quiet_since = time.monotonic()
@@ -139,7 +140,7 @@ class Harness:
             return
         failure = self._keep(failure)
         self._print(f"{failure.id}: {shorten(one_line(failure), 200)}")
-        head = new_report(self.options, self.engine.environment, self._split, complete=False)
+        head = new_report(self._run, self.engine.environment, self._split, complete=False)
         with contextlib.suppress(OSError):  # the recorder meets it too, and says so
             Journal(self.out, head).add(failure)
 
