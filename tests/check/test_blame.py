@@ -26,10 +26,10 @@ def test_a_fault_is_classed_by_its_stage(lab, graph, status, op, pass_name):
     ("graph", "opset", "status"),
     [
         ("(float[2] x) => (float[2] y) { y = Relu (missing) }", 18, "invalid-model"),
-        ("(float[2] x) => (float[2] y) { y = Neg (a)  a = Relu (x) }", 18, "invalid-model"),
+        ("(float[2] x) => (float[2] y) { y = Neg (a)  a = Relu (y) }", 18, "invalid-model"),
         ("(float[2] x, int64[2] i) => (float[2] y) { y = Add (x, i) }", 18, "invalid-model"),
         ("(float[2] x) => (float[2] y) { y = Nonsense (x) }", 18, "invalid-model"),
-        ("(int16[2] x) => (int16[2] y) { y = Relu (x) }", 18, "no-reference"),
+        ("(int16[2] x) => (int16[2] y) <int16 z = {0}> { y = Mod (x, z) }", 18, "no-reference"),
         ("(int64[2] x) => (int64[2] y) <int64 z = {0}> { y = Div (x, z) }", 18, "no-reference"),
     ],
 )
@@ -80,7 +80,8 @@ def test_a_sum_that_stops_growing_is_no_rounding(lab):
 def test_a_cast_out_of_range_is_called_undefined(lab):
     graph = "(float[2] x) => (int32[2] y) { y = Cast <to = 6> (x) }"
     verdict = lab.check(graph, inputs={"x": InputSetting(value=1e18)})
-    assert "ONNX leaves such a Cast undefined" in verdict.finding.notes[0]
+    assert verdict.status == "inconclusive"
+    assert "is cast to int32, which ONNX leaves undefined" in verdict.message
 
 
 def test_another_epsilon_is_caught_at_the_default_tolerance(lab):

@@ -146,7 +146,7 @@ def test_a_pass_that_ignores_its_input_is_noted(lab):
 @pytest.mark.parametrize(
     ("graph", "offset", "status", "note"),
     [
-        ("(int16[2] x) => (int16[2] y) { y = Relu (x) }", 0, "passed", "are the reference"),
+        ("(int16[2] x) => (int16[2] y) { y = Relu (x) }", 0, "passed", "onnx.reference is"),
         ("(int16[2] x) => (int16[2] y) { y = Relu (x) }", 1, "mismatch", "are the reference"),
         ("(float[2] x) => (float[2] y) { y = Relu (x) }", 1, "passed", "agrees with onnxruntime"),
     ],

@@ -68,6 +68,28 @@ def _distilgpt2(path, *, dynamo):
     _export(*source, path, example, {0: "batch", 1: "seq"}, dynamo=dynamo, use_cache=False)
 
 
+def _distilbert(path):
+    example = {name: np.ones((2, 8), np.int64) for name in ("input_ids", "attention_mask")}
+    repository = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    loader = "AutoModelForSequenceClassification"
+    _export(loader, repository, path, example, {0: "batch", 1: "seq"}, dynamo=True)
+
+
+def _whisper_encoder(path):
+    """With three seconds of a rising tone, padded to thirty, as its stored input."""
+    import torch
+    import transformers
+
+    time = np.arange(48_000) / 16_000
+    audio = 0.3 * np.sin(2 * np.pi * (200 + 150 * time) * time)
+    audio += 0.02 * np.random.default_rng(0).standard_normal(time.size)
+    extractor = transformers.AutoFeatureExtractor.from_pretrained("openai/whisper-tiny")
+    features = extractor(audio, sampling_rate=16_000, return_tensors="pt").input_features
+    encoder = transformers.AutoModel.from_pretrained("openai/whisper-tiny").encoder.eval()
+    torch.onnx.export(encoder, (features,), path, input_names=["features"])
+    np.savez(path.with_name("test_data_0.npz"), features=features.numpy())
+
+
 def _distilgpt2_slim(path):
     import onnxslim
 
@@ -100,6 +122,8 @@ def _squeezenet(path):
 
 MAKERS = {
     "resnet50": _resnet50,
+    "distilbert": _distilbert,
+    "whisper_encoder": _whisper_encoder,
     "distilgpt2_script": lambda path: _distilgpt2(path, dynamo=False),
     "distilgpt2_dynamo": lambda path: _distilgpt2(path, dynamo=True),
     "distilgpt2_slim": _distilgpt2_slim,

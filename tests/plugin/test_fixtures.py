@@ -48,9 +48,10 @@ def test_nameless_inputs(tvm_check):
 def test_fractions_for_integers(tvm_check):
     tvm_check(BATCHED.replace("float", "int32"), {"x": [[0.5, 1, 2]]})
 
-def test_inputs_beat_dims(tvm_check):
+def test_given_inputs_and_dims_both_run(tvm_check):
     result = tvm_check(BATCHED, {"x": [[1, 2, 3]]}, dims={"N": 4}, shape_modes=["static"])
-    assert result.notes == ['the given inputs overrule the size set for "N"']
+    assert result.inputs["x"].shape == (1, 3)
+    assert "more were generated" in result.notes[0]
 
 def test_other_inputs_follow_dims(tvm_check):
     model = BATCHED.replace("x)", "x, float[M] z)", 1)

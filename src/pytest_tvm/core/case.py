@@ -73,6 +73,8 @@ class Case:
     inputs: dict[str, InputSetting] = field(default_factory=dict)
     #: Ready inputs, in place of stored or generated ones.
     feeds: tuple[Values, ...] = ()
+    #: Remarks for the result that are known without running anything.
+    notes: tuple[str, ...] = ()
     #: How many examples Hypothesis tries. 0 for an ordinary case.
     explore: int = 0
     #: Whether exploring may fall back to static shapes where the dynamic build fails.

@@ -1,6 +1,8 @@
 """The errors that say whose fault something is."""
 
 import difflib
+import errno
+import os
 from collections.abc import Iterable
 
 
@@ -18,6 +20,18 @@ class InvalidModelError(Exception):
 
 class PluginError(Exception):
     """A bug in pytest-tvm itself."""
+
+
+def is_disk_full(message: str) -> bool:
+    """By its words, since the error may be a C++ compiler's or TVM's."""
+    return any(os.strerror(code) in message for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+
+
+def full_disk() -> UsageError:
+    return UsageError(
+        "The disk that holds the temporary files is full, so no case can be checked. "
+        "Free some space, or point TMPDIR at another disk."
+    )
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

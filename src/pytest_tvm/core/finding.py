@@ -11,6 +11,10 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 
+#: The `subject` of a fault in how TVM handles the functions that a model defines itself.
+LOCAL_FUNCTION = "A call to a local function"
+
+
 @dataclass(frozen=True)
 class Symptom:
     """How a trial fails, free of paths, addresses, node names, sizes and seeds."""
@@ -49,8 +53,17 @@ class Finding:
     differences: tuple[Difference, ...] = ()
     log: str = ""
     notes: tuple[str, ...] = ()
+    #: Whether a witness agrees with TVM, so that the fault may be the reference's.
+    is_disputed: bool = False
+    #: What earlier releases of the plugin may have taken the fault for.
+    former_symptoms: tuple[Symptom, ...] = ()
+    #: What is at fault where no operator is, such as "An input declared as int4[2]".
+    subject: str | None = None
+    #: The operator that raises, where the culprit only sets the fault up.
+    raiser: str | None = None
     # The engine adds the rest. See `Result` for their meaning.
     cause: str | None = None
+    former_causes: tuple[str, ...] = ()
     reproducer: str | None = None
     reduction: Reduction | None = None
     remedies: tuple[Remedy, ...] = ()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Generic, Literal, TypeVar
 
 from pytest_tvm.core.case import Case, Limits, Values
 from pytest_tvm.core.finding import Finding
@@ -13,6 +13,9 @@ from pytest_tvm.core.verdict import Verdict
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+#: Marks a dim that follows from the inputs' dims, as a strided Conv's length does.
+DERIVED_DIM = "derived "
 
 T = TypeVar("T")
 
@@ -77,6 +80,8 @@ class Vary(TrialJob[Trial]):
 
     model: "ModelProto"
     feed: Values
+    #: Refuse a model that works at these sizes only, unless the trial's own does too.
+    must_scale: bool = False
 
 
 @dataclass(frozen=True)
@@ -84,6 +89,11 @@ class ConvertOpset(TrialJob[Trial]):
     """The trial at another opset, if the reference then gives the same outputs."""
 
     opset: int
+
+
+@dataclass(frozen=True)
+class InlineFunctions(TrialJob[Trial]):
+    """The trial without local functions, if the reference then gives the same outputs."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +109,8 @@ class RunTrial(Job[Verdict]):
 
     uses_tvm = True
     trial: Trial
+    #: The sample to begin with. It stops after one that does not pass.
+    first: int = 0
     alone: bool = False
     #: A probe is one of many, so its worker is kept unless a kernel may have damaged it.
     is_probe: bool = False
@@ -111,8 +123,8 @@ class RunTrial(Job[Verdict]):
         return self.trial
 
     def spends_worker(self, answer: Verdict) -> bool:
-        # `Judge` follows a mismatch, and uses the same build.
-        if answer.finding is None or answer.status is Status.MISMATCH:
+        # `Judge` follows a mismatch and uses the same build, unless this run only confirms it.
+        if answer.finding is None or (answer.status is Status.MISMATCH and not self.alone):
             return False
         return not self.is_probe or answer.finding.position.stage == "run"
 
@@ -133,15 +145,57 @@ class Judge(FindingJob[Verdict]):
     """Tell a mismatch from rounding, and find the node behind it."""
 
     uses_tvm = True
-    with_opinion: bool
 
     def spends_worker(self, answer: Verdict) -> bool:
         return answer.status.is_fault
 
 
 @dataclass(frozen=True)
-class SaveValues(FindingJob[dict[str, list[Any]]]):
-    """Put every value in the graph on a shelf, and give their symbolic shapes."""
+class SymbolicShapes(FindingJob[dict[str, list[int | str]]]):
+    """Each value's dims: sizes, the inputs' dims, or labels that begin with `DERIVED_DIM`."""
+
+
+@dataclass(frozen=True)
+class FirstWithoutShape(FindingJob[int | None]):
+    """The index of the first node whose result has no known shape in TVM."""
+
+    uses_tvm = True
+
+
+@dataclass(frozen=True)
+class IsDecomposed(FindingJob[bool]):
+    """Whether the pass that the plugin adds to every pipeline changes this model."""
+
+    uses_tvm = True
+
+    def spends_worker(self, answer: bool) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class MissingCpuFeatures(FindingJob[list[str]]):
+    """The instruction sets that the target uses and this CPU lacks."""
+
+
+@dataclass(frozen=True)
+class PrintIr(Job[dict[str, str]]):
+    """The Relax module after the import and after the pipeline, as far as TVM comes."""
+
+    uses_tvm = True
+    trial: Trial
+    until: Literal["import", "pipeline"]
+
+    @property
+    def subject(self) -> Trial:
+        return self.trial
+
+    def spends_worker(self, answer: dict[str, str]) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class SaveValues(FindingJob[None]):
+    """Put every value in the graph on a shelf."""
 
     path: Path
 
@@ -168,6 +222,8 @@ class RunScript(Job[int]):
     """Run a repro.py as the worker's child, so that it ends with it. Gives its exit status."""
 
     script: Path
+    #: Where pytest runs. A user's pipeline is found from there.
+    folder: Path
     seconds: float
 
     @property

@@ -6,8 +6,7 @@ the `target`, and whatever an earlier step has assigned.
 
 from dataclasses import dataclass
 
-#: Runs after `load` in every pipeline, as TVM's ONNX tutorial and tests do.
-DECOMPOSE = "mod = relax.transform.DecomposeOpsForInference()(mod)"
+ADDED_PASS = "DecomposeOpsForInference"
 
 
 @dataclass(frozen=True)
@@ -18,6 +17,8 @@ class Pipeline:
     setup: str = ""
     #: Assigns `mod`. It may also assign `weights`: arguments that follow the model's inputs.
     load: str = "mod = from_onnx(model, shape_dict=shapes)"
+    #: As in TVM's ONNX tutorial and tests.
+    decompose: str = f"mod = relax.transform.{ADDED_PASS}()(mod)"
     #: "{trials}" stands for --tvm-tune-trials.
     transform: str = ""
     build: str = "executable = tvm.compile(mod, target)"
@@ -60,7 +61,7 @@ def users_pipeline(name: str) -> Pipeline:
         setup=f"""\
 pipeline = __import__("pkgutil").resolve_name({name!a})
 assert callable(pipeline), "it is not a function from IRModule to IRModule\"""",
-        transform="mod = pipeline(mod)",
+        transform="with target:\n    mod = pipeline(mod)",
         setup_advice="Its module must be installed, on pytest's pythonpath, or in the current "
         "folder.",
     )

@@ -1,10 +1,14 @@
 """What is known about a case once it has run. These types are the layout of report.json."""
 
 import enum
+import fnmatch
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, Struct, field
+
+if TYPE_CHECKING:
+    from pytest_tvm.core.finding import Finding
 
 
 class Status(enum.StrEnum):
@@ -50,12 +54,18 @@ class Status(enum.StrEnum):
         return self.is_fault or self.is_error
 
 
-def fails_alike(
-    status: Status, cause: str | None, new_status: Status, new_cause: str | None
-) -> bool:
-    """Where a limit strikes is chance, so for limits the status alone decides."""
+def is_former_id(cause: str | None, new: "Result | Finding") -> bool:
+    """Whether an earlier release of the plugin gave this failure that other cause."""
+    is_other = cause != new.cause
+    return is_other and any(fnmatch.fnmatchcase(cause or "", each) for each in new.former_causes)
+
+
+def fails_alike(status: Status, cause: str | None, new: "Result | Finding") -> bool:
+    """Whether a failure is the recorded one. Where a limit strikes is chance, so any will do."""
+    if is_former_id(cause, new):
+        return True
     is_limit = status in (Status.TIMEOUT, Status.OUT_OF_MEMORY)
-    return status is new_status and (is_limit or cause is None or cause == new_cause)
+    return status is new.status and (is_limit or cause is None or cause == new.cause)
 
 
 BaselineVerdict = Literal["new", "known", "changed", "fixed"]
@@ -122,6 +132,8 @@ class Result(Struct, frozen=True, kw_only=True):
     message: str = ""
     notes: list[str] = []
     cause: str | None = None
+    #: Patterns for the ids under which an earlier release of the plugin may have recorded it.
+    former_causes: list[str] = []
     culprit: Culprit | None = None
     #: A folder, relative to the results folder.
     reproducer: str | None = None
@@ -131,6 +143,8 @@ class Result(Struct, frozen=True, kw_only=True):
     seconds: dict[str, float] = {}
     #: Whether the compile and run of another opset served, the imported modules being equal.
     shared_build: bool = False
+    #: Whether a user's pipeline changed the module. None if none ran.
+    pipeline_changed: bool | None = None
     #: The TVM version, which differs between cases once matrix legs are merged.
     tvm: str = ""
     model_sha256: str = ""

@@ -12,6 +12,8 @@ class Toolchain:
     pipeline: str = "default"
     target: str = "llvm"
     tune_trials: int = 8
+    #: Whether to leave out the pass that the plugin adds to every pipeline.
+    is_bare: bool = False
 
     @property
     def is_users(self) -> bool:
@@ -20,4 +22,7 @@ class Toolchain:
     @property
     def steps(self) -> Pipeline:
         steps = BUILT_IN_PIPELINES.get(self.pipeline) or users_pipeline(self.pipeline)
-        return replace(steps, transform=steps.transform.format(trials=self.tune_trials))
+        transform = steps.transform.format(trials=self.tune_trials)
+        return replace(
+            steps, transform=transform, decompose="" if self.is_bare else steps.decompose
+        )

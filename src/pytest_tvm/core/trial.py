@@ -15,6 +15,8 @@ from pytest_tvm.core.toolchain import Toolchain
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+ONNXRUNTIME = "onnxruntime"
+
 T = TypeVar("T")
 
 
@@ -54,10 +56,12 @@ class Sample:
     """Inputs, with the outputs that they should give."""
 
     feed: Values
-    #: From onnxruntime, or None if it cannot run the model.
+    #: None if no reference can run the model.
     computed: Values | None
     #: From the zoo's files.
     stored: Values | None = None
+    #: Who gave the expected outputs, for a person to read.
+    source: str = ONNXRUNTIME
 
     @property
     def expected(self) -> Values:
@@ -78,8 +82,8 @@ class SampleSet:
 
     samples: list[Sample] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    #: Why a pass would prove little.
-    weakness: str | None = None
+    #: Why a pass would prove less than it seems to.
+    caveats: list[str] = field(default_factory=list)
     #: Why a pass would prove nothing.
     vacuity: str | None = None
     #: The outputs that differ from one run of the reference to the next.

@@ -15,6 +15,8 @@ class Verdict:
     status: Status
     message: str = ""
     notes: tuple[str, ...] = ()
+    #: Notes that count only if the case passes.
+    caveats: tuple[str, ...] = ()
     shapes: Shapes = field(default_factory=dict)
     #: The time spent in each stage.
     seconds: dict[str, float] = field(default_factory=dict)
@@ -26,6 +28,10 @@ class Verdict:
     cached: bool = False
     #: Whether another opset's build served, because the imported modules were equal.
     shared_build: bool = False
+    #: Whether a user's pipeline changed the module. None if none ran.
+    pipeline_changed: bool | None = None
+    #: The first sample that has not run yet, if the run stopped at one that did not pass.
+    next_sample: int | None = None
     #: Each sample with TVM's outputs for it, if they were asked for. A failing one comes first.
     runs: tuple[tuple[Sample, Values], ...] = ()
 

@@ -47,6 +47,7 @@ class _Pass(Struct):
     environment: dict[str, str]
     shapes: Shapes
     notes: list[str]
+    pipeline_changed: bool | None
 
 
 class PassCache:
@@ -82,7 +83,13 @@ class PassCache:
             return None
         with contextlib.suppress(OSError):
             path.touch()
-        verdict = Verdict(Status.PASSED, notes=tuple(entry.notes), shapes=entry.shapes, cached=True)
+        verdict = Verdict(
+            Status.PASSED,
+            notes=tuple(entry.notes),
+            shapes=entry.shapes,
+            cached=True,
+            pipeline_changed=entry.pipeline_changed,
+        )
         return verdict, entry.environment
 
     def put(
@@ -96,7 +103,9 @@ class PassCache:
         if not self._intact.get(name):
             self._write(self._folder / "files" / name, digests)
             self._intact[name] = True
-        entry = _Pass(key, name, environment, verdict.shapes, list(verdict.notes))
+        entry = _Pass(
+            key, name, environment, verdict.shapes, list(verdict.notes), verdict.pipeline_changed
+        )
         self._write(self._folder / "passes" / key, entry)
 
     def close(self) -> None:

@@ -13,14 +13,15 @@ import msgspec
 from pytest_tvm.core.case import Case
 from pytest_tvm.core.errors import CaseUsageError, InvalidModelError, PluginError, UsageError
 from pytest_tvm.core.finding import Finding
-from pytest_tvm.core.jobs import CheckToolchain, LoadedFiles
+from pytest_tvm.core.jobs import CheckToolchain, LoadedFiles, PrintIr
 from pytest_tvm.core.outdir import OutDir
 from pytest_tvm.core.result import Culprit, Result, Status
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.verdict import NoVerdictError, Verdict
+from pytest_tvm.engine.blame import Blame
 from pytest_tvm.engine.cache import PassCache
 from pytest_tvm.engine.explain import Explainer, Known
-from pytest_tvm.engine.own_comparison import OwnComparison, overruled
+from pytest_tvm.engine.own_comparison import OwnComparison, review_by
 from pytest_tvm.engine.reduce.reducer import Progress
 from pytest_tvm.engine.trials import Trials
 from pytest_tvm.isolation.checker import Checker
@@ -62,6 +63,7 @@ class Engine:
         self._worker = worker
         self._checker = Checker(worker)
         self._trials = Trials(self._checker)
+        self._blame = Blame(self._checker)
         self._unavailable: dict[Toolchain, str | None] = {}
         folder = options.cache_folder if options.use_cache else None
         self._cache = folder and PassCache(folder, options.start)
@@ -129,7 +131,8 @@ class Engine:
             pipeline=case.toolchain.pipeline,
             status=verdict.status,
             message=verdict.message,
-            notes=list(verdict.notes),
+            notes=[*case.notes, *verdict.notes],
+            pipeline_changed=verdict.pipeline_changed,
             cached=verdict.cached,
             seconds={stage: round(spent, 4) for stage, spent in seconds.items()},
             shared_build=verdict.shared_build,
@@ -151,7 +154,9 @@ class Engine:
         spent = round(time.perf_counter() - began, 4)
         return msgspec.structs.replace(
             result,
+            status=finding.status,
             message=_message(model, finding),
+            former_causes=list(finding.former_causes),
             notes=[*result.notes, *finding.notes],
             cause=finding.cause,
             culprit=finding.culprit if finding.culprit != Culprit() else None,
@@ -165,6 +170,16 @@ class Engine:
             remedies=list(finding.remedies),
         )
 
+    def relax_text(self, case: Case) -> dict[str, str]:
+        """The module after the import and after the pipeline, as far as TVM comes."""
+        with contextlib.suppress(NoVerdictError):
+            if not case.settled and not self.why_unavailable(case.toolchain):
+                trial = self._trials.for_case(case)
+                for job in (PrintIr(trial, "pipeline"), PrintIr(trial, "import")):
+                    with contextlib.suppress(WorkerDiedError):
+                        return self._worker.run(job)
+        return {}
+
     def close(self) -> None:
         if self._cache:
             self._cache.close()
@@ -176,8 +191,8 @@ class Engine:
             began = time.perf_counter()
             trial = self._trials.for_case(case)
             preparing = {"reference": time.perf_counter() - began}
-            verdict = self._checker.examine(trial, keep_runs=keep_runs or bool(own))
-            verdict = overruled(verdict, trial, own)
+            verdict = self._checker.examine(trial, review_by(own, trial), keep_runs=keep_runs)
+            verdict = self._blame.reviewed(verdict)
         return replace(verdict, seconds=preparing | verdict.seconds)
 
     def _explain(self, model: Model, finding: Finding, known: Known | None) -> Finding:

@@ -20,7 +20,8 @@ from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import count
 from pytest_tvm.core.verdict import NoVerdictError, Verdict
 from pytest_tvm.engine import draws
-from pytest_tvm.engine.own_comparison import OwnComparison, overruled
+from pytest_tvm.engine.blame import Blame
+from pytest_tvm.engine.own_comparison import OwnComparison, review_by
 from pytest_tvm.engine.reduce.reducer import Progress
 from pytest_tvm.engine.trials import Trials
 from pytest_tvm.isolation.checker import Checker
@@ -50,6 +51,7 @@ class Explorer:
         """`last_failure` is the file that holds the failure found last time."""
         self._checker = checker
         self._trials = trials
+        self._blame = Blame(checker)
         self._case = case
         self._own = own
         self._last_failure = last_failure
@@ -90,8 +92,9 @@ class Explorer:
         except NoVerdictError as error:
             return error.verdict
         check = self._checker.probe if is_probe else self._checker.examine
-        verdict = check(trial, keep_runs=bool(self._own))
-        return replace(overruled(verdict, trial, self._own), shape_mode=case.shape_mode, runs=())
+        verdict = check(trial, review_by(self._own, trial))
+        verdict = verdict if is_probe else self._blame.reviewed(verdict)
+        return replace(verdict, shape_mode=case.shape_mode, runs=())
 
     def _probe(self, example: Example) -> Verdict:
         return self._examine(self._as_case(example), is_probe=True)

@@ -1,31 +1,31 @@
 """One failure, from its symptom to its cause and its smallest form. Each step runs when needed."""
 
-import hashlib
+import contextlib
 import time
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
-from onnx import GraphProto, NodeProto
 
-from pytest_tvm.core.finding import Finding
-from pytest_tvm.core.jobs import FirstWrongPass
-from pytest_tvm.core.result import Culprit, Status
-from pytest_tvm.core.text import slug
-from pytest_tvm.engine.reduce.reducer import Progress, Reducer
-from pytest_tvm.engine.reduce.steps import Reduced, as_is, locate, needs_no_operator, reduce
+from pytest_tvm.core.finding import LOCAL_FUNCTION, Finding, Symptom
+from pytest_tvm.core.jobs import FirstWrongPass, IsDecomposed
+from pytest_tvm.core.pipelines import ADDED_PASS
+from pytest_tvm.core.result import Status
+from pytest_tvm.engine.cause import cause_id, ending_for, under_any_operator
+from pytest_tvm.engine.culprit import declaration_fault, first_working_node, with_culprit
+from pytest_tvm.engine.reduce.reducer import OutOfTimeError, Progress, Reducer
+from pytest_tvm.engine.reduce.steps import (
+    Reduced,
+    as_is,
+    drop_every_node_possible,
+    isolate_fault,
+    reduce,
+)
 from pytest_tvm.isolation.checker import Checker
 from pytest_tvm.isolation.client import WorkerDiedError
-from pytest_tvm.models.cutting import Cutter, data_dependent
-from pytest_tvm.models.graph import label_of, writes
 
 #: In a larger model, a known failure keeps its recorded cause as long as its symptom is the same.
 _QUICKLY_LOCATED_NODES = 30
-#: Operators that only carry shapes and values to the one that matters.
-_PLUMBING = frozenset(
-    "Shape Size Gather Cast Unsqueeze Squeeze Concat Slice Constant Identity".split()
-)
-_RAISED = (Status.IMPORT_ERROR, Status.COMPILE_ERROR, Status.RUNTIME_ERROR)
 
 
 class Investigation:
@@ -34,91 +34,122 @@ class Investigation:
     def __init__(
         self, checker: Checker, finding: Finding, scratch: Path, progress: Progress
     ) -> None:
+        #: As it showed in the whole model.
+        self.original = finding
         self.finding = finding
         self.scratch = scratch
         self._checker = checker
         self._reducer = Reducer(checker, finding, scratch, progress)
         self._progress = progress
+        #: None until every node that is left is needed, or the time for that is up.
         self._seconds_locating: float | None = None
-        #: The operator that names the cause.
-        self._origin = finding.symptom.op
+        self._isolated_op: str | None = None
 
     def note(self, note: str) -> None:
         self.finding = self.finding.noting(note)
 
     def find_cause(self, recorded: str | None, seconds: float) -> str:
-        """Operator, status and a digest of the symptom. `recorded` is the baseline's cause."""
+        """`recorded` is the baseline's cause, if it may stand in for locating a large model."""
         symptom, wrong_pass = self.finding.symptom, None
         if symptom.status is Status.MISMATCH and self.finding.trial.toolchain.pipeline != "default":
             wrong_pass = self._first_wrong_pass()
-            culprit = msgspec.structs.replace(self.finding.culprit, pass_name=wrong_pass)
-            self.finding = replace(self.finding, culprit=culprit)
-        facts = repr((symptom.detail, symptom.op, symptom.traits, wrong_pass))
-        ending = f"{symptom.status}-{hashlib.sha256(facts.encode()).hexdigest()[:6]}"
-        is_large = len(self.finding.model.graph.node) > _QUICKLY_LOCATED_NODES
-        # Such an error may surface far from the node that set it up.
-        needs_locating = symptom.op is None or symptom.status is Status.IMPORT_ERROR
-        if needs_locating and is_large and recorded and recorded.endswith(ending):
-            cause = recorded
-        else:
-            if needs_locating:
-                self._locate(seconds)
-            cause = f"{slug(self._origin or '').lower()}-{ending}".lstrip("-")
-        self.finding = replace(self.finding, cause=cause)
+            self._name(self.finding, pass_name=wrong_pass)
+        ending = ending_for(symptom, wrong_pass)
+        former = [
+            under_any_operator(ending_for(each, wrong_pass))
+            for each in self.finding.former_symptoms
+        ]
+        # An import error may surface far from the node that set it up.
+        may_lie_elsewhere = symptom.op is None or symptom.status is Status.IMPORT_ERROR
+        if self.finding.subject:
+            former.append(under_any_operator(ending))
+            if self.finding.subject == LOCAL_FUNCTION:
+                ending = cause_id("function", ending_for(Symptom(symptom.status, LOCAL_FUNCTION)))
+            self._name(self.finding, op=None, node=None)
+        elif may_lie_elsewhere and not self._adopt(recorded, ending):
+            former += self._locate_culprit(ending, seconds)
+            ending = ending_for(self.finding.symptom, wrong_pass)
+        cause = cause_id(self.finding.culprit.op, ending)
+        self.finding = replace(
+            self.finding, cause=cause, former_causes=tuple(each for each in former if each != cause)
+        )
         return cause
+
+    def check_added_pass(self) -> None:
+        """Whether the fault comes from the pass that the plugin adds to every pipeline."""
+        finding = self.finding
+        trial = finding.trial
+        if finding.position.stage == "import" or finding.subject or trial.toolchain.steps.tunes:
+            return
+        bare = replace(trial, toolchain=replace(trial.toolchain, is_bare=True))
+        with contextlib.suppress(WorkerDiedError):
+            if not self._checker.worker.run(IsDecomposed(finding)):
+                return
+        if self._checker.probe(bare).status is Status.PASSED:
+            note = f"bare tvm.compile is right: the plugin's {ADDED_PASS} brings the fault"
+            self._name(finding.noting(note), pass_name=finding.culprit.pass_name or ADDED_PASS)
 
     def reduce(self, seconds: float) -> list[Reduced]:
         if not seconds or not self._is_reducible:
             return [as_is(self._reducer.start)]
+        self._reducer.kept_op = self.finding.culprit.op
         if self._seconds_locating is None:
             self._locate(seconds * 0.75)
         return reduce(self._reducer, max(seconds - (self._seconds_locating or 0), seconds / 4))
 
-    def _locate(self, seconds: float) -> None:
+    def _name(self, finding: Finding, **parts: str | None) -> None:
+        self.finding = replace(finding, culprit=msgspec.structs.replace(finding.culprit, **parts))
+
+    def _adopt(self, recorded: str | None, ending: str) -> bool:
+        """Take a large model's culprit from its recorded cause, if that has this ending."""
+        nodes = self.finding.model.graph.node
+        ops = {cause_id(op, ending): op for op in (None, *(node.op_type for node in nodes))}
+        if len(nodes) <= _QUICKLY_LOCATED_NODES or recorded not in ops:
+            return False
+        if ops[recorded] != self.finding.culprit.op:
+            self._name(self.finding, op=ops[recorded], node=None)
+        return True
+
+    def _locate_culprit(self, ending: str, seconds: float) -> list[str]:
+        """Gives the causes that this fault may have in a baseline from an earlier release."""
+        reducer = self._reducer
+        is_minimal = self._locate(seconds)
+        if not reducer.model.graph.node or not (is_minimal or len(reducer.model.graph.node) == 1):
+            return [under_any_operator(ending)]
+        reducer.allow(max(reducer.seconds_left, seconds / 4))
+        if self._is_reducible and (plainer := declaration_fault(reducer)):
+            if not self.finding.symptom.shows_in(plainer):
+                plainer = plainer.noting(
+                    f"in this model it shows as {self.finding.status}: {self.finding.message}"
+                )
+            self.finding = plainer
+            self._reducer = Reducer(self._checker, plainer, self.scratch / "inputs", self._progress)
+            return [under_any_operator(ending)]
+        self.finding = with_culprit(self.finding, reducer, self._checker)
+        # They named it after an earlier stage of reduction, or none, and could make up dims.
+        if self.finding.symptom.op or reducer.best.trial.shape_mode == "dynamic":
+            return [under_any_operator(ending)]
+        return [ending, cause_id(self._isolated_op, ending)]
+
+    def _locate(self, seconds: float) -> bool:
         began = time.monotonic()
-        is_minimal = self._is_reducible and locate(self._reducer, seconds)
-        nodes = self._reducer.best.model.graph.node
-        if nodes and (is_minimal or len(nodes) == 1):
-            self._name_culprit()
+        is_minimal = False
+        self._reducer.allow(seconds)
+        with contextlib.suppress(OutOfTimeError):
+            if self._is_reducible:
+                isolate_fault(self._reducer)
+                nodes = self._reducer.model.graph.node
+                self._isolated_op = (
+                    first_working_node(self._reducer.model.graph).op_type if nodes else None
+                )
+                drop_every_node_possible(self._reducer)
+                is_minimal = True
         self._seconds_locating = time.monotonic() - began
-
-    def _name_culprit(self) -> None:
-        """From a model in which every node is needed."""
-        best, named = self._reducer.best, self.finding.culprit
-        nodes, pass_name = list(best.model.graph.node), named.pass_name
-        origin = _first_working_node(best.model.graph)
-        self._origin = origin.op_type
-        if named.op is None or named.op in _PLUMBING:
-            is_judged = best.culprit.op and best.status is Status.MISMATCH
-            named = best.culprit if is_judged else Culprit(origin.op_type, label_of(origin))
-        if 1 < len(nodes) <= 12:
-            chain = ", ".join(node.op_type for node in nodes)
-            self.note(f"the fault needs these together: {chain}")
-            if producer := self._wrong_producer():
-                named, self._origin = producer, producer.op
-                self.note(f"{producer.op} is wrong even alone; {nodes[-1].op_type} trips on it")
-        elif (
-            self.finding.symptom.op is None
-            and self._is_reducible
-            and needs_no_operator(self._reducer)
-        ):
-            named, self._origin = Culprit(), None
-            self.note("no operator is needed: Identity fails alike on these inputs")
-        self.finding = replace(self.finding, culprit=Culprit(named.op, named.node, pass_name))
-
-    def _wrong_producer(self) -> Culprit | None:
-        """A node that gives a wrong result without complaint, so that a later one raises."""
-        model = self._reducer.model
-        part = Cutter(model).cut(model.graph.node[:-1], self._reducer.feed)
-        if part is None or self.finding.status not in _RAISED:
-            return None
-        found = self._reducer.probe(*part, self.scratch)
-        is_named = found and found.status is Status.MISMATCH and found.culprit.op
-        return found.culprit if found and is_named else None
+        return is_minimal
 
     @property
     def _is_reducible(self) -> bool:
-        """Every candidate must run in onnxruntime."""
+        """Every candidate needs a reference."""
         return self.finding.sample.computed is not None
 
     def _first_wrong_pass(self) -> str | None:
@@ -127,13 +158,3 @@ class Investigation:
             return self._checker.worker.run(FirstWrongPass(self.finding))
         except WorkerDiedError:
             return None
-
-
-def _first_working_node(graph: GraphProto) -> NodeProto:
-    """A Slice or a Gather is plumbing only as long as it carries shapes and not data."""
-    variable = data_dependent(graph, through_shapes=False)
-    for node in graph.node:
-        carries_data = node.op_type != "Identity" and not variable.isdisjoint(writes(node))
-        if node.op_type not in _PLUMBING or carries_data:
-            return node
-    return graph.node[-1]

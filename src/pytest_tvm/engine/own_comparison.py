@@ -1,5 +1,6 @@
 """Letting the user's comparison overrule the built-in one."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from pytest_tvm.core.marker import Position
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.trial import Trial
 from pytest_tvm.core.verdict import Verdict
+from pytest_tvm.isolation.checker import Review
 
 #: True if the outputs agree, False or a reason if not, and None for no opinion.
 #: A comparison that skipped or broke gives the case's status and message.
@@ -19,9 +21,13 @@ OwnComparison = Callable[[Values, Values], Opinion]
 _COMPARED = (Status.PASSED, Status.MISMATCH, Status.INCONCLUSIVE)
 
 
-def overruled(verdict: Verdict, trial: Trial, own: OwnComparison | None) -> Verdict:
+def review_by(own: OwnComparison | None, trial: Trial) -> Review | None:
+    return own and functools.partial(_overruled, trial, own)
+
+
+def _overruled(trial: Trial, own: OwnComparison, verdict: Verdict) -> Verdict:
     runs = [(sample, actual) for sample, actual in verdict.runs if actual]
-    if own is None or verdict.status not in _COMPARED or not runs:
+    if verdict.status not in _COMPARED or not runs:
         return verdict
     opinions = [own(sample.expected, actual) for sample, actual in runs]
     for opinion in opinions:
@@ -35,7 +41,10 @@ def overruled(verdict: Verdict, trial: Trial, own: OwnComparison | None) -> Verd
         # No script could repeat the hook, so it has its cause at once, and no reproducer.
         cause = "pytest_tvm_compare-mismatch"
         return verdict.charging(Finding(symptom, message, trial, Position(), cause=cause))
-    if all(opinion is True for opinion in opinions) and verdict.status is not Status.PASSED:
+    # The first of the runs is the one that did not pass.
+    if opinions[0] is True and not objections and verdict.status is not Status.PASSED:
         note = f"pytest_tvm_compare accepts this: {verdict.message}"
-        return replace(verdict, status=Status.PASSED, message="", notes=(note,), finding=None)
+        return replace(
+            verdict, status=Status.PASSED, message="", notes=(*verdict.notes, note), finding=None
+        )
     return verdict

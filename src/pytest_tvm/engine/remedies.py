@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_tvm.core.finding import Finding
-from pytest_tvm.core.jobs import ConvertOpset, Job, Simplify
+from pytest_tvm.core.jobs import ConvertOpset, InlineFunctions, Job, Simplify
 from pytest_tvm.core.result import Remedy, Status
 from pytest_tvm.core.trial import Trial, store
 from pytest_tvm.core.verdict import NoVerdictError
@@ -31,12 +31,12 @@ class Remedies:
         failing = replace(finding.trial.data.value, samples=[finding.sample])
         self._on_one_sample = replace(finding.trial, data=store(failing, scratch))
 
-    def search(self, progress: Progress) -> Finding:
+    def search(self, finding: Finding, progress: Progress) -> Finding:
         """The finding with those that were tried, whether they help or not."""
-        finding, found = self._finding, list[Remedy]()
+        found: list[Remedy] = []
         if finding.trial.toolchain.steps.tunes:
             return finding
-        for remedies in (self._frozen(), self._simplifier(), self._opsets()):
+        for remedies in (self._frozen(), self._inliner(), self._simplifier(), self._opsets()):
             progress(f"trying workarounds for {finding.trial.label}")
             found += remedies
         if self._seconds and self._seconds_left <= 0 and not any(r.helps for r in found):
@@ -68,6 +68,16 @@ class Remedies:
             verdict = self._checker.probe(replace(self._on_one_sample, shape_mode="static"))
             line = f"mod = from_onnx(model, shape_dict={finding.sample.shapes!a})"
             yield Remedy("frozen dims", verdict.status is Status.PASSED, line)
+
+    def _inliner(self) -> Iterator[Remedy]:
+        inline = functools.partial(InlineFunctions, folder=self._scratch)
+        if (
+            self._finding.model.functions
+            and (helps := self._helps(self._on_one_sample, inline)) is not None
+        ):
+            yield Remedy(
+                "onnx.inliner", helps, "model = onnx.inliner.inline_local_functions(model)"
+            )
 
     def _simplifier(self) -> Iterator[Remedy]:
         if self._seconds_left <= 0 or not importlib.util.find_spec("onnxslim"):

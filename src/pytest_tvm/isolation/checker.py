@@ -1,6 +1,8 @@
 """Running trials in a warm worker, without letting one affect another's verdict."""
 
+import collections
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
 from pytest_tvm.core.case import Limits
@@ -12,6 +14,9 @@ from pytest_tvm.core.verdict import NoVerdictError, Verdict, verdict_of
 from pytest_tvm.isolation.client import Worker, WorkerDiedError
 from pytest_tvm.isolation.processes import GB, memory_bytes
 from pytest_tvm.isolation.protocol import Death
+
+#: Has the last word on the verdict on some of a trial's samples.
+Review = Callable[[Verdict], Verdict]
 
 FLAKY_NOTE = "the fault is flaky: it does not show in every run"
 _STAGE_PHRASES = {
@@ -36,6 +41,7 @@ class Checker:
 
     def __init__(self, worker: Worker) -> None:
         self.worker = worker
+        self._last_judged: tuple[Finding, Verdict] | None = None
 
     def make(self, job: Job[Trial]) -> Trial:
         """Raises NoVerdictError if no trial comes of it, as when onnxruntime crashes."""
@@ -47,44 +53,59 @@ class Checker:
                 return self.make(job)
             raise self._not_tvms(error.death, job.limits) from None
 
-    def examine(self, trial: Trial, *, keep_runs: bool = False) -> Verdict:
-        """A failure counts only if it shows in a worker in which TVM has run nothing else."""
-        job = RunTrial(trial, keep_runs=keep_runs)
-        verdict, was_alone = self._run(job)
-        finding = verdict.finding
-        lacks_kernel = (
-            verdict.status is Status.CRASH and finding and finding.position.stage == "run"
-        )
-        if lacks_kernel or (not was_alone and (finding or verdict.log)):
-            again = replace(job, alone=True, watch_kernels=bool(lacks_kernel))
-            verdict = self._confirm(again, verdict, was_alone)
-        return self._judge(verdict, with_opinion=True)
-
-    def probe(
-        self, trial: Trial, like: Status | None = None, *, keep_runs: bool = False
+    def examine(
+        self, trial: Trial, review: Review | None = None, *, keep_runs: bool = False
     ) -> Verdict:
-        """A quick, unconfirmed verdict. With `like`, only enough to tell if it has that status."""
-        job = RunTrial(
-            trial, is_probe=True, watch_kernels=like is Status.CRASH, keep_runs=keep_runs
+        """A failure counts only if it shows in a worker in which TVM has run nothing else."""
+        job = RunTrial(trial, keep_runs=keep_runs or bool(review))
+        was_alone = self.worker.will_be_fresh_for(job)
+        first = self._all_samples(job, review)
+        finding = first.finding
+        lacks_kernel = bool(
+            finding and first.status is Status.CRASH and finding.position.stage == "run"
         )
-        if like in (Status.UNSUPPORTED, Status.IMPORT_ERROR):
-            job = replace(job, until="import")
-        return self._judge(self._run(job)[0], with_opinion=False)
-
-    def _confirm(self, job: RunTrial, first: Verdict, was_alone: bool) -> Verdict:
-        second = self._run(job)[0]
+        has_failed = not finding.cause if finding else bool(first.log)
+        if not has_failed or (was_alone and not lacks_kernel):
+            return first
+        job = replace(job, alone=True, watch_kernels=lacks_kernel)
+        second = self._all_samples(job, review)
         if second.status is not Status.PASSED:
             return second
-        third = first if was_alone else self._run(job)[0]
+        third = first if was_alone else self._all_samples(job, review)
         if third.finding:
             return third.charging(third.finding.noting(FLAKY_NOTE))
         return second.noting(
             f"it gave {first.status} in a worker that had run other cases, then passed twice alone"
         )
 
-    def _run(self, job: RunTrial) -> tuple[Verdict, bool]:
-        """The verdict, and whether the worker was fresh."""
-        was_alone = self.worker.will_be_fresh_for(job)
+    def probe(
+        self, trial: Trial, review: Review | None = None, *, like: Status | None = None
+    ) -> Verdict:
+        """A quick, unconfirmed verdict. With `like`, only enough to tell if it has that status."""
+        job = RunTrial(
+            trial, is_probe=True, watch_kernels=like is Status.CRASH, keep_runs=bool(review)
+        )
+        if like in (Status.UNSUPPORTED, Status.IMPORT_ERROR):
+            job = replace(job, until="import")
+        return self._all_samples(job, review)
+
+    def _all_samples(self, job: RunTrial, review: Review | None) -> Verdict:
+        """Go on past each sample that differs without a fault, so that it excuses no other."""
+        verdict = None
+        while True:
+            ran = self._run(job)
+            part = self._judge(ran)
+            part = review(part) if review else part
+            verdict = _joined(verdict, part) if verdict else part
+            if part.status.is_red or ran.next_sample is None:
+                break
+            job = replace(job, first=ran.next_sample, alone=False)
+        caveats = verdict.caveats if verdict.status is Status.PASSED else ()
+        # Samples repeat a note, with their own figures in brackets.
+        notes = {note.partition(" (")[0]: note for note in (*verdict.notes, *caveats)}
+        return replace(verdict, notes=tuple(notes.values()))
+
+    def _run(self, job: RunTrial) -> Verdict:
         try:
             verdict = self.worker.run(job)
         except WorkerDiedError as error:
@@ -92,17 +113,21 @@ class Checker:
         if finding := verdict.finding:
             log = "\n".join(filter(None, [_tidy(self.worker.reply.log), finding.log]))
             verdict = verdict.charging(replace(finding, log=log))
-        notes = tuple(dict.fromkeys(verdict.notes))
-        return replace(verdict, notes=notes, seconds=self.worker.reply.seconds), was_alone
+        return replace(verdict, seconds=self.worker.reply.seconds)
 
-    def _judge(self, verdict: Verdict, *, with_opinion: bool) -> Verdict:
-        if verdict.status is not Status.MISMATCH or not verdict.finding:
+    def _judge(self, verdict: Verdict) -> Verdict:
+        finding = verdict.finding
+        if verdict.status is not Status.MISMATCH or not finding:
             return verdict
-        try:
-            judged = self.worker.run(Judge(verdict.finding, with_opinion))
-        except WorkerDiedError:
-            note = "the search for the first wrong node crashed or hit a limit"
-            return verdict.charging(verdict.finding.noting(note))
+        # Confirming a mismatch mostly gives the very same one.
+        if not self._last_judged or self._last_judged[0] != finding:
+            try:
+                self._last_judged = finding, self.worker.run(Judge(finding))
+            except WorkerDiedError:
+                note = "the search for the first wrong node crashed or hit a limit"
+                return verdict.charging(finding.noting(note))
+        judged = self._last_judged[1]
+        verdict = verdict.noting(*judged.notes)
         return replace(
             verdict, status=judged.status, message=judged.message, finding=judged.finding
         )
@@ -127,8 +152,6 @@ class Checker:
         position = death.position
         if not position.in_tvm:
             return self._not_tvms(death, trial.limits).verdict
-        if death.how == "SIGILL" and re.search("mcpu|mattr", trial.toolchain.target):
-            return Verdict(Status.SKIPPED, "this CPU lacks instructions that the target uses")
         message, step, culprit = self._describe(death, trial.limits), position.step, Culprit()
         if position.stage == "compile":
             message += f", in pass {step}" if step else ", in code generation"
@@ -147,10 +170,23 @@ class Checker:
         return verdict_of(Finding(symptom, message, trial, position, culprit))
 
 
+def _joined(earlier: Verdict, later: Verdict) -> Verdict:
+    """The graver of two verdicts on samples of one trial, with all that both have to say."""
+    is_graver = later.status.is_red or (earlier.status is Status.PASSED and later.status.is_skip)
+    graver, other = (later, earlier) if is_graver else (earlier, later)
+    return replace(
+        graver,
+        notes=(*earlier.notes, *later.notes),
+        runs=(*graver.runs, *other.runs),
+        seconds=dict(collections.Counter(earlier.seconds) + collections.Counter(later.seconds)),
+        pipeline_changed=earlier.pipeline_changed or later.pipeline_changed,
+    )
+
+
 def _tidy(log: str) -> str:
     """Native stderr, without the interpreter's frames and TVM's routine chatter."""
     noise = re.compile(
-        r"BlockBuilder destroyed|Error converting operator|^\s*$|"
+        r"BlockBuilder destroyed|Error converting operator|Metadata omitted|^\s*$|"
         r'File "(<unknown>|\S*(Objects|Python|Modules|sysdeps)/\S*)"|in _?(Py[A-Z_]|pymain)'
     )
     lines = (line[:300] for line in log.splitlines() if not noise.search(line))

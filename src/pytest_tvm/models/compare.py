@@ -32,6 +32,21 @@ def epsilon(dtype: np.dtype[Any]) -> float:
     return float(ml_dtypes.finfo(dtype).eps)
 
 
+def is_coarse(dtype: np.dtype[Any]) -> bool:
+    """A float with fewer digits than float32."""
+    return is_float(dtype) and dtype.itemsize < 4
+
+
+def arrays_in(values: Values | list[Value]) -> list[Array]:
+    found = []
+    for value in values.values() if isinstance(values, dict) else values:
+        if isinstance(value, list):
+            found += arrays_in(value)
+        elif isinstance(value, np.ndarray):
+            found.append(value)
+    return found
+
+
 def compare(
     expected: Values,
     actual: Values,

@@ -7,7 +7,15 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
 from pytest_tvm.core.case import Value, Values
-from pytest_tvm.models.graph import all_nodes, copy_of, fed_inputs, reads, rename_reads, writes
+from pytest_tvm.models.graph import (
+    all_nodes,
+    called_functions,
+    copy_of,
+    fed_inputs,
+    reads,
+    rename_reads,
+    writes,
+)
 
 
 def ancestors(graph: GraphProto, values: Iterable[str], depth: int | None = None) -> list[int]:
@@ -82,7 +90,7 @@ def lifted(model: ModelProto, index: int, body: GraphProto) -> ModelProto:
 
 
 class Cutter:
-    """Makes many excerpts of one model."""
+    """Makes many small models out of one."""
 
     def __init__(self, model: ModelProto) -> None:
         self._model = model
@@ -98,12 +106,13 @@ class Cutter:
         values: Mapping[str, Value],
         *,
         as_constants: Collection[str] = (),
-        dims: dict[str, list[Any]] | None = None,
+        dims: Mapping[str, list[int | str]] | None = None,
     ) -> tuple[ModelProto, Values] | None:
         """The model of these nodes alone, and its inputs. None if a value is missing.
 
         A value from a node that is cut away becomes an input, or a constant if it is named in
-        `as_constants`. The outputs are left without types.
+        `as_constants`. With `dims`, an input has the symbolic shape given there, and a value that
+        has none cannot be cut. The outputs get no types.
         """
         made = [name for node in nodes for name in writes(node)]
         needed = dict.fromkeys(name for node in nodes for name in reads(node))
@@ -124,7 +133,9 @@ class Cutter:
                 feed[name] = value
             elif isinstance(value, np.ndarray) and name in as_constants:
                 graph.initializer.append(numpy_helper.from_array(value, name))
-            elif isinstance(value, np.ndarray | list):
+            elif isinstance(value, list) or (
+                isinstance(value, np.ndarray) and _fits(value, name, dims)
+            ):
                 graph.input.append(declare(name, value, (dims or {}).get(name)))
                 feed[name] = value
             else:
@@ -132,8 +143,16 @@ class Cutter:
         ends = [n for n in made if n in self._outputs or (n in self._used and n not in needed)]
         graph.output.extend(ValueInfoProto(name=name) for name in ends or made[-1:])
         domains = {"", "ai.onnx", *(node.domain for node in all_nodes(graph))}
-        if any(function.domain in domains for function in self._model.functions):
-            part.functions.extend(self._model.functions)
-            domains.update(opset.domain for opset in self._model.opset_import)
+        if functions := called_functions(self._model, graph):
+            part.functions.extend(functions)
+            domains.update(opset.domain for each in functions for opset in each.opset_import)
         part.opset_import.extend(o for o in self._model.opset_import if o.domain in domains)
         return part, feed
+
+
+def _fits(value: Value, name: str, dims: Mapping[str, list[int | str]] | None) -> bool:
+    if dims is None:
+        return True
+    if name not in dims or len(dims[name]) != value.ndim:
+        return False
+    return all(isinstance(d, str) or d == s for d, s in zip(dims[name], value.shape, strict=True))

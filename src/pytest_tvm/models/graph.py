@@ -58,6 +58,22 @@ def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
         yield from (each.values, each.indices)
 
 
+def function_of(model: ModelProto, node: NodeProto) -> onnx.FunctionProto | None:
+    """The model's own function that a node calls, if it calls one."""
+    key = node.domain, node.op_type, node.overload
+    return next((f for f in model.functions if (f.domain, f.name, f.overload) == key), None)
+
+
+def called_functions(model: ModelProto, graph: GraphProto) -> list[onnx.FunctionProto]:
+    called: list[onnx.FunctionProto] = []
+    waiting = list(all_nodes(graph)) if model.functions else []
+    while waiting:
+        if (function := function_of(model, waiting.pop())) and function not in called:
+            called.append(function)
+            waiting += all_nodes(GraphProto(node=function.node))
+    return [function for function in model.functions if function in called]
+
+
 def count_nodes(model: ModelProto) -> int:
     return sum(1 for _ in all_nodes(model.graph))
 

@@ -3,9 +3,11 @@
 import onnx
 from onnx import ModelProto, helper, version_converter
 
-from pytest_tvm.models.graph import opset_of
-from pytest_tvm.models.validity import flaw_in
+from pytest_tvm.models.graph import STANDARD_DOMAINS, all_nodes, copy_of, opset_of
+from pytest_tvm.models.validity import flaw_in, later_opset_values
 from pytest_tvm.models.weights import put_weights_back, weights_as_inputs
+
+_OLDEST_IN_ONNXRUNTIME, _WIDELY_KNOWN_IR = 7, 10
 
 
 def convert(model: ModelProto, opset: int) -> ModelProto:
@@ -22,4 +24,21 @@ def convert(model: ModelProto, opset: int) -> ModelProto:
         raise ValueError("the model has no standard operators")
     if flaw := flaw_in(converted):
         raise ValueError(f"the result is invalid: {flaw}")
+    for _, flaw in later_opset_values(converted):
+        raise ValueError(flaw)
     return converted
+
+
+def restamped(model: ModelProto) -> ModelProto:
+    """The same operators under an opset and an IR version that onnxruntime is likely to know."""
+    if (opset := opset_of(model)) and opset < _OLDEST_IN_ONNXRUNTIME:
+        return convert(model, _OLDEST_IN_ONNXRUNTIME)
+    model = copy_of(model)
+    model.ir_version = min(model.ir_version, _WIDELY_KNOWN_IR)
+    used = {n.op_type for n in all_nodes(model.graph) if n.domain in STANDARD_DOMAINS}
+    if opset and not model.functions and all(onnx.defs.has(op, opset) for op in used):
+        # Each operator keeps its definition from the opset that last changed it.
+        changes = [onnx.defs.get_schema(op, opset).since_version for op in used]
+        for each in (each for each in model.opset_import if each.domain in STANDARD_DOMAINS):
+            each.version = max([_OLDEST_IN_ONNXRUNTIME, *changes])
+    return model

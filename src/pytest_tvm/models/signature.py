@@ -1,18 +1,20 @@
 """What a model takes and gives, as far as its declarations say."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, TypeProto, helper
+from onnx import ModelProto, TypeProto, ValueInfoProto, helper
 
-from pytest_tvm.core.case import Shapes
+from pytest_tvm.core.case import Shapes, ShapeSet
 from pytest_tvm.core.text import quoted
 from pytest_tvm.models.graph import fed_inputs, opset_of
 
 
 @dataclass(frozen=True)
 class Input:
+    """One input, as it is declared."""
+
     name: str
     #: None for a type that numpy cannot hold, such as a map.
     dtype: np.dtype[Any] | None
@@ -47,6 +49,8 @@ class Input:
 
 @dataclass(frozen=True)
 class Signature:
+    """A model's opset, inputs and outputs."""
+
     opset: int | None
     inputs: dict[str, Input]
     outputs: tuple[str, ...]
@@ -61,6 +65,13 @@ class Signature:
     def is_symbolic(self) -> bool:
         return any(each.is_symbolic and not each.is_sequence for each in self.inputs.values())
 
+    def meets(self, shapes: Shapes, wanted: ShapeSet) -> bool:
+        """Whether inputs of these shapes contradict none of the sizes that the user set."""
+        asked = self.sizes_in(wanted.shapes) | {dim: {size} for dim, size in wanted.dims.items()}
+        given = self.sizes_in({name: shapes[name] for name in self.inputs if name in shapes})
+        is_same = all(shapes.get(name, shape) == shape for name, shape in wanted.shapes.items())
+        return is_same and all(given.get(dim, sizes) == sizes for dim, sizes in asked.items())
+
     def sizes_in(self, shapes: Shapes) -> dict[str, set[int]]:
         """The sizes that these shapes give to each dim."""
         sizes: dict[str, set[int]] = {}
@@ -69,6 +80,14 @@ class Signature:
                 if isinstance(dim, str):
                     sizes.setdefault(dim, set()).add(size)
         return sizes
+
+
+def declared_type(value: ValueInfoProto) -> str:
+    """As the model spells it, such as "float32[-1,6]"."""
+    declared = _input(value.name, value.type)
+    dims = zip(value.type.tensor_type.shape.dim, declared.dims or (), strict=False)
+    spelled = tuple(dim.dim_value if dim.HasField("dim_value") else read for dim, read in dims)
+    return str(replace(declared, dims=spelled or declared.dims))
 
 
 def signature_of(model: ModelProto) -> Signature:

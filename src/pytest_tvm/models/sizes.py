@@ -76,6 +76,8 @@ class ShapeSpace:
         """Other sizes, for a second run of a dynamic build. Equal dims stay equal."""
 
         def bigger(size: int) -> int:
+            if size >= 512:  # a stride of hundreds would swallow a small step
+                return size + size // 64 * 32
             return size + (32 if size >= 32 else 1 if size < 5 else 2)
 
         yield {dim: bigger(size) for dim, size in sizes.items()}
@@ -84,6 +86,14 @@ class ShapeSpace:
             yield {dim: bigger(s) if s == changed else s for dim, s in sizes.items()}
         for dim in list(sizes)[:8]:
             yield sizes | {dim: bigger(sizes[dim])}
+
+    def enlarged(self, sizes: Sizes) -> Iterator[Sizes]:
+        """All but the batch doubled, again and again, while the inputs stay modest."""
+        growing = [dim for dim in self.free if not self.is_batch(dim)]
+        for factor in (2**power for power in range(1, 11) if growing):
+            larger = sizes | {dim: sizes[dim] * factor for dim in growing}
+            if self._is_modest(larger):
+                yield larger
 
     def is_batch(self, dim: str) -> bool:
         _, axis, rank = self._places[dim]

@@ -4,14 +4,19 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, ModelProto, NodeProto
 
-from pytest_tvm.models.graph import constants_of, opset_of, small_array
+from pytest_tvm.core.case import Values
+from pytest_tvm.core.trial import shapes_of
+from pytest_tvm.models.compare import Array
+from pytest_tvm.models.graph import constants_of, opset_of
+from pytest_tvm.models.operators import operator_of
+from pytest_tvm.models.operators.operator import NodeView
+from pytest_tvm.models.weights import array_of
 
 #: Integer attributes that hold a size or a place, not a choice of behaviour.
 _NOT_A_MODE = frozenset(
     "axis keepdims blocksize block_size size k hidden_size num_outputs num_groups group start end "
     "q_num_heads kv_num_heads batch_axis time_axis to dtype output_height output_width".split()
 )
-_LEADING = "scales the first two axes"
 
 
 def traits_of(node: NodeProto, model: ModelProto) -> tuple[str, ...]:
@@ -30,26 +35,19 @@ def traits_of(node: NodeProto, model: ModelProto) -> tuple[str, ...]:
             traits += [f"{attribute.name}={attribute.i}"] if attribute.i != default.i else []
         elif attribute.name == "dilations" and set(attribute.ints) - {1}:
             traits.append("dilated")
-    return tuple(sorted(traits + _scale_traits(node, model)))
+    return tuple(sorted(traits + operator_of(node).traits(view_in(model, node))))
 
 
-def _scale_traits(node: NodeProto, model: ModelProto) -> list[str]:
-    """Resize takes its behaviour from an input."""
-    if node.op_type not in ("Resize", "Upsample"):
-        return []
-    constants = constants_of([model.graph])
-    scales = small_array(constants.get(node.input[min(2, len(node.input) - 1)]))
-    sizes = small_array(constants.get(node.input[3])) if len(node.input) > 3 else None
-    data = next((each for each in model.graph.input if each.name == node.input[0]), None)
-    if (
-        sizes is not None
-        and data
-        and len(dims := data.type.tensor_type.shape.dim) == sizes.size > 2
-    ):
-        pairs = zip(dims[:2], sizes.tolist(), strict=False)
-        return [_LEADING] if any(0 < dim.dim_value != size for dim, size in pairs) else []
-    if scales is None or scales.size < 3:
-        return []
-    if np.any(scales[:2] != 1):
-        return [_LEADING]
-    return ["fractional scale"] if np.any(scales.astype(float) % 1) else []
+def view_in(model: ModelProto, node: NodeProto, feed: Values | None = None) -> NodeView:
+    """A node that reads only the model's inputs and constants."""
+    constants, known = constants_of([model.graph]), feed or {}
+    shapes = {
+        v.name: [d.dim_value for d in v.type.tensor_type.shape.dim] for v in model.graph.input
+    }
+    shapes |= {name: list(tensor.dims) for name, tensor in constants.items()} | shapes_of(known)
+
+    def value_of(name: str) -> Array | None:
+        value = array_of(constants[name]) if name in constants else known.get(name)
+        return value if isinstance(value, np.ndarray) else None
+
+    return NodeView(node, shapes.get, value_of)

@@ -1,14 +1,12 @@
 """What each input is for, read from how the graph uses it."""
 
-import contextlib
 import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-import onnx
 from onnx import ModelProto, NodeProto, TensorProto
 
 from pytest_tvm.core.case import Shapes
@@ -17,49 +15,21 @@ from pytest_tvm.models.graph import (
     all_nodes,
     attributes_of,
     constants_of,
-    frozen,
     small_array,
 )
+from pytest_tvm.models.inference import Inferred, infer
+from pytest_tvm.models.operators import operator_of
+from pytest_tvm.models.operators.elementwise import COMPARISONS, LOGIC
+from pytest_tvm.models.operators.operator import NodeView, Role
 from pytest_tvm.models.signature import Signature, signature_of
-from pytest_tvm.models.weights import weights_as_inputs
 
-#: Operators that hand on the values of their first input, whatever they do to its shape.
-_CARRIERS = frozenset(
-    "Cast CastLike Identity Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Expand Tile "
-    "Gather GatherElements GatherND".split()
-)
-_LOGIC = frozenset(["Not", "And", "Or", "Xor"])
-_COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
-_INDEXERS = ("Gather", "GatherElements", "ScatterElements", "Scatter", "GatherND", "ScatterND")
-#: (operator, input position): the floats for which the result is finite.
-_FLOAT_DOMAINS = {
-    **dict.fromkeys([("Sqrt", 0), ("Log", 0), ("BatchNormalization", 4)], (0.1, 3.0)),
-    **dict.fromkeys([("QuantizeLinear", 1), ("DequantizeLinear", 1)], (0.02, 0.1)),
-    **dict.fromkeys([("Asin", 0), ("Acos", 0), ("Atanh", 0)], (-0.95, 0.95)),
-    **dict.fromkeys([("Resize", 2), ("Upsample", 1), ("Acosh", 0)], (1.1, 3.0)),
-    ("Dropout", 1): (0.1, 0.9),
-}
-_SIZES = {("Expand", 1), ("ConstantOfShape", 0), ("Tile", 1), ("Resize", 3), ("Pad", 1)}
-_SIZES |= {("Range", 1), ("Loop", 0), ("OneHot", 1)}
-#: An empty slice would test nothing.
-_SLICE_BOUNDS = {("Slice", 1): (0, 2), ("Slice", 2): (2, 10)}
-_DIVISORS = {("Div", 1), ("Mod", 1), ("Reciprocal", 0), ("Range", 2), ("Slice", 4)}
-
-
-@dataclass(frozen=True)
-class Role:
-    kind: Literal["free", "mask", "switch", "off", "reshape", "boxes"] = "free"
-    #: Half-open bounds.
-    low: float = -math.inf
-    high: float = math.inf
-    nonzero: bool = False
-    #: Scattering twice to one place has no defined result.
-    distinct: bool = False
-    #: For "reshape": how many elements the shape must hold.
-    elements: int = 1
+#: Roles that the input has only if it reaches the operator directly, in the shape it was given.
+_WHOLE_VECTORS = ("reshape", "split")
 
 
 class _Use(NamedTuple):
+    """A place at which an input's values arrive."""
+
     node: NodeProto
     position: int
     #: What was added to the input on the way here.
@@ -67,55 +37,46 @@ class _Use(NamedTuple):
 
 
 class Usage:
+    """Follows each input through the graph, to the operators that give it a role."""
+
     def __init__(self, model: ModelProto) -> None:
         self.signature: Signature = signature_of(model)
-        self._model = model
+        self.model = model
         self._constants = constants_of(all_graphs(model.graph))
         self._consumers: dict[str, list[tuple[NodeProto, int]]] = defaultdict(list)
         for node in all_nodes(model.graph):
             for position, name in enumerate(node.input):
                 self._consumers[name].append((node, position))
         self._uses = {name: list(self._follow(name)) for name in self.signature.inputs}
-        self._inferred: tuple[Shapes, dict[str, list[int]]] | None = None
+        self._inferred: tuple[Shapes, dict[str, Inferred]] | None = None
 
     @property
     def convolutions(self) -> int:
-        return sum(node.op_type == "Conv" for node in all_nodes(self._model.graph))
+        return sum(node.op_type == "Conv" for node in all_nodes(self.model.graph))
 
     def role(self, name: str, shapes: Shapes) -> Role:
-        uses = self._uses[name]
-        places = {(use.node.op_type, use.position) for use in uses}
-        if ("Dropout", 2) in places:
-            return Role("off")
-        if ("If", 0) in places:
-            return Role("switch")
+        """The values that suit every use of the input."""
+        roles = self._roles(name, shapes)
+        kinds = {role.kind: role for role in roles}
         if self.is_mask(name):
-            return Role("mask")
-        for node, position, _ in uses:
-            if (node.op_type, position) == ("Reshape", 1) and node.input[1] == name:
-                return Role("reshape", elements=math.prod(self._shape(node.input[0], shapes) or ()))
-            if (node.op_type, position) == ("RoiAlign", 1):
-                side = min((self._shape(node.input[0], shapes) or [2])[-2:])
-                scale: Any = attributes_of(node).get("spatial_scale") or 1
-                return Role("boxes", low=0, high=side / scale)
-        bounds = [
-            (bound[0] - use.offset, bound[1] - use.offset)
-            for use in uses
-            if (bound := self._bounds(name, use, shapes))
-        ] or self._length_by_name(name, shapes)
+            kinds["mask"] = Role("mask")
+        for kind in ("off", "switch", "mask", "reshape", "split", "boxes"):
+            if kind in kinds:
+                return kinds[kind]
+        bounds = [(each.low, each.high) for each in roles if math.isfinite(each.low)]
+        bounds = bounds or self._length_by_name(name, shapes)
         low = max((low for low, _ in bounds), default=-math.inf)
         high = min((high for _, high in bounds), default=math.inf)
-        scatters = any(op.startswith("Scatter") and position == 1 for op, position in places)
         if low >= high:
             return Role()
-        return Role(low=low, high=high, nonzero=bool(places & _DIVISORS), distinct=scatters)
+        base = next((each for each in roles if each.is_distinct), Role())
+        return replace(base, low=low, high=high, nonzero=any(each.nonzero for each in roles))
 
     def is_mask(self, name: str) -> bool:
         declared = self.signature.inputs[name]
         if declared.dtype is None or declared.dims == ():
             return False
-        places = {(use.node.op_type, use.position) for use in self._uses[name]}
-        if any(op in _INDEXERS and position == 1 for op, position in places):
+        if any(role.is_index for role in self._roles(name, None)):
             return False
         # Floats called mask_logits or masked_image are data.
         pattern = r"masks?[\W\d_]*$" if declared.dtype.kind == "f" else r"mask(?!ed)"
@@ -128,10 +89,10 @@ class Usage:
         values: list[float] = []
         for node, position, offset in self._uses[name]:
             if (node.op_type, position) == ("If", 0) or (
-                node.op_type in _LOGIC and self._decides(node)
+                node.op_type in LOGIC and self._decides(node)
             ):
                 values += [1, 0]
-            elif node.op_type in _COMPARISONS and self._decides(node):
+            elif node.op_type in COMPARISONS and self._decides(node):
                 limit = self._scalar(node.input[1 - position])
                 values += [] if limit is None else [limit - offset + step for step in (0, 1, -1)]
         role = self.role(name, shapes)
@@ -166,7 +127,7 @@ class Usage:
     def inputs_behind(self, message: str) -> list[str]:
         """The inputs that feed the node named in an onnxruntime error."""
         named = re.search(r"running (\w+) node\. Name:'(.*?)'", message)
-        nodes = list(all_nodes(self._model.graph))
+        nodes = list(all_nodes(self.model.graph))
         wanted = [n for n in nodes if named and (n.op_type, n.name) == named.groups()]
         producers = {name: node for node in nodes for name in node.output}
         queue, seen = [name for node in wanted for name in node.input], set()
@@ -190,13 +151,14 @@ class Usage:
     def _decides(self, node: NodeProto) -> bool:
         """Whether the node's result reaches the condition of an If by logic alone."""
         return any(
-            each.op_type == "If" or (each.op_type in _LOGIC | _CARRIERS and self._decides(each))
+            each.op_type == "If" or (_hands_on_truth(each) and self._decides(each))
             for each, _ in self._consumers[node.output[0]]
         )
 
     def _step(self, node: NodeProto, position: int) -> float | None:
         """What the node adds to the values that pass through it, or None if it does more."""
-        if node.op_type == "Concat" or (node.op_type in _CARRIERS and position == 0):
+        hands_on = operator_of(node).hands_on
+        if hands_on == "all" or (hands_on, position) == ("first", 0):
             return 0
         if node.op_type == "Add" or (node.op_type, position) == ("Sub", 0):
             other = self._scalar(node.input[1 - position])
@@ -217,34 +179,25 @@ class Usage:
         after = [each for each, _ in self._consumers[node.output[0]]]
         return kind in "iu" or any((self._scalar(n) or 0) <= -1e3 for a in after for n in a.input)
 
-    def _bounds(self, name: str, use: _Use, shapes: Shapes) -> tuple[float, float] | None:
-        node, place = use.node, (use.node.op_type, use.position)
+    def _roles(self, name: str, shapes: Shapes | None) -> list[Role]:
+        """What each use asks of the input itself. Without `shapes`, sizes are guessed."""
         dtype = self.signature.inputs[name].dtype
-        is_integer = dtype is not None and dtype.kind in "iu"
-        if place in _FLOAT_DOMAINS:
-            return (1, math.inf) if is_integer else _FLOAT_DOMAINS[place]
-        if place == ("Pow", 0) and (self._scalar(node.input[1]) or 0.5) % 1 and not is_integer:
-            return 0.1, 3.0
-        if place in _SIZES or (is_integer and place in (("Pow", 1), ("BitShift", 1))):
-            return 1, 4
-        if place in _SLICE_BOUNDS:
-            return _SLICE_BOUNDS[place]
-        if place == ("OneHot", 0):
-            return 0, self._scalar(node.input[1]) or 2
-        is_index = (node.op_type in _INDEXERS and use.position == 1) or place == ("RoiAlign", 2)
-        is_length = place in (("LSTM", 4), ("GRU", 4), ("RNN", 4), ("ReverseSequence", 1))
-        is_label = node.op_type.endswith("Loss") and use.position == 1
-        if not (is_index or is_length or is_label or place == ("TopK", 1)):
-            return None
-        table = self._shape(node.input[0], shapes) or [2]
-        attributes: dict[str, Any] = attributes_of(node)
-        if node.op_type.endswith("ND"):
-            width = (self._shape(node.input[1], shapes) or [len(table)])[-1]
-            return 0, min(table[attributes.get("batch_dims", 0) :][:width], default=1)
-        axis = attributes.get("axis", 1 if is_label else -1 if node.op_type == "TopK" else 0)
-        axis = attributes.get("time_axis", attributes.get("layout", axis))
-        size = table[axis] if -len(table) <= axis < len(table) else 2
-        return (0, size) if is_index or is_label else (1, size + 1)
+        roles = []
+        for node, position, offset in self._uses[name]:
+            rule = operator_of(node).roles.get(position, Role())
+            role = rule if isinstance(rule, Role) else rule(self._view(node, shapes))
+            is_integer = dtype is not None and dtype.kind in "iu"
+            low, high = role.integers if role.integers and is_integer else (role.low, role.high)
+            if role.kind not in _WHOLE_VECTORS or node.input[position] == name:
+                roles.append(replace(role, low=low - offset, high=high - offset))
+        return roles
+
+    def _view(self, node: NodeProto, shapes: Shapes | None) -> NodeView:
+        return NodeView(
+            node,
+            lambda name: None if shapes is None else self._shape(name, shapes),
+            lambda name: small_array(self._constants.get(name)),
+        )
 
     def _length_by_name(self, name: str, shapes: Shapes) -> list[tuple[float, float]]:
         """An integer vector called "…length" counts the steps of another input."""
@@ -261,16 +214,13 @@ class Usage:
         if name in shapes:
             return shapes[name]
         if self._inferred is None or self._inferred[0] != shapes:
-            self._inferred = shapes, self._infer(shapes)
-        return self._inferred[1].get(name)
-
-    def _infer(self, shapes: Shapes) -> dict[str, list[int]]:
-        model = weights_as_inputs(frozen(self._model, shapes))
-        with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-            model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+            self._inferred = shapes, infer(self.model, shapes, with_declared=True)
+        dims = self._inferred[1][name].dims if name in self._inferred[1] else None
         # Two is a guess for a size that inference cannot tell.
-        return {
-            value.name: [dim.dim_value or 2 for dim in value.type.tensor_type.shape.dim]
-            for graph in all_graphs(model.graph)
-            for value in (*graph.value_info, *graph.output)
-        }
+        return (
+            None if dims is None else [dim if isinstance(dim, int) and dim else 2 for dim in dims]
+        )
+
+
+def _hands_on_truth(node: NodeProto) -> bool:
+    return node.op_type in LOGIC or operator_of(node).hands_on == "first"

@@ -12,12 +12,15 @@ from pytest_tvm.core.case import InputSetting, Shapes, Value
 from pytest_tvm.core.errors import InvalidModelError
 from pytest_tvm.core.text import quoted
 from pytest_tvm.models.compare import Array, is_float
-from pytest_tvm.models.usage import Role, Usage
+from pytest_tvm.models.operators.operator import Role
+from pytest_tvm.models.usage import Usage
 from pytest_tvm.models.weights import MAX_TENSOR_BYTES
 
 #: "natural" follows the input's role. The others are tried where onnxruntime rejects that.
-Fill = Literal["natural", "small", "large", "counting", "ones", "zeros"]
+Fill = Literal["natural", "modest", "small", "large", "counting", "ones", "zeros"]
 FILLS: tuple[Fill, ...] = ("natural", "small", "large", "counting", "ones", "zeros")
+#: Positive and ever smaller, for where natural values give NaN or overflow.
+TAMER_FILLS: tuple[Fill, ...] = ("modest", "large", "small")
 SEQUENCE_LENGTH = 3
 
 
@@ -63,7 +66,9 @@ def _natural(
     if role.kind == "mask":
         return _padding_mask(shape, random)
     if role.kind == "reshape" and len(shape) == 1:
-        return _factors(role.elements, shape[0])
+        return _factors(role.total, shape[0])
+    if role.kind == "split":
+        return _parts(role.total, shape[0], random) if shape else max(role.total // 2, 1)
     if role.kind == "boxes" and shape:
         return np.sort(random.uniform(role.low, role.high, shape))  # each start before its end
     if dtype.kind == "b":
@@ -93,10 +98,17 @@ def _integers(
     low = max(math.ceil(role.low) if math.isfinite(role.low) else usual[0], limits.min)
     high = math.ceil(role.high) if math.isfinite(role.high) else max(usual[1], low + 9)
     high = max(min(high, limits.max + 1), low + 1)
-    size = math.prod(shape)
-    if role.distinct:
-        once = low + random.choice(high - low, min(size, high - low), replace=False)
-        return np.resize(once, shape)
+    if (places := role.distinct_places) and shape and shape[-1] == len(places):
+        rows, room = math.prod(shape[:-1]), math.prod(places)
+        chosen = random.choice(room, rows, replace=rows > room)
+        return np.stack(np.unravel_index(chosen, places), -1).reshape(shape)
+    if role.is_distinct and shape and 0 not in shape:
+        axis = (role.distinct_along or 0) % len(shape)
+
+        def line(old: Array) -> Any:
+            return low + random.choice(high - low, old.size, replace=old.size > high - low)
+
+        return np.apply_along_axis(line, axis, np.empty(shape))
     values = random.integers(low, high, shape)
     return np.where(values == 0, 1, values) if role.nonzero else values
 
@@ -120,6 +132,13 @@ def _factors(number: int, length: int) -> list[int]:
     return [*factors, number][:length]
 
 
+def _parts(total: int, length: int, random: np.random.Generator) -> Any:
+    """Uneven sizes, none of them zero unless the axis is too short."""
+    least = int(total >= length)
+    shares = np.arange(1, length + 1)
+    return least + random.multinomial(total - least * length, shares / shares.sum())
+
+
 def _fallback(
     fill: Fill, shape: list[int], dtype: np.dtype[Any], random: np.random.Generator
 ) -> Any:
@@ -128,8 +147,8 @@ def _fallback(
     if fill == "counting":
         return np.arange(math.prod(shape)).reshape(shape)
     if is_float(dtype):
-        return random.uniform(*((0.1, 0.9) if fill == "small" else (1.1, 3.0)), shape)
-    return random.integers(*((0, 2) if fill == "small" else (1, 4)), shape)
+        return random.uniform(*((1.1, 3.0) if fill == "large" else (0.1, 0.9)), shape)
+    return random.integers(*{"small": (0, 2), "large": (1, 4), "modest": (1, 10)}[fill], shape)
 
 
 def _from_pattern(
@@ -146,7 +165,7 @@ def _from_pattern(
     if role.kind == "switch":
         return np.full(shape, how.pattern != "zeros")
     values = np.asarray(_natural(role, shape, dtype, random))
-    if role.kind != "free" or role.distinct or not values.size:
+    if role.kind != "free" or role.is_distinct or not values.size:
         return values
     if is_plain:
         plain = 1 if how.pattern == "ones" or role.nonzero else 0

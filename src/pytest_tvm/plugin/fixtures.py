@@ -4,6 +4,7 @@ import hashlib
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,10 @@ from pytest_tvm.zoo.sources import ModelFile
 class TvmResult:
     """What one case gave. A TVM fault is a status here, not an exception."""
 
-    def __init__(self, harness: Harness, result: Result, run: tuple[Any, Any] | None) -> None:
+    def __init__(
+        self, harness: Harness, case: Case, result: Result, run: tuple[Any, Any] | None
+    ) -> None:
+        self._case = case
         self._harness = harness
         self._result = result
         #: One of the statuses, such as "passed" or "mismatch".
@@ -43,6 +47,11 @@ class TvmResult:
         self.inputs: dict[str, Any] = dict(run[0].feed) if run else {}
         self.expected: dict[str, Any] = dict(run[0].expected) if run else {}
         self.actual: dict[str, Any] = dict(run[1]) if run else {}
+
+    @cached_property
+    def ir(self) -> dict[str, str]:
+        """The Relax module as text, under "imported" and "after_pipeline", as far as TVM came."""
+        return self._harness.engine.relax_text(self._case)
 
     def assert_ok(self) -> None:
         """Fail, xfail or skip the test, as a zoo case with this result would."""
@@ -84,7 +93,7 @@ class TvmCase:
         result = harness.conclude(
             self._model, case, verdict, stem if case.is_example else harness.unused_id(stem)
         )
-        return TvmResult(harness, result, next(iter(verdict.runs), None))
+        return TvmResult(harness, case, result, next(iter(verdict.runs), None))
 
     def __repr__(self) -> str:
         return f"<TvmCase {self._case.id}>"

@@ -128,7 +128,8 @@ class Harness:
         baseline, environment = self.baseline, self.engine.environment
         differences = verdict.finding.differences if verdict.finding else ()
         recorded = baseline and baseline.recorded(case_id, environment["tvm"], differences)
-        known = Known(*recorded) if recorded and not self.config.option.runxfail else None
+        is_trusted = recorded and not self.config.option.runxfail
+        known = Known(*recorded, self.options.update_baseline) if recorded and is_trusted else None
         return self._keep(
             self.engine.conclude(model, case, verdict, case_id, known, self._announce)
         )

@@ -12,6 +12,7 @@ import pytest
 from pytest_tvm.core.case import Case, Value, Values
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import quoted, shorten
+from pytest_tvm.core.trial import shapes_of
 from pytest_tvm.engine.own_comparison import Opinion, OwnComparison
 from pytest_tvm.models.signature import Input
 from pytest_tvm.zoo.plan import Model
@@ -51,7 +52,18 @@ def with_hook_inputs(hooks: Any, model: Model, case: Case, view: object) -> Case
         given = hooks.pytest_tvm_inputs(case=view)
     except _RAISED as error:
         return replace(case, settled=_verdict_on("pytest_tvm_inputs", error))
-    return with_inputs(model, case, given)
+    case = with_inputs(model, case, given)
+    # A hook answers for every case of a model, and an id that names sizes must run at them.
+    signature = model.signature
+    fitting = [
+        feed
+        for feed in case.feeds
+        if not signature or any(signature.meets(shapes_of(feed), each) for each in case.shape_sets)
+    ]
+    if len(fitting) == len(case.feeds):
+        return case
+    note = "pytest_tvm_inputs gave inputs of other sizes than this case's, so those were left out"
+    return replace(case, feeds=tuple(fitting), notes=(note,))
 
 
 def hook_comparison(hooks: Any, view: object) -> OwnComparison | None:

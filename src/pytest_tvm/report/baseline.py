@@ -10,7 +10,14 @@ import msgspec
 
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.releases import numbers, release_of
-from pytest_tvm.core.result import BaselineVerdict, Difference, Result, Status, fails_alike
+from pytest_tvm.core.result import (
+    BaselineVerdict,
+    Difference,
+    Result,
+    Status,
+    fails_alike,
+    is_former_id,
+)
 from pytest_tvm.core.text import shorten
 from pytest_tvm.report import changes
 from pytest_tvm.report.baseline_file import BaselineFile, CaseLine, ModelLine, TableKey
@@ -218,7 +225,9 @@ def _error_of(line: CaseLine) -> float | None:
 
 
 def _is_outdated(line: CaseLine | None, result: Result) -> bool:
-    if not line or not fails_alike(line.status, line.cause, result.status, result.cause):
+    if not line or not fails_alike(line.status, line.cause, result):
+        return True
+    if is_former_id(line.cause, result):
         return True
     old, new = _error_of(line), changes.error_of(result.differences)
     return bool(changes.worsening(old, new) or changes.worsening(new, old))
@@ -235,7 +244,7 @@ def _verdict(line: CaseLine | None, result: Result) -> BaselineVerdict | None:
     if result.status.is_red:
         if line is None or not was_red:
             return "new"
-        is_same = fails_alike(line.status, line.cause, result.status, result.cause)
+        is_same = fails_alike(line.status, line.cause, result)
         is_worse = changes.worsening(_error_of(line), changes.error_of(result.differences))
         return "known" if is_same and not (is_worse or result.provisional) else "changed"
     if result.status is Status.PASSED:

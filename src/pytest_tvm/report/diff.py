@@ -55,7 +55,7 @@ def _heading(before: Result | None, after: Result | None) -> str | None:
 def _fails_differently(before: Result, after: Result) -> bool:
     # TVM rewords its errors between releases, so causes compare within one release only.
     cause = before.cause if before.tvm == after.tvm else None
-    is_alike = fails_alike(before.status, cause, after.status, after.cause)
+    is_alike = fails_alike(before.status, cause, after)
     return not is_alike or bool(_worsening(before, after))
 
 

@@ -36,6 +36,8 @@ def render_summary(report: Report, gaps: Sequence[str] = ()) -> str:
     if warning := news.interruption(report, [_code(gap) for gap in gaps]):
         blocks.append(f"> **Incomplete.** {warning}")
     blocks += [_totals(report.cases), describe_runs(report.runs, _code)]
+    for text, has_fired in news.pipeline_effects(report.cases)[:MOST_EXAMPLES]:
+        blocks.append(_code(text) if has_fired else f"> **Warning:** {_code(text)}")
 
     for topic in news.gather_news(report.cases):
         blocks.append(f"### {topic.title} ({topic.cases:,})")

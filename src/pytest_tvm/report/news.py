@@ -110,6 +110,22 @@ def interruption(report: Report, gaps: Sequence[str] = ()) -> str:
     return " ".join([f"{which} stopped early. Only the cases that finished are here.", *missing])
 
 
+def pipeline_effects(cases: Iterable[Result]) -> list[tuple[str, bool]]:
+    """For each of the user's pipelines: a sentence on what it changed, and whether it did."""
+    changes: dict[str, list[bool]] = defaultdict(list)
+    for case in cases:
+        if case.pipeline_changed is not None:
+            changes[case.pipeline].append(case.pipeline_changed)
+    return [
+        (
+            f"pipeline {name} changed the module in {sum(each)} of {count(len(each), 'case')}"
+            + ("" if any(each) else ", so they say nothing about it"),
+            any(each),
+        )
+        for name, each in changes.items()
+    ]
+
+
 def tally(cases: Iterable[Result]) -> dict[Status, int]:
     counts = Counter(case.status for case in cases)
     return {status: counts[status] for status in Status if counts[status]}

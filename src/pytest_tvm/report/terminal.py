@@ -5,10 +5,12 @@ from pathlib import PurePath
 from pytest_tvm.core.result import Report, Result, Status
 from pytest_tvm.core.text import count, printable, printable_lines, quoted
 from pytest_tvm.report.causes import group_by_cause
-from pytest_tvm.report.news import gather_news, headline, tally
+from pytest_tvm.report.news import gather_news, headline, pipeline_effects, tally
 
 _LABEL_WIDTH = 14
 _LISTED = 15
+#: Beyond this a result is plainly wrong, and no tolerance is the answer.
+_MOST_SUGGESTED_TOLERANCE = 0.01
 _SHOWS_LOG = (Status.CRASH, Status.TIMEOUT, Status.OUT_OF_MEMORY, Status.PLUGIN_ERROR)
 
 
@@ -20,7 +22,8 @@ def one_line(result: Result) -> str:
 def failure_text(result: Result, out: PurePath) -> str:
     """`out` is the results folder as the user would type it."""
     rows = [("worst", line) for each in result.differences[:1] for line in each.worst_lines[:3]]
-    if error := next((each.error for each in result.differences[:1]), None):
+    error = next((each.error for each in result.differences[:1]), None)
+    if error and error <= _MOST_SUGGESTED_TOLERANCE:
         rows.append(("", f"--tvm-tolerance={error:g} would pass this output"))
     rows += [("culprit", _culprit(result)), ("shapes", _shapes(result))]
     if result.baseline:
@@ -56,7 +59,16 @@ def closing_lines(report: Report) -> list[tuple[str, dict[str, bool]]]:
         is_news = status.is_red and counts["known"] < number
         colour = "green" if status is Status.PASSED else "red" if is_news else "yellow"
         lines.append((f"{status:<15}{number:>6,}  {', '.join(details)}".rstrip(), {colour: True}))
+    lines += _pipelines(report.cases)
     return lines + [(printable(line), {}) for line in _news(report)]
+
+
+def _pipelines(cases: list[Result]) -> list[tuple[str, dict[str, bool]]]:
+    """A pass that never fires would make a green gate."""
+    return [
+        (printable(text if fired else f"warning: {text}"), {"yellow": not fired})
+        for text, fired in pipeline_effects(cases)
+    ]
 
 
 def _news(report: Report) -> list[str]:

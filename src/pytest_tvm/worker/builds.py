@@ -46,13 +46,15 @@ class Builds:
             self._label, self._kept, self._last = label, [], None
             gc.collect(0)
 
+    def kept_for(self, trial: Trial, sample: Sample) -> Build | None:
+        is_last = self._last and self._last[0] == _key(trial, sample)
+        return self._last[1] if self._last and is_last else None
+
     def get(self, trial: Trial, sample: Sample) -> Build:
         self.keep_only(trial.label)
-        shapes = trial.frozen_shapes(sample)
-        key = trial.model.path.name, shapes, trial.toolchain
-        if self._last and self._last[0] == key:
-            return self._last[1]
-        source = Compilation(trial.toolchain).load(trial.model.value, shapes)
+        if build := self.kept_for(trial, sample):
+            return build
+        source = Compilation(trial.toolchain).load(trial.model.value, trial.frozen_shapes(sample))
         if build := next((b for b in self._kept if _is_shareable(b.source, source)), None):
             self.shared += 1
         else:
@@ -60,8 +62,12 @@ class Builds:
             release_memory()
             build = Build(source, source.compile(PassWatcher()))
             self._kept.append(build)
-        self._last = key, build
+        self._last = _key(trial, sample), build
         return build
+
+
+def _key(trial: Trial, sample: Sample) -> object:
+    return trial.model.path.name, trial.frozen_shapes(sample), trial.toolchain
 
 
 def _is_shareable(one: Compilation, other: Compilation) -> bool:

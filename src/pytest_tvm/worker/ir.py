@@ -5,12 +5,16 @@ import itertools
 from pathlib import Path
 
 from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.jobs import PrintIr
 from pytest_tvm.core.pipelines import Pipeline
 from pytest_tvm.core.result import Difference
 from pytest_tvm.core.text import slug
 from pytest_tvm.models.compare import compare, name_outputs
-from pytest_tvm.worker.backends.compiler import Compilation, Module, same_module
-from pytest_tvm.worker.backends.passes import IrDumper, Snapshots, write_ir
+from pytest_tvm.models.cutting import Cutter, ancestors
+from pytest_tvm.models.graph import writes
+from pytest_tvm.worker.backends.compiler import Compilation, Module, lacks_shape, same_module
+from pytest_tvm.worker.backends.passes import IrDumper, PassWatcher, Snapshots, write_ir
+from pytest_tvm.worker.builds import Builds
 
 
 def dump_ir(finding: Finding, folder: Path) -> None:
@@ -36,6 +40,41 @@ def first_wrong_pass(finding: Finding, folder: Path | None) -> str | None:
                 write_ir(after, folder / f"after-{slug(name)}.py")
             return name
     return finding.trial.toolchain.pipeline
+
+
+def print_ir(job: PrintIr, builds: Builds) -> dict[str, str]:
+    trial, sample, texts = job.trial, job.trial.samples[0], {}
+    with contextlib.suppress(Exception):  # the case's own fault
+        build = builds.kept_for(trial, sample)
+        source = build.source if build else Compilation(trial.toolchain)
+        source = source if build else source.load(trial.model.value, trial.frozen_shapes(sample))
+        texts["imported"] = source.imported.script()
+        if job.until == "pipeline":
+            module: Module = source.transformed if build else source.transform(PassWatcher())
+            texts["after_pipeline"] = module.script()
+    return texts
+
+
+def is_decomposed(finding: Finding) -> bool:
+    try:
+        source = _loaded(finding)
+        return not same_module(source.imported, source.decomposed())
+    except Exception:  # the fault lies in that very pass
+        return True
+
+
+def first_without_shape(finding: Finding) -> int | None:
+    model, cutter = finding.model, Cutter(finding.model)
+    for index, node in enumerate(model.graph.node):
+        nodes = [model.graph.node[each] for each in ancestors(model.graph, writes(node))]
+        with contextlib.suppress(Exception):  # the fault itself
+            part = cutter.cut(nodes, finding.sample.feed)
+            assert part
+            del part[0].graph.output[:]
+            part[0].graph.output.add(name=writes(node)[0])
+            if lacks_shape(Compilation(finding.trial.toolchain).load(part[0], None).imported):
+                return index
+    return None
 
 
 def _loaded(finding: Finding) -> Compilation:

@@ -3,6 +3,8 @@
 import re
 from dataclasses import replace
 
+from onnx import GraphProto
+
 from pytest_tvm.core.case import Values
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.finding import Finding, Symptom
@@ -10,7 +12,7 @@ from pytest_tvm.core.jobs import RunTrial
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.result import Culprit, Difference, Status
 from pytest_tvm.core.text import count, quoted
-from pytest_tvm.core.trial import Sample, Trial
+from pytest_tvm.core.trial import ONNXRUNTIME, Sample, Trial
 from pytest_tvm.core.verdict import Verdict, verdict_of
 from pytest_tvm.models.compare import (
     as_array_like,
@@ -19,7 +21,7 @@ from pytest_tvm.models.compare import (
     lost_small_values,
     name_outputs,
 )
-from pytest_tvm.models.graph import all_nodes, label_of, subgraphs, writes
+from pytest_tvm.models.graph import all_nodes, label_of, writes
 from pytest_tvm.worker.backends import compiler, exceptions
 from pytest_tvm.worker.backends.compiler import Compilation
 from pytest_tvm.worker.builds import Builds
@@ -37,10 +39,10 @@ def run(job: RunTrial, builds: Builds) -> Verdict:
     trial = job.trial
     model, data = trial.model.value, trial.data.value
     verdict = Verdict(Status.PASSED, shapes=data.samples[0].shapes)
-    shared_before = builds.shared
+    shared_before, was_changed = builds.shared, None
     runs: list[tuple[Sample, Values]] = []
     notes = list(data.notes)
-    for index, sample in enumerate(data.samples):
+    for index, sample in list(enumerate(data.samples))[job.first :]:
         marker.sample(index)
         actual: Values = {}
         try:
@@ -48,6 +50,7 @@ def run(job: RunTrial, builds: Builds) -> Verdict:
                 Compilation(trial.toolchain).load(model, trial.frozen_shapes(sample))
                 continue
             build = builds.get(trial, sample)
+            was_changed = was_changed or build.source.was_changed
             marker.stage("run")
             if job.watch_kernels:
                 build.program.watch_kernels()
@@ -55,7 +58,7 @@ def run(job: RunTrial, builds: Builds) -> Verdict:
         except Exception as error:
             if not marker.position().in_tvm or isinstance(error, UsageError):
                 raise
-            each = verdict_of(_blame(error, trial))
+            each = verdict_of(_finding_for(error, trial))
         else:
             marker.stage("compare")
             if isinstance(named := name_outputs(model, returned), Difference):
@@ -63,19 +66,20 @@ def run(job: RunTrial, builds: Builds) -> Verdict:
             else:
                 actual = {n: as_array_like(sample.expected.get(n), v) for n, v in named.items()}
                 each = _compare(trial, sample, actual)
-        runs.insert(0 if each.finding else len(runs), (sample, actual))
+        runs.append((sample, actual))
         notes += each.notes
         if each.status is not Status.PASSED:
-            verdict = each
-        if each.finding:
+            is_last = index + 1 == len(data.samples)
+            verdict = replace(each, next_sample=None if is_last else index + 1)
+            runs = [runs[-1], *runs[:-1]]
             break
     if verdict.status is Status.PASSED and data.vacuity:
         verdict = replace(verdict, status=Status.INCONCLUSIVE, message=data.vacuity)
-    elif verdict.status is Status.PASSED and data.weakness:
-        notes.append(data.weakness)
     return replace(
         verdict,
         notes=tuple(notes),
+        caveats=tuple(data.caveats),
+        pipeline_changed=was_changed,
         shared_build=builds.shared > shared_before and not verdict.finding,
         runs=tuple(runs) if job.keep_runs else (),
     )
@@ -86,7 +90,7 @@ def _compare(trial: Trial, sample: Sample, actual: Values) -> Verdict:
         return compare(expected, actual, trial.tolerance, trial.output_tolerances)
 
     differences = against(sample.expected)
-    if sample.computed is not None and sample.stored is not None:
+    if sample.source == ONNXRUNTIME and sample.computed is not None and sample.stored is not None:
         apart = compare(sample.stored, sample.computed, STORED_PRECISION)
         note = "onnxruntime and the stored outputs disagree; TVM agrees with "
         if not differences and apart:
@@ -131,7 +135,12 @@ def _mismatch(differences: list[Difference], trial: Trial) -> Verdict:
     return verdict_of(replace(finding, differences=tuple(differences)))
 
 
-def _blame(error: Exception, trial: Trial) -> Finding:
+def _finding_for(error: Exception, trial: Trial) -> Finding:
+    finding, former = (_blame(error, trial, with_ffi=each) for each in (False, True))
+    return replace(finding, former_symptoms=() if former == finding else (former.symptom,))
+
+
+def _blame(error: Exception, trial: Trial, *, with_ffi: bool) -> Finding:
     """By stage, because the type and wording of an exception change between releases."""
     model = trial.model.value
     position = marker.position()
@@ -139,7 +148,10 @@ def _blame(error: Exception, trial: Trial) -> Finding:
     # Not bad_alloc: onnxruntime had room, so that comes of a size that TVM got wrong.
     if isinstance(error, MemoryError) and "bad_alloc" not in str(error):
         status = Status.OUT_OF_MEMORY
-    detail, log = exceptions.fingerprint(error, model), exceptions.backtrace(error)
+    detail, log = (
+        exceptions.fingerprint(error, model, with_ffi=with_ffi),
+        exceptions.backtrace(error),
+    )
     finding = Finding(Symptom(status, detail), exceptions.summary(error), trial, position, log=log)
     if status is Status.OUT_OF_MEMORY:
         return replace(finding, symptom=Symptom(status, position.stage))
@@ -165,18 +177,19 @@ def _blame(error: Exception, trial: Trial) -> Finding:
 
 
 def _unsupported(finding: Finding, missing: list[str]) -> Finding:
-    model, op = finding.model, missing[0]
-    node = next((node for node in all_nodes(model.graph) if node.op_type == op), None)
-    holders = (
-        top
-        for top in model.graph.node
-        if top.op_type == op or any(n.op_type == op for g in subgraphs(top) for n in all_nodes(g))
-    )
+    model = finding.model
+    functions = {function.name for function in model.functions}
+    nodes = [(top, n) for top in model.graph.node for n in all_nodes(GraphProto(node=[top]))]
+    used = {node.op_type for _, node in nodes}
+    # What a local function holds, TVM has not come to yet.
+    op = next((op for op in missing if op in used), missing[0])
+    top, node = next(((top, n) for top, n in nodes if n.op_type == op), (None, None))
+    lacking = [op for op in missing if op not in functions]
     return replace(
         finding,
-        message=f"TVM has no converter for {', '.join(missing)}",
+        message=f"TVM has no converter for {', '.join(lacking or missing)}",
         symptom=Symptom(Status.UNSUPPORTED, "", op),
         culprit=Culprit(op, label_of(node) if node else None),
-        suspect=next((name for top in holders for name in writes(top)), None),
-        unsupported_ops=tuple(missing),
+        suspect=next(iter(writes(top)), None) if top else None,
+        unsupported_ops=tuple(lacking),
     )

@@ -13,17 +13,24 @@ from pathlib import Path
 from typing import Any
 
 from pytest_tvm.core import jobs
-from pytest_tvm.core.errors import CaseUsageError, InvalidModelError, PluginError, UsageError
+from pytest_tvm.core.errors import (
+    CaseUsageError,
+    InvalidModelError,
+    PluginError,
+    UsageError,
+    full_disk,
+    is_disk_full,
+)
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.verdict import NoVerdictError
-from pytest_tvm.worker import ir
+from pytest_tvm.worker import inner_values, ir
 from pytest_tvm.worker.backends import environment
 from pytest_tvm.worker.backends.compiler import Compilation
 from pytest_tvm.worker.builds import Builds
 from pytest_tvm.worker.judge.mismatch import judge
 from pytest_tvm.worker.prepare import variations
-from pytest_tvm.worker.prepare.samples import Preparer
+from pytest_tvm.worker.prepare.preparer import Preparer
 from pytest_tvm.worker.run import run
 
 _PR_SET_PDEATHSIG = 1
@@ -48,21 +55,34 @@ class _Handlers:
                 return variations.vary(job)
             case jobs.ConvertOpset():
                 return variations.convert_opset(job)
+            case jobs.InlineFunctions():
+                return variations.inline_functions(job)
             case jobs.Simplify():
                 return variations.simplify(job)
             case jobs.SaveValues(finding, path):
-                return variations.save_values(finding, path)
+                inner_values.save_values(finding, path)
+                return None
+            case jobs.SymbolicShapes(finding):
+                return inner_values.symbolic_shapes(finding)
             case jobs.RunTrial():
                 return run(job, self._builds)
-            case jobs.Judge(finding, with_opinion):
-                return judge(finding, self._builds, with_opinion=with_opinion)
+            case jobs.Judge(finding):
+                return judge(finding, self._builds)
             case jobs.DumpIr(finding, folder):
                 ir.dump_ir(finding, folder)
                 return None
             case jobs.FirstWrongPass(finding, folder):
                 return ir.first_wrong_pass(finding, folder)
-            case jobs.RunScript(script):
-                return subprocess.call([sys.executable, script], cwd=script.parent.parent)
+            case jobs.FirstWithoutShape(finding):
+                return ir.first_without_shape(finding)
+            case jobs.IsDecomposed(finding):
+                return ir.is_decomposed(finding)
+            case jobs.PrintIr():
+                return ir.print_ir(job, self._builds)
+            case jobs.MissingCpuFeatures(finding):
+                return environment.missing_cpu_features(finding.trial.toolchain.target)
+            case jobs.RunScript(script, folder):
+                return subprocess.call([sys.executable, script], cwd=folder)
             case jobs.LoadedFiles():
                 return environment.loaded_files()
         raise TypeError(f"no handler for {job}")
@@ -79,8 +99,9 @@ class _Handlers:
             return pickle.dumps(CaseUsageError(str(error)))
         except MemoryError:
             return pickle.dumps(MemoryError(marker.position()))
-        except Exception:
-            return pickle.dumps(PluginError(traceback.format_exc()))
+        except Exception as error:
+            is_full = is_disk_full(str(error))
+            return pickle.dumps(full_disk() if is_full else PluginError(traceback.format_exc()))
 
 
 def serve(connection: Connection, hosts_end: Connection, mark: Any, log: Path) -> None:

@@ -19,7 +19,7 @@ from pytest_tvm.core.text import decode_text, quoted
 from pytest_tvm.models.graph import fed_inputs
 from pytest_tvm.models.loading import is_model_name
 from pytest_tvm.models.signature import Signature, signature_of
-from pytest_tvm.models.weights import MAX_TENSOR_BYTES
+from pytest_tvm.models.weights import MAX_TENSOR_BYTES, array_of
 
 _STATS_FILE = "turnkey_stats.yaml"
 _DAMAGED_ZIP = (zipfile.BadZipFile, zlib.error, EOFError)
@@ -28,6 +28,8 @@ _UNREADABLE = (DecodeError, OSError, ValueError, TypeError, KeyError, MemoryErro
 
 @dataclass(frozen=True)
 class StoredSet:
+    """One test_data_set_N or test_data_N.npz."""
+
     name: str
     feed: Values
     outputs: Values | None
@@ -62,10 +64,36 @@ def read_stored_sets(model_path: Path, model: ModelProto) -> list[StoredSet]:
     return sets
 
 
+def adopt_overrides(model: ModelProto, sets: list[StoredSet]) -> list[str]:
+    """Make the model follow stored values for inputs that have an initializer as their default.
+
+    TVM takes every initializer for a constant. So a value that all sets share replaces the
+    initializer, and one that varies makes it a true input. Gives the names of both.
+    """
+    graph, changed = model.graph, []
+    for index, tensor in reversed(list(enumerate(graph.initializer))):
+        name = tensor.name
+        if not any(name in each.feed for each in sets):
+            continue
+        default = array_of(tensor)
+        values = [each.feed.pop(name, default) for each in sets]
+        changed += [] if all(np.array_equal(default, each) for each in values) else [name]
+        if all(np.array_equal(values[0], each) for each in values):
+            if name in changed:
+                tensor.CopyFrom(numpy_helper.from_array(values[0], name))
+            continue
+        del graph.initializer[index]
+        for each, value in zip(sets, values, strict=True):
+            each.feed[name] = value
+    for each in sets:  # TVM takes its arguments in the model's order
+        each.feed.update({value.name: each.feed.pop(value.name) for value in fed_inputs(graph)})
+    return changed
+
+
 def feed_misfit(feed: Values, signature: Signature) -> str | None:
     for name, value in feed.items():
-        declared = signature.inputs[name]
-        if not isinstance(value, np.ndarray):
+        declared = signature.inputs.get(name)
+        if declared is None or not isinstance(value, np.ndarray):
             continue
         if declared.dtype is not None and value.dtype != declared.dtype:
             return f"input {quoted(name)} is {declared}, but its value is {value.dtype}"
@@ -105,8 +133,16 @@ def _numbered(folder: Path, pattern: str) -> list[Path]:
 
 def _read_folder(folder: Path, model: ModelProto) -> tuple[Values, Values | None]:
     outputs = _numbered(folder, r"output_(\d+)\.pb")
+    inputs = _numbered(folder, r"input_(\d+)\.pb")
+    fed = fed_inputs(model.graph)
+    # Further files override initializers that are listed as inputs: by name, or else in order.
+    extra = (
+        [each for each in model.graph.input if each not in fed] if len(inputs) > len(fed) else []
+    )
+    names = {_read_value(file, TypeProto())[0] for file in inputs} if extra else set()
+    extra = ([each for each in extra if each.name in names] or extra)[: len(inputs) - len(fed)]
     return (
-        _read_files(_numbered(folder, r"input_(\d+)\.pb"), fed_inputs(model.graph), "input"),
+        _read_files(inputs, [each for each in model.graph.input if each in fed + extra], "input"),
         _read_files(outputs, list(model.graph.output), "output") if outputs else None,
     )
 
@@ -146,6 +182,10 @@ def _read_npz(file: Path, model: ModelProto) -> tuple[Values, Values | None]:
             raise ValueError(f"an array is over the limit of {MAX_TENSOR_BYTES // 10**9} GB")
     with np.load(file, allow_pickle=False) as arrays:
         feed = _pick(arrays, "inputs", [each.name for each in fed_inputs(model.graph)])
+        if feed is not None:
+            feed |= {
+                each.name: arrays[each.name] for each in model.graph.input if each.name in arrays
+            }
         outputs = _pick(arrays, "outputs", [each.name for each in model.graph.output])
     if feed is None:
         raise ValueError('it has neither an "inputs" array nor an array for each input')

@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorShapeProto
 
+from pytest_tvm.core.case import Values
+from pytest_tvm.core.jobs import DERIVED_DIM
 from pytest_tvm.engine.reduce.reducer import Reducer
 from pytest_tvm.models.cutting import Cutter, ancestors, data_dependent
 from pytest_tvm.models.graph import copy_of, reads, rename_reads, writes
+from pytest_tvm.models.signature import Signature, signature_of
 
 #: Shape, Gather and a Cast or Squeeze.
 _SHORT_WAY = 3
+Dimension = TensorShapeProto.Dimension
 
 
 def isolate(reducer: Reducer) -> None:
@@ -59,8 +63,34 @@ def _keep(reducer: Reducer, indices: Sequence[int], *, as_inputs: bool = False) 
     variable = data_dependent(model.graph, through_shapes=False)
     constants = set() if as_inputs else {n for node in nodes for n in reads(node)} - variable
     values = reducer.values
-    part = Cutter(model).cut(nodes, values, as_constants=constants, dims=reducer.dims)
-    return bool(part and reducer.attempt(*part, keeps_values=True))
+    dims = reducer.dims if reducer.best.trial.shape_mode == "dynamic" else None
+    part = Cutter(model).cut(nodes, values, as_constants=constants, dims=dims)
+    forms = _without_derived_dims(*part, signature_of(reducer.start.model)) if part else ()
+    return any(part and reducer.attempt(each, part[1], keeps_values=True) for each in forms)
+
+
+def _without_derived_dims(part: ModelProto, feed: Values, whole: Signature) -> Iterator[ModelProto]:
+    """A cut must not make up a dim, since TVM would not know how it relates to the others.
+
+    So where an input would need a derived one, such as a strided Conv's length, all dims but the
+    batch are frozen. If it is the only such dim, it may also stand in for the model's own length.
+    """
+    used = {dim.dim_param for each in part.graph.input for dim in each.type.tensor_type.shape.dim}
+    if not any(name.startswith(DERIVED_DIM) for name in used):
+        yield part
+        return
+    batches = {each.dims[0] for each in whole.inputs.values() if each.dims and each.dims[1:]}
+    lengths = [name for name in whole.dims if name not in batches]
+    for length in [None, *lengths[:1]] if len(used - {"", *batches}) == 1 else [None]:
+        model = copy_of(part)
+        for value in model.graph.input:
+            sizes = getattr(feed[value.name], "shape", ())
+            for dim, size in zip(value.type.tensor_type.shape.dim, sizes, strict=False):
+                if dim.dim_param and dim.dim_param not in batches:
+                    dim.CopyFrom(
+                        Dimension(dim_param=length) if length else Dimension(dim_value=size)
+                    )
+        yield model
 
 
 def _cut_after(reducer: Reducer, value: str) -> None:

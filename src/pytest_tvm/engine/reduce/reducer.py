@@ -6,15 +6,15 @@ import shutil
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from onnx import ModelProto
 
 from pytest_tvm.core.case import ShapeMode, Value, Values
 from pytest_tvm.core.finding import Finding
-from pytest_tvm.core.jobs import SaveValues, Vary
+from pytest_tvm.core.jobs import SaveValues, SymbolicShapes, Vary
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.trial import Trial, open_shelf
 from pytest_tvm.core.verdict import NoVerdictError
@@ -49,10 +49,10 @@ class Reducer:
         self._progress = progress
         self._tried: set[int] = set()
         self._values: Mapping[str, Value] | None = None
-        #: In dynamic mode, the symbolic shape of each of `values`.
-        self.dims: dict[str, list[Any]] = {}
         self._deadline = 0.0
         self.start = self.best = start
+        #: The operator that the cause is named after, once it is. No candidate may lose it.
+        self.kept_op: str | None = None
 
     @property
     def model(self) -> ModelProto:
@@ -77,12 +77,20 @@ class Reducer:
             path = self._scratch / "values"
             timed = replace(self.best, trial=self._timed())
             try:
-                self.dims = self._checker.worker.run(SaveValues(timed, path))
+                self._checker.worker.run(SaveValues(timed, path))
                 self._values = open_shelf(path, "r")
             except WorkerDiedError:
                 self._check_clock()  # if time was all that it lacked, a later step asks again
                 self._values = {}
         return self._values
+
+    @cached_property
+    def dims(self) -> dict[str, list[int | str]]:
+        """The symbolic shapes that inner values may have as inputs."""
+        try:
+            return self._checker.worker.run(SymbolicShapes(self.start))
+        except WorkerDiedError:
+            return {}
 
     def attempt(
         self,
@@ -97,6 +105,8 @@ class Reducer:
         self._check_clock()
         if must_shrink and size_of(model, feed) >= size_of(self.model, self.feed):
             return False
+        if self.kept_op and all(node.op_type != self.kept_op for node in all_nodes(model.graph)):
+            return False
         key = hash((model.SerializeToString(), shape_mode, pickle.dumps(feed)))
         if key in self._tried:
             return False
@@ -104,30 +114,28 @@ class Reducer:
         before, after = (count_nodes(each.model) for each in (self.start, self.best))
         self._progress(f"reducing {self.start.trial.label}: {before:,} nodes → {after:,}")
         folder = self._scratch / f"candidate-{len(self._tried)}"
-        found = self.probe(model, feed, folder, self.start.status, shape_mode)
+        # A plain cut keeps every value as it was. Rewiring may fit by chance.
+        job = Vary(self._timed(shape_mode), folder, model, feed, must_scale=not keeps_values)
+        found = self._fault_in(job, self.start.status)
         if not (found and self.start.symptom.shows_in(found)):
             shutil.rmtree(folder, ignore_errors=True)
             return False
-        self.best = replace(found, trial=replace(found.trial, limits=self.start.trial.limits))
+        self.best = found
         if not keeps_values:
             self._values = None
         return True
 
-    def probe(
-        self,
-        model: ModelProto,
-        feed: Values,
-        folder: Path,
-        like: Status | None = None,
-        shape_mode: ShapeMode | None = None,
-    ) -> Finding | None:
+    def probe(self, model: ModelProto, feed: Values) -> Finding | None:
         """How another model fails, if it is valid and does."""
-        trial = replace(self._timed(), shape_mode=shape_mode or self.best.trial.shape_mode)
+        return self._fault_in(Vary(self._timed(), self._scratch, model, feed), None)
+
+    def _fault_in(self, job: Vary, like: Status | None) -> Finding | None:
         try:
-            trial = self._checker.make(Vary(trial, folder, model, feed))
+            trial = self._checker.make(job)
         except NoVerdictError:
             return None
-        return self._checker.probe(trial, like).finding
+        found = self._checker.probe(trial, like=like).finding
+        return found and replace(found, trial=replace(trial, limits=self.start.trial.limits))
 
     def _check_clock(self) -> None:
         # A candidate that is cut short would look like the timeout that is being reduced.
@@ -135,7 +143,7 @@ class Reducer:
         if self.seconds_left <= (self.start.trial.limits.seconds if is_timeout else 0):
             raise OutOfTimeError
 
-    def _timed(self) -> Trial:
-        limits = self.start.trial.limits
-        seconds = min(limits.seconds, self.seconds_left)
-        return replace(self.best.trial, limits=replace(limits, seconds=seconds))
+    def _timed(self, shape_mode: ShapeMode | None = None) -> Trial:
+        trial, limits = self.best.trial, self.start.trial.limits
+        limits = replace(limits, seconds=min(limits.seconds, self.seconds_left))
+        return replace(trial, limits=limits, shape_mode=shape_mode or trial.shape_mode)

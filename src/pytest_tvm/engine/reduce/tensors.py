@@ -2,22 +2,25 @@
 
 import functools
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 
 import numpy as np
-from onnx import ModelProto, TensorProto, numpy_helper
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
 from pytest_tvm.core.case import Values
 from pytest_tvm.engine.reduce.reducer import Reducer, elements_in
 from pytest_tvm.models.compare import Array, is_float, widen
 from pytest_tvm.models.graph import (
     all_graphs,
+    all_nodes,
     constants_of,
     copy_of,
     fed_inputs,
     forget_inner_shapes,
+    label_of,
     small_array,
 )
+from pytest_tvm.models.operators import operator_of
 from pytest_tvm.models.weights import array_of
 
 #: A tensor with no more elements than this is a parameter, not a weight.
@@ -36,12 +39,58 @@ def shrink_tensors(reducer: Reducer) -> None:
 
 
 def weight_names(model: ModelProto) -> set[str]:
-    return {
+    """The tensors and attributes that may hold what the user's model has learned."""
+    bodies = [GraphProto(node=function.node) for function in model.functions]
+    graphs = [graph for root in (model.graph, *bodies) for graph in all_graphs(root)]
+    tensors = constants_of(graphs)
+    tensors |= {each.values.name: each.values for g in graphs for each in g.sparse_initializer}
+    names = {
         name
-        for name, tensor in constants_of(all_graphs(model.graph)).items()
+        for name, tensor in tensors.items()
         if math.prod(tensor.dims) > PARAMETER_ELEMENTS
         and tensor.data_type not in (TensorProto.INT64, TensorProto.BOOL)
     }
+    return names | _fitted_attributes(node for graph in graphs for node in graph.node).keys()
+
+
+def replace_attributes(reducer: Reducer) -> set[str]:
+    """Put plain values in the attributes that hold weights. Gives those that are gone."""
+    replaced: set[str] = set()
+    for kind in ("floats", "strings", "t"):
+        model = copy_of(reducer.model)
+        fitted = _fitted_attributes(all_nodes(model.graph)).items()
+        chosen = {
+            name: each for name, each in fitted if kind in (f.name for f, _ in each.ListFields())
+        }
+        for name, attribute in list(chosen.items()):
+            if kind == "floats":
+                attribute.floats[:] = _made_up(np.array(attribute.floats, "f")).tolist()
+            elif kind == "t":
+                array = array_of(attribute.t)
+                plain = (
+                    np.arange(array.size).reshape(array.shape).astype(str)
+                    if array.dtype == object
+                    else _made_up(array)
+                )
+                attribute.t.CopyFrom(numpy_helper.from_array(plain.astype(array.dtype)))
+            elif "mode" not in attribute.name:  # a tree's comparisons are keywords
+                attribute.strings[:] = [b"s%d" % i for i in range(len(attribute.strings))]
+            else:
+                del chosen[name]
+        if chosen and reducer.attempt(model, reducer.feed, must_shrink=False):
+            replaced |= chosen.keys()
+    return replaced
+
+
+def _fitted_attributes(nodes: Iterable[NodeProto]) -> dict[str, AttributeProto]:
+    found = {}
+    for node in nodes:
+        is_fitted = operator_of(node).has_fitted_attributes
+        for each in node.attribute:
+            is_long = max(len(each.floats), len(each.ints) * is_fitted) > PARAMETER_ELEMENTS
+            if is_long or (is_fitted and (each.floats or each.strings or each.HasField("t"))):
+                found[f"{label_of(node)} {each.name}"] = each
+    return found
 
 
 def replace_values(reducer: Reducer, weights: Collection[str]) -> set[str]:
@@ -104,6 +153,8 @@ def _renumbered(
     for attribute in (each for node in model.graph.node for each in node.attribute):
         if attribute.name in ("group", "hidden_size") and attribute.i == size:
             attribute.i = smaller
+        elif attribute.name == "group" and attribute.i * smaller == size:
+            attribute.i = 1
         elif attribute.name == "kernel_shape":
             attribute.ints[:] = [smaller if each == size else each for each in attribute.ints]
     is_index = {n for n, v in feed.items() if getattr(v, "dtype", None) in (np.int64, np.int32)}

@@ -11,14 +11,23 @@ import onnx
 from onnx import ModelProto, ValueInfoProto, numpy_helper
 
 from pytest_tvm.core.case import Value
-from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.finding import LOCAL_FUNCTION, Finding
 from pytest_tvm.core.jobs import DumpIr, FirstWrongPass, RunScript
+from pytest_tvm.core.pipelines import ADDED_PASS
 from pytest_tvm.core.result import Culprit, Reduction, Status
+from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.trial import Sample
+from pytest_tvm.engine.blame import with_local_functions_named
 from pytest_tvm.engine.reduce.steps import Reduced
 from pytest_tvm.engine.reproducer import issue, record
+from pytest_tvm.engine.reproducer.privacy import without_local_paths, without_metadata
 from pytest_tvm.engine.reproducer.record import Original
-from pytest_tvm.engine.reproducer.script import model_as_text, pipeline_file, render_script
+from pytest_tvm.engine.reproducer.script import (
+    model_as_text,
+    pipeline_file,
+    pipeline_folder,
+    render_script,
+)
 from pytest_tvm.isolation.checker import FLAKY_NOTE, Checker
 from pytest_tvm.isolation.client import WorkerDiedError
 from pytest_tvm.isolation.processes import GB
@@ -42,11 +51,18 @@ class FolderWriter:
     """Writes the reproducer of one finding."""
 
     def __init__(
-        self, checker: Checker, finding: Finding, original: Original, folder: Path, start: Path
+        self,
+        checker: Checker,
+        finding: Finding,
+        nodes_before: int,
+        original: Original,
+        folder: Path,
+        start: Path,
     ) -> None:
         """`start` is where pytest runs."""
         self._checker = checker
         self._finding = finding
+        self._nodes_before = nodes_before
         self._original = original
         self._folder = folder
         self._start = start
@@ -74,27 +90,48 @@ class FolderWriter:
             shown = confirmed
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir(parents=True)
-        model = shown.model if is_whole else _with_typed_outputs(shown)
+        model = without_metadata(_with_typed_outputs(shown))
         self._save_model(model, shown.sample)
         script, self._attachments = render_script(shown, model, self._start)
         (self._folder / "repro.py").write_text(script, encoding="utf-8")
-        source = pipeline_file(shown.trial.toolchain, self._start)
-        if source and source.is_file() and source.name != "repro.py":
-            shutil.copyfile(source, self._folder / source.name)
-            self._attachments.append(source.name)
+        self._attachments += ["model.data"] * (self._folder / "model.data").exists()
+        self._attachments += self._copy_pipeline(shown.trial.toolchain)
         # Whether a stray read hits unmapped memory is luck, so one crash proves too little.
         runs = [self._shows() for _ in range(2 if shown.status is Status.CRASH else 1)]
         was_flaky = FLAKY_NOTE in (*shown.notes, *whole.notes)
         if not any(runs) and (was_flaky or is_whole):
             runs += [self._shows() for _ in range(3 if was_flaky else 1)]
         reduction = Reduction(
-            count_nodes(whole.model),
+            self._nodes_before,
             count_nodes(model),
             "verified" if all(runs) and not was_flaky else "flaky" if any(runs) else "not verified",
             stage.holds_weights,
         )
-        learned = {name: getattr(whole, name) for name in ("cause", "culprit", "remedies")}
-        return replace(shown, reduction=reduction, **learned)
+        names = ("cause", "culprit", "raiser", "subject", "remedies")
+        # What was found on this very model outranks what was found on the whole one.
+        notes = shown.notes if shown.status is Status.MISMATCH and shown.culprit.op else ()
+        notes = (
+            *notes,
+            *(n for n in whole.notes if not notes or ADDED_PASS in n or n == FLAKY_NOTE),
+        )
+        message, log = (
+            without_local_paths(each, self._start) for each in (shown.message, shown.log)
+        )
+        if whole.subject == LOCAL_FUNCTION:
+            message = with_local_functions_named(shown).message
+        told = replace(shown, message=message, log=log, notes=tuple(dict.fromkeys(notes)))
+        return replace(told, reduction=reduction, **{name: getattr(whole, name) for name in names})
+
+    def _copy_pipeline(self, toolchain: Toolchain) -> list[str]:
+        """The script falls back on this copy where it does not find the user's own."""
+        source = pipeline_file(toolchain, self._start)
+        if not source or not pipeline_folder(toolchain, self._start) or source.name == "repro.py":
+            return []
+        for file in [source] if source.is_file() else source.rglob("*.py"):
+            copy = self._folder / file.relative_to(source.parent)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+        return [source.name]
 
     def _save_model(self, model: ModelProto, sample: Sample) -> None:
         is_huge = weight_bytes(model) >= GB  # protobuf ends at 2 GB
@@ -116,7 +153,10 @@ class FolderWriter:
     def _shows(self) -> bool:
         seconds = 2 * self._finding.trial.limits.seconds + 60
         try:
-            return self._checker.worker.run(RunScript(self._folder / "repro.py", seconds)) == 1
+            return (
+                self._checker.worker.run(RunScript(self._folder / "repro.py", self._start, seconds))
+                == 1
+            )
         except WorkerDiedError:
             return False
         finally:
@@ -148,8 +188,7 @@ class FolderWriter:
             reduction=shown.reduction,
             graph=_outline(shown.model, shown.sample, shown.culprit),
         )
-        text = issue.render_issue(shown, described, self._folder, self._attachments)
-        (self._folder / issue.FILE_NAME).write_text(text, encoding="utf-8")
+        issue.write_issue(shown, described, self._folder, self._attachments, self._start)
         encoded = msgspec.json.format(msgspec.json.encode(described))
         (self._folder / record.FILE_NAME).write_bytes(encoded + b"\n")
 

@@ -1,16 +1,28 @@
 """Writing ISSUE.md, in the form of apache/tvm's bug template."""
 
 import re
+import zipfile
 from pathlib import Path
+
+import onnx.printer
+from onnx import helper
 
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.result import Status
+from pytest_tvm.core.text import printable, printable_lines, shorten
+from pytest_tvm.engine.reproducer.privacy import without_local_paths, without_metadata
 from pytest_tvm.engine.reproducer.record import Record
 from pytest_tvm.engine.reproducer.rendering import render
-from pytest_tvm.models.graph import opset_of
+from pytest_tvm.engine.reproducer.script import pipeline_folder
+from pytest_tvm.models.graph import fed_inputs, opset_of, small_array
+from pytest_tvm.models.signature import declared_type
+from pytest_tvm.models.validity import flaw_in
 
 FILE_NAME = "ISSUE.md"
-_IR_CHARACTERS = 4000
+ZIP_NAME = "attachment.zip"
+#: GitHub's limit on an attached file.
+MAX_ZIP_BYTES = 25 * 10**6
+_IR_CHARACTERS, _SCRIPT_CHARACTERS, _LISTED_NODES = 4000, 30_000, 20
 _HEADLINES = {
     Status.IMPORT_ERROR: "fails to import",
     Status.COMPILE_ERROR: "fails to compile",
@@ -27,46 +39,91 @@ _MISMATCHES = {
 }
 
 
-def render_issue(finding: Finding, record: Record, folder: Path, attachments: list[str]) -> str:
-    culprit, toolchain = finding.culprit, finding.trial.toolchain
+def write_issue(
+    finding: Finding, record: Record, folder: Path, attachments: list[str], start: Path
+) -> None:
+    """`attachments` are the files that repro.py needs. `start` is where pytest runs."""
+    toolchain, pass_name = finding.trial.toolchain, finding.culprit.pass_name
+    script = (folder / "repro.py").read_text(encoding="utf-8")
+    if len(script) > _SCRIPT_CHARACTERS:
+        script, attachments = "", attachments or ["repro.py"]
     imported = folder / "ir" / "imported.py"
     is_short = imported.exists() and imported.stat().st_size <= _IR_CHARACTERS
     worst = [line for each in finding.differences[:1] for line in each.worst_lines]
-    where = [f"in pass {culprit.pass_name}"] if culprit.pass_name not in (None, "codegen") else []
-    is_frontend = finding.position.stage == "import" or not culprit.pass_name
-    return render(
+    where = [f"in pass {pass_name}"] if pass_name not in (None, "codegen") else []
+    actual = "\n".join([f"{finding.status}: {finding.message}", *where, *worst, "", finding.log])
+    pipeline = pipeline_folder(toolchain, start)
+    # The limits on its parts add up to less than the 65,536 characters that GitHub allows.
+    text = render(
         "ISSUE.md.jinja",
         title=_title(finding),
-        status=finding.status,
-        op=culprit.op or "",
+        finding=finding,
+        record=record,
+        toolchain=toolchain,
         opset=opset_of(finding.model),
-        has_computed=finding.sample.computed is not None,
-        actual="\n".join([f"{finding.status}: {finding.message}", *where, *worst, "", finding.log]),
-        notes=finding.notes,
-        remedies=[remedy for remedy in finding.remedies if remedy.helps],
-        environment=record.environment,
-        target=toolchain.target,
-        pipeline=toolchain.pipeline,
-        is_users_pipeline=toolchain.is_users and finding.position.stage != "import",
-        is_dynamic=finding.trial.shape_mode == "dynamic",
-        reduction=record.reduction,
-        original=record.original,
+        is_valid=not flaw_in(finding.model),
+        graph=_graph_text(finding),
+        actual=shorten(printable_lines(actual), 8000),
+        notes=[shorten(printable(without_local_paths(n, start)), 500) for n in finding.notes[:10]],
+        remedies=[each for each in finding.remedies if each.helps and len(each.lines) < 1000],
+        names_local_path=pipeline and pipeline.is_absolute(),
         attachments=attachments,
-        script=(folder / "repro.py").read_text(encoding="utf-8"),
-        imported=imported.read_text(encoding="utf-8") if is_short else None,
-        labels=["frontend:onnx" if is_frontend else "relax"],
+        has_zip=attachments and _write_zip(folder, {"repro.py", *attachments}),
+        zip_name=ZIP_NAME,
+        script=script,
+        imported=shorten(printable_lines(imported.read_text("utf-8")), 4000) if is_short else None,
     )
+    (folder / FILE_NAME).write_text(text, encoding="utf-8")
+
+
+def _write_zip(folder: Path, names: set[str]) -> bool:
+    """GitHub takes neither an .onnx file nor a folder."""
+    paths = [
+        path for name in sorted(names) for path in (folder / name, *(folder / name).rglob("*"))
+    ]
+    files = [path for path in paths if path.is_file() and "__pycache__" not in path.parts]
+    if sum(file.stat().st_size for file in files) > MAX_ZIP_BYTES:
+        return False
+    with zipfile.ZipFile(folder / ZIP_NAME, "w", zipfile.ZIP_DEFLATED) as archive:
+        for file in files:
+            archive.write(file, file.relative_to(folder))
+    return True
+
+
+def _graph_text(finding: Finding) -> str | None:
+    """A small graph's inputs, constants and nodes, a line each, for a reader."""
+    graph = without_metadata(finding.model).graph
+    if len(graph.node) > _LISTED_NODES:
+        return None
+    # Exporters' names are whole paths, which would bury the graph.
+    names = [name for node in graph.node for name in (*node.input, *node.output)]
+    long_names = dict.fromkeys(name for name in names if not re.fullmatch(r"\w{0,16}", name))
+    short = {name: f"value_{number}" for number, name in enumerate(long_names)}
+    lines = [f"{short.get(v.name, v.name)}: {declared_type(v)}" for v in fed_inputs(graph)]
+    for tensor in graph.initializer:
+        value, dtype = small_array(tensor, 8), helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        shown = "" if value is None else f" = {value.tolist()}"
+        lines.append(f"{short.get(tensor.name, tensor.name)}: {dtype}{list(tensor.dims)}{shown}")
+    for node in graph.node:
+        node.ClearField("name")
+        for side in (node.input, node.output):
+            side[:] = [short.get(name, name) for name in side]
+        lines += onnx.printer.to_text(node).strip().split("\n")
+    return shorten("\n".join(shorten(printable(line), 200) for line in lines), 6000)
 
 
 def _title(finding: Finding) -> str:
     symptom, culprit = finding.symptom, finding.culprit
-    subject = _plain(culprit.op or "A model")
+    subject = _plain(finding.subject or culprit.op or "A model")
     if finding.status is Status.UNSUPPORTED:
-        return f"[Bug] [Relax][ONNX] Feature request: support the {subject} operator"
-    if symptom.traits:
+        wanted = f"the {subject} operator" if culprit.op else "local functions"
+        return f"[Bug] [Relax][ONNX] Feature request: support {wanted}"
+    if symptom.traits and not finding.subject:
         subject += f" ({_plain(', '.join(symptom.traits))})"
     what = _HEADLINES.get(finding.status) or _MISMATCHES.get(symptom.detail, "gives wrong outputs")
-    if finding.trial.shape_mode == "dynamic":
+    if finding.raiser:
+        what = f"makes {_plain(finding.raiser)} fail to import"
+    if finding.trial.shape_mode == "dynamic" and not finding.subject:
         what += " with symbolic dims"
     if culprit.pass_name:
         what += f" ({_plain(culprit.pass_name)})"
@@ -74,4 +131,4 @@ def _title(finding: Finding) -> str:
 
 
 def _plain(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_=,. ]+", " ", text)[:80]
+    return re.sub(r"[^A-Za-z0-9_=,.?\[\] -]+", " ", text)[:80]

@@ -1,6 +1,7 @@
 """Writing repro.py. Text from the model reaches it only inside string literals."""
 
 import importlib.machinery
+import site
 import sys
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,9 @@ from onnx import ModelProto, numpy_helper
 from pytest_tvm.core.case import Value
 from pytest_tvm.core.errors import InvalidModelError
 from pytest_tvm.core.finding import Finding
-from pytest_tvm.core.pipelines import DECOMPOSE
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.toolchain import Toolchain
-from pytest_tvm.core.trial import Sample, Trial
+from pytest_tvm.core.trial import ONNXRUNTIME, Sample, Trial
 from pytest_tvm.engine.reproducer.rendering import render
 from pytest_tvm.isolation.processes import GB, memory_bytes
 from pytest_tvm.models.compare import TOLERANCES, is_float, scale_of, widen
@@ -26,7 +26,7 @@ from pytest_tvm.models.weights import weight_bytes
 from pytest_tvm.zoo.settings import parse_target
 
 _TEXT_MODEL_BYTES = 20_000
-_INLINE_CHARACTERS, _INLINE_ELEMENTS = 4000, 400
+_INLINE_CHARACTERS, _INLINE_ELEMENTS = 12_000, 400
 #: Seconds on top of the limit for starting Python, TVM and onnxruntime.
 _START_UP_SECONDS = 10
 #: On another release or run, reading out of bounds may crash, raise or give wrong values.
@@ -54,19 +54,29 @@ def pipeline_file(toolchain: Toolchain, folder: Path) -> Path | None:
     return next((Path(place).absolute() for place in places if place), None)
 
 
+def pipeline_folder(toolchain: Toolchain, start: Path) -> Path | None:
+    """Where a script must look for a user's pipeline: from `start` if it can. None if installed."""
+    source = pipeline_file(toolchain, start)
+    if source is None or source.parent in map(Path, site.getsitepackages()):
+        return None
+    return source.parent.relative_to(start) if source.is_relative_to(start) else source.parent
+
+
 def render_script(finding: Finding, model: ModelProto, folder: Path) -> tuple[str, list[str]]:
     """The script, and the files that it needs beside it. `folder` is where pytest runs."""
     trial, sample = finding.trial, finding.sample
     text = model_as_text(model)
     text = text if text and len(text) <= _INLINE_CHARACTERS else None
     values = [*sample.feed.values(), *sample.expected.values()]
-    is_live = sample.computed is not None and all(map(_is_numpy_native, values))
+    is_live = sample.source == ONNXRUNTIME and all(map(_is_numpy_native, values))
     is_live = is_live and weight_bytes(model) < GB
     literals = {ascii(name): _literal(value) for name, value in sample.feed.items()}
     is_inline = all(literals.values())
     attachments = [] if text else ["model.onnx"]
-    attachments += [] if is_inline and is_live else ["test_data_set_0/"]
-    source = pipeline_file(trial.toolchain, folder)
+    outputs = [_literal(value) for value in sample.expected.values()]
+    has_outputs = is_live or all(outputs)
+    attachments += [] if is_inline and has_outputs else ["test_data_set_0/"]
+    source = pipeline_folder(trial.toolchain, folder)
     is_limit = finding.status in (Status.TIMEOUT, Status.OUT_OF_MEMORY)
     stages = _STAGES.get(finding.position.stage, _STAGES["run"])
     has_zero = any(0 in shape for shape in sample.shapes.values())  # TVM reads 0 as unknown
@@ -81,11 +91,12 @@ def render_script(finding: Finding, model: ModelProto, folder: Path) -> tuple[st
         has_plain_inputs=all(isinstance(value, np.ndarray) for value in sample.feed.values()),
         has_sequence_outputs=any(isinstance(value, list) for value in sample.expected.values()),
         live_reference=is_live,
+        outputs=outputs if not is_live and has_outputs else None,
+        source=sample.source,
         shapes=ascii(sample.shapes if needs_shapes else None),
         target=ascii(parse_target(trial.toolchain.target)),
         steps=trial.toolchain.steps,
-        decompose=DECOMPOSE,
-        pipeline_folder=source and ascii(str(source.parent)),
+        pipeline_folder=source and ascii(source.as_posix()),
         tolerances=[
             _tolerance(trial, o.name, sample.expected.get(o.name)) for o in model.graph.output
         ],

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import tvm
 import tvm_ffi
-from onnx import ModelProto
+from onnx import GraphProto, ModelProto
 from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx, onnx_frontend
 
 from pytest_tvm.core.case import Shapes, Value, Values
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.marker import marker
-from pytest_tvm.core.pipelines import DECOMPOSE, Pipeline
+from pytest_tvm.core.pipelines import Pipeline
 from pytest_tvm.core.toolchain import Toolchain
-from pytest_tvm.models.graph import all_nodes
+from pytest_tvm.models.graph import all_nodes, called_functions
 from pytest_tvm.models.weights import with_weights
 from pytest_tvm.worker.backends.environment import device_for, make_target
 from pytest_tvm.worker.backends.passes import PassWatcher
@@ -29,6 +29,9 @@ class Compilation:
     def __init__(self, toolchain: Toolchain) -> None:
         self.toolchain = toolchain
         self._steps = toolchain.steps
+        self.transformed: Module | None = None
+        #: Whether a user's pipeline has changed the module.
+        self.was_changed: bool | None = None
         self._names: dict[str, Any] = {"tvm": tvm, "relax": relax, "from_onnx": from_onnx}
         self._names |= {"target": make_target(toolchain.target), "weights": []}
         try:
@@ -52,20 +55,26 @@ class Compilation:
 
     def decomposed(self) -> Module:
         # A clone, because a user's pass may change its argument and the import is kept for sharing.
-        return self._run(DECOMPOSE, mod=self.imported.clone())["mod"]
+        return self._run(self._steps.decompose, mod=self.imported.clone())["mod"]
+
+    def transform(self, watcher: PassWatcher) -> Module:
+        """Everything between the import and `tvm.compile`."""
+        name, is_users = self.toolchain.pipeline, self.toolchain.is_users
+        before = self.decomposed()
+        if is_users:  # a plain function is watched as if it were a pass
+            watcher.before(before, name)
+        module = self._run(self._steps.transform, mod=before.clone())["mod"]
+        if not isinstance(module, tvm.IRModule):
+            raise TypeError(f"{name} returned {type(module).__name__}, not an IRModule")
+        if is_users:
+            self.was_changed = not same_module(before, module)
+            watcher.after(module, name)
+        self.transformed = module
+        return module
 
     def compile(self, watcher: PassWatcher) -> "Program":
-        name, is_users = self.toolchain.pipeline, self.toolchain.is_users
         with watcher.context():
-            module = self.decomposed()
-            if is_users:  # a plain function is watched as if it were a pass
-                watcher.before(module, name)
-            module = self._run(self._steps.transform)["mod"]
-            if not isinstance(module, tvm.IRModule):
-                raise TypeError(f"{name} returned {type(module).__name__}, not an IRModule")
-            if is_users:
-                watcher.after(module, name)
-            return self.build(module, self._steps)
+            return self.build(self.transform(watcher), self._steps)
 
     def build(self, module: Module, steps: Pipeline) -> "Program":
         names = self._run(steps.build, mod=module)
@@ -82,8 +91,16 @@ def unsupported_ops(model: ModelProto) -> list[str]:
     converters = getattr(onnx_frontend, "_get_convert_map", None)
     if converters is None:
         return []
-    used = {node.op_type for node in all_nodes(model.graph)}
+    graphs = [model.graph, *(GraphProto(node=f.node) for f in called_functions(model, model.graph))]
+    used = {node.op_type for graph in graphs for node in all_nodes(graph)}
     return sorted(used - set(converters()) - {"If", "Constant"})
+
+
+def lacks_shape(module: Module) -> bool:
+    """Whether TVM does not know the shape of the one value that the module returns."""
+    result = module["main"].body.body
+    kind = getattr(result, "ty", None) or result.struct_info  # renamed in 0.26
+    return getattr(kind, "shape", True) is None
 
 
 def same_module(one: Any, other: Any) -> bool:

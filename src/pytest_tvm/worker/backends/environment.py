@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -12,15 +13,18 @@ import onnx
 import psutil
 import tvm
 import tvm_ffi
+from tvm.target import codegen
 
 from pytest_tvm import __version__
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.releases import ffi_advice
 from pytest_tvm.core.toolchain import Toolchain
-from pytest_tvm.worker.backends import reference
+from pytest_tvm.worker.backends import onnxruntime_session
 from pytest_tvm.zoo.settings import parse_target
 
 _MACHINE_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
+#: LLVM lists tuning hints among a CPU's features. These add instructions that kernels use.
+_EXTENSION = re.compile(r"avx.*|amx-.*|fma4?|xop|tbm|sse4a|f16c|bmi2|gfni|sve2?|sme2?|bf16|i8mm")
 
 
 def versions() -> dict[str, str]:
@@ -28,7 +32,7 @@ def versions() -> dict[str, str]:
         "tvm": tvm.__version__,
         "tvm_ffi": tvm_ffi.__version__,
         "onnx": onnx.__version__,
-        "onnxruntime": reference.version(),
+        "onnxruntime": onnxruntime_session.version(),
         "numpy": numpy.__version__,
         "python": platform.python_version(),
         "pytest_tvm": __version__,
@@ -66,6 +70,20 @@ def why_unavailable(toolchain: Toolchain) -> str | None:
 
 def _machine(name: str) -> str:
     return _MACHINE_ALIASES.get(name.lower(), name.lower())
+
+
+def missing_cpu_features(target_text: str) -> list[str]:
+    """The instruction sets that the target uses and this CPU lacks."""
+    target = make_target(target_text)
+    if target.kind.name != "llvm":
+        return []
+    try:  # a hypervisor may hide features that the CPU's model has
+        present = Path("/proc/cpuinfo").read_text().replace("_", "").split()
+    except OSError:
+        host = tvm.target.Target({"kind": "llvm", "mcpu": codegen.llvm_get_system_cpu()})
+        present = [re.sub(r"\W", "", each) for each in codegen.llvm_get_cpu_features(host)]
+    used = filter(_EXTENSION.fullmatch, map(str, codegen.llvm_get_cpu_features(target)))
+    return sorted(each for each in used if re.sub(r"\W", "", each) not in present)
 
 
 def loaded_files() -> list[str]:

@@ -43,8 +43,11 @@ def backtrace(error: BaseException) -> str:
     return "\n".join([*lines, shorten(f"{type(error).__name__}: {error}", 3000)])
 
 
-def fingerprint(error: BaseException, model: ModelProto) -> str:
+def fingerprint(error: BaseException, model: ModelProto, *, with_ffi: bool = False) -> str:
     frames = [f for f in traceback.extract_tb(error.__traceback__) if not _is_ours(f.filename)]
+    # Whether the frames that unpack a call's arguments are listed depends on apache-tvm-ffi.
+    while frames and not with_ffi and frames[-1].filename.endswith("function_details.h"):
+        frames.pop()
     kind = type(error).__name__
     if frames and frames[-1].filename.endswith(".py") and (code := _statement(frames[-1])):
         # The statement that raised is the message before any name or size was filled in.

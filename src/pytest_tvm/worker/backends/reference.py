@@ -1,99 +1,84 @@
-"""onnxruntime, and onnx.reference as a second opinion."""
+"""What a model should give: by onnxruntime, and by onnx.reference where that has no kernel."""
 
-import ctypes
-import os
+import contextlib
 import re
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
-import onnxruntime as ort
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, helper
 from onnx.reference import ReferenceEvaluator
 
-from pytest_tvm.core.case import Value, Values
-from pytest_tvm.models.graph import copy_of
-from pytest_tvm.models.weights import extent_of, is_external, with_weights
-from pytest_tvm.models.wire import point_at
+from pytest_tvm.core.case import Values
+from pytest_tvm.core.trial import ONNXRUNTIME, Sample, shapes_of
+from pytest_tvm.models.cutting import Cutter, ancestors
+from pytest_tvm.models.graph import constants_of, frozen, opset_of
+from pytest_tvm.models.inference import infer
+from pytest_tvm.models.operators import operator_of
+from pytest_tvm.models.opset import restamped
+from pytest_tvm.models.traits import view_in
+from pytest_tvm.models.validity import flaw_in
+from pytest_tvm.models.weights import array_of, with_weights
+from pytest_tvm.worker.backends.onnxruntime_session import RefusalError, Session
 
-_NUMPY_TYPES = re.compile(r"\((float|float16|double|bool|string|u?int(8|16|32|64))[,)]")
-#: onnxruntime takes a larger tensor only as a value of its own.
-_MAX_MAPPED_BYTES = 2**31 - 1
-
-ort.set_default_logger_severity(4)
-
-
-class RefusalError(Exception):
-    """onnxruntime cannot load the model, or rejects the inputs."""
-
-    def __init__(self, error: Exception) -> None:
-        text = " ".join(str(error).split())
-        text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)
-        # Source paths and C++ signatures bury the reason.
-        super().__init__(re.sub(r"\S+\.(cc|h):\d+ (.*?onnxruntime::.*?\)( const)? )?", "", text))
+#: How onnxruntime words a limit of its own when a kernel runs, as against a flaw in the inputs.
+_ITS_OWN_LIMIT = re.compile(r"not (yet )?(supported|implemented)|unsupported|only support", re.I)
 
 
 class Reference:
-    """A session that runs each node as written, unless `optimise` is set."""
+    """Runs a model in the first way that can."""
 
-    def __init__(self, model: ModelProto, *, optimise: bool = False) -> None:
-        options = ort.SessionOptions()
-        options.log_severity_level = 4
-        options.enable_cpu_mem_arena = False
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if not optimise:
-            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        self._files: dict[Path, Any] = {}
-        self._huge: list[Any] = []  # the session does not keep them alive
-        model = self._map_weights(model, options)
-        options.intra_op_num_threads = (
-            int(os.environ.get("TVM_NUM_THREADS", 1)) if self._files else 1
-        )
+    def __init__(self, model: ModelProto) -> None:
+        """Raises RefusalError if onnxruntime refuses the model, and ONNX does too."""
+        self._model = model
+        #: Who computes the outputs, for a person to read.
+        self.source = ONNXRUNTIME
+        self._run: Callable[[Values], Values]
         try:
-            self._session = ort.InferenceSession(
-                model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-            )
-        except Exception as error:  # its errors have no common base
-            raise RefusalError(error) from None
-        self._names = [output.name for output in self._session.get_outputs()]
-        declared = (*self._session.get_inputs(), *self._session.get_outputs())
-        self.speaks_numpy = all(_NUMPY_TYPES.search(value.type) for value in declared)
+            self._run = Session(model).run
+        except RefusalError as refusal:
+            self._fall_back(refusal)
+            with contextlib.suppress(Exception):  # the converter's errors have no common base
+                other = restamped(model)
+                self._run = Session(other).run
+                self.source = f"onnxruntime at opset {opset_of(other)}"
 
     def run(self, feed: Values) -> Values:
         try:
-            if self.speaks_numpy:
-                outputs = self._session.run(None, feed)
-            else:
-                raw = {name: _to_ort(value) for name, value in feed.items()}
-                outputs = list(map(_from_ort, self._session.run_with_ort_values(None, raw)))
-        except Exception as error:
-            raise RefusalError(error) from None
-        return dict(zip(self._names, outputs, strict=True))
+            return self._run(feed)
+        except RefusalError as refusal:
+            if self._run == self._node_by_node or not _ITS_OWN_LIMIT.search(str(refusal)):
+                raise
+            outputs = self._node_by_node(feed)
+            self._fall_back(refusal)
+            return outputs
 
-    def _map_weights(self, model: ModelProto, options: Any) -> ModelProto:
-        """Hand over the weights as mapped files: no copy, no 2 GB limit, no rule on links."""
-        if not any(map(is_external, model.graph.initializer)):
-            return model
-        model = copy_of(model)
-        for tensor in filter(is_external, model.graph.initializer):
-            path, offset, length = extent_of(tensor)
-            if path not in self._files:
-                self._files[path] = np.memmap(path, np.uint8, mode="r")
-            point_at(tensor, f"weights{list(self._files).index(path)}", offset, length)
-            if length > _MAX_MAPPED_BYTES:
-                data = self._files[path][offset : offset + length]
-                array = data.view(helper.tensor_dtype_to_np_dtype(tensor.data_type))
-                value = ort.OrtValue.ortvalue_from_numpy(array.reshape(tensor.dims))
-                self._huge.append(value)
-                options.add_external_initializers([tensor.name], [value])
-        files = list(self._files.values())
-        options.add_external_initializers_from_files_in_memory(
-            [f"weights{index}" for index in range(len(files))], files, [len(f) for f in files]
-        )
-        return model
+    def sample(self, feed: Values) -> Sample:
+        computed = self.run(feed)
+        return Sample(feed, computed, source=self.source)
+
+    def _fall_back(self, refusal: RefusalError) -> None:
+        if flaw_in(self._model, strict=True):
+            raise refusal
+        self._run, self.source = self._node_by_node, "onnx.reference"
+
+    def _node_by_node(self, feed: Values) -> Values:
+        """onnx.reference is slow and has more bugs, so it gets only the nodes that need it."""
+        graph, cutter, values = self._model.graph, Cutter(self._model), dict(feed)
+        wanted = [output.name for output in graph.output]
+        for index in ancestors(graph, wanted):
+            part = cutter.cut([graph.node[index]], values)
+            if part is None:
+                raise RefusalError(f"an input of {graph.node[index].op_type} is no tensor")
+            try:
+                values |= Session(restamped(part[0])).run(part[1])
+            except Exception as error:  # also the converter's
+                values |= _without_onnxruntime(*part, RefusalError(error))
+        constants = constants_of([graph])
+        return {n: values[n] if n in values else array_of(constants[n]) for n in wanted}
 
 
 def second_opinion(model: ModelProto, feed: Values) -> Values | None:
+    """onnx.reference's outputs, if it can give them."""
     try:
         with np.errstate(all="ignore"):
             outputs = ReferenceEvaluator(with_weights(model)).run(None, feed)
@@ -103,26 +88,19 @@ def second_opinion(model: ModelProto, feed: Values) -> Values | None:
     return dict(zip((output.name for output in model.graph.output), values, strict=False))
 
 
-def version() -> str:
-    return str(ort.__version__)
-
-
-def _to_ort(array: Value) -> Any:
-    """bfloat16, float8 and int4 cross as raw bytes."""
-    element = helper.np_dtype_to_tensor_dtype(array.dtype)
-    value = ort.OrtValue.ortvalue_from_shape_and_type(list(array.shape), element)
-    data = numpy_helper.from_array(array).raw_data
-    if len(data) != value.tensor_size_in_bytes():
-        raise TypeError(f"cannot pass {array.dtype} to onnxruntime")
-    ctypes.memmove(value.data_ptr(), data, len(data))
-    return value
-
-
-def _from_ort(value: Any) -> Value:
-    if not value.is_tensor():
-        raise TypeError(f"cannot read {value.data_type()} from onnxruntime")
-    if value.element_type() == TensorProto.STRING:
-        return value.numpy()
-    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-    tensor = TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=data)
-    return numpy_helper.to_array(tensor)
+def _without_onnxruntime(single: ModelProto, feed: Values, refusal: RefusalError) -> Values:
+    """onnx.reference checks little, so its answer counts only where ONNX's rules bear it out."""
+    node = single.graph.node[0]
+    undefined = operator_of(node).undefined
+    is_valid = not flaw_in(frozen(single, shapes_of(feed)), strict=True)
+    if not is_valid or (undefined and undefined(view_in(single, node, feed))):
+        raise refusal
+    outputs, inferred = second_opinion(single, feed), infer(single, shapes_of(feed))
+    if outputs is None:
+        raise refusal
+    for name, value in outputs.items():
+        if name in inferred and inferred[name].element and isinstance(value, np.ndarray):
+            if inferred[name].shape not in (None, list(value.shape)):
+                raise refusal
+            outputs[name] = value.astype(helper.tensor_dtype_to_np_dtype(inferred[name].element))
+    return outputs

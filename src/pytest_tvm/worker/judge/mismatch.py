@@ -1,100 +1,189 @@
-"""Telling a fault from rounding, after a mismatch."""
+"""The verdict on outputs that differ, from the rulings on single nodes."""
 
 import contextlib
+import math
 from dataclasses import replace
 
 import numpy as np
-from onnx import helper
+from onnx import NodeProto
 
 from pytest_tvm.core.case import Values
 from pytest_tvm.core.finding import Finding, Symptom
 from pytest_tvm.core.result import Culprit, Difference, Status
 from pytest_tvm.core.verdict import Verdict, verdict_of
-from pytest_tvm.models.compare import compare, name_outputs, widen
-from pytest_tvm.models.graph import label_of, writes
+from pytest_tvm.models.compare import (
+    TOLERANCES,
+    arrays_in,
+    as_array_like,
+    compare,
+    compare_value,
+    describe,
+    is_coarse,
+    name_outputs,
+)
+from pytest_tvm.models.cutting import ancestors
+from pytest_tvm.models.graph import label_of, reads, writes
+from pytest_tvm.models.operators import operator_of
+from pytest_tvm.models.operators.operator import Rounding
 from pytest_tvm.models.traits import traits_of
-from pytest_tvm.models.weights import weight_bytes
-from pytest_tvm.worker.backends.reference import Reference, RefusalError, second_opinion
+from pytest_tvm.worker.backends.onnxruntime_session import RefusalError, Session
+from pytest_tvm.worker.backends.reference import Reference
 from pytest_tvm.worker.builds import Builds
-from pytest_tvm.worker.judge.nodes import WrongNode, inspect, narrowed
+from pytest_tvm.worker.judge.nodes import (
+    Inspection,
+    Ruling,
+    Standing,
+    inspect,
+    narrowed,
+    values_in_tvm,
+)
 from pytest_tvm.worker.judge.rounding import nudged
-from pytest_tvm.worker.prepare.search import arrays_in
 
 #: How many times the rounding that was seen may be multiplied to explain a difference.
 ROUNDING_MARGIN = 4
-_SMALL_MODEL_NODES, _SMALL_MODEL_ELEMENTS = 100, 50_000
 
 
-def judge(finding: Finding, builds: Builds, *, with_opinion: bool) -> Verdict:
-    """Refine a mismatch. It may gain a culprit, or turn out to be inconclusive."""
-    trial, model, sample = finding.trial, finding.model, finding.sample
-    found, seen = inspect(trial, model, sample, finding.differences)
-    if found:
-        culprit = narrowed(trial, found)
-        node = culprit.node
-        detail = "nan" if _involves_only_nan(culprit) else culprit.difference.kind
-        finding = replace(
-            finding,
-            symptom=Symptom(Status.MISMATCH, detail, node.op_type, traits_of(node, culprit.single)),
-            culprit=Culprit(node.op_type, label_of(node)),
-            suspect=writes(found.node)[0],
-        )
-        if _is_cast_out_of_range(culprit):
-            note = "the values do not fit the type, and ONNX leaves such a Cast undefined"
-            finding = finding.noting(note)
-        if detail == "nan":
-            finding = finding.noting("only the handling of NaN differs")
-    elif reason := sample.computed and _rounding_evidence(finding, seen):
-        message = f"{finding.message}. Rounding explains it: {reason}"
-        return Verdict(Status.INCONCLUSIVE, message)
-    if with_opinion and (opinion := _opinion(finding, builds)):
-        finding = finding.noting(opinion)
+def judge(finding: Finding, builds: Builds) -> Verdict:
+    trial, sample = finding.trial, finding.sample
+    if sample.computed is None:
+        return verdict_of(finding)
+    failing = [difference.output for difference in finding.differences]
+    actual = name_outputs(
+        finding.model, builds.get(trial, sample).run(trial, finding.position.sample)
+    )
+    inspection = inspect(trial, finding.model, sample, failing)
+    if inspection and (culprit := inspection.culprit(failing[0])):
+        return verdict_of(_charged(finding, culprit, inspection))
+    if inspection and not isinstance(actual, Difference):
+        actual = {name: as_array_like(sample.expected[name], actual[name]) for name in failing}
+        if verdict := _excuse(finding, inspection, actual):
+            return verdict
+    if reason := _noise_in_the_reference(finding):
+        return _put_down_to_rounding(finding, reason)
     return verdict_of(finding)
 
 
-def _involves_only_nan(wrong: WrongNode) -> bool:
-    """Also for integer outputs, as of ArgMax, which cannot show a NaN themselves."""
-    if wrong.difference.kind != "values":
-        return wrong.difference.kind == "nan"
-    has_nan = any(a.dtype.kind == "f" and np.isnan(a).any() for a in arrays_in(wrong.feed))
-    return has_nan and wrong.node.op_type in ("ArgMax", "ArgMin", "TopK", "Cast", "Hardmax")
+def _charged(finding: Finding, found: Ruling, inspection: Inspection) -> Finding:
+    culprit = narrowed(finding.trial, found)
+    symptom, node = _symptom(culprit), culprit.node
+    notes = ["only the handling of NaN differs"] if symptom.detail == "nan" else []
+    if culprit.accuracy and symptom.detail != "nan" and math.isfinite(culprit.accuracy.tvm or 0):
+        notes.append(f"at {culprit.name}, on equal inputs, {culprit.accuracy}")
+    is_disputed = culprit.standing is Standing.DISPUTED
+    notes += [culprit.reason] if culprit.reason and not is_disputed else []
+    notes += [_outvoted(each) for each in inspection.having(Standing.OUTVOTED)[:1]]
+    excused = inspection.having(
+        Standing.OUTVOTED, Standing.UNDEFINED, Standing.UNLUCKY, Standing.DISPUTED
+    )
+    # Other outputs may differ by rounding alone, so lead with one that the culprit feeds.
+    graph = finding.model.graph
+
+    def is_elsewhere(difference: Difference) -> bool:
+        return found.node not in (graph.node[i] for i in ancestors(graph, [difference.output]))
+
+    differences = sorted(finding.differences, key=is_elsewhere)
+    return replace(
+        finding.noting(*notes),
+        differences=tuple(differences),
+        symptom=symptom,
+        message=describe(differences) + (f"; {culprit.reason}" if is_disputed else ""),
+        culprit=Culprit(node.op_type, label_of(node)),
+        suspect=writes(found.node)[0],
+        is_disputed=is_disputed,
+        former_symptoms=tuple(dict.fromkeys(_symptom(each) for each in excused if each.difference)),
+    )
 
 
-def _is_cast_out_of_range(wrong: WrongNode) -> bool:
-    source = wrong.feed.get(wrong.node.input[0]) if wrong.node.op_type == "Cast" else None
-    if not isinstance(source, np.ndarray) or source.dtype.kind != "f":
-        return False
-    dtype = helper.tensor_dtype_to_np_dtype(helper.get_node_attr_value(wrong.node, "to"))
-    if dtype.kind not in "iu":
-        return False
-    limits, wide = np.iinfo(dtype), widen(source)
-    return bool(((wide <= limits.min - 1.0) | (wide >= limits.max + 1.0)).any())
+def _symptom(ruling: Ruling) -> Symptom:
+    assert ruling.difference
+    node, kind = ruling.node, ruling.difference.kind
+    has_nan = any(a.dtype.kind == "f" and np.isnan(a).any() for a in arrays_in(ruling.feed))
+    detail = "nan" if kind == "values" and has_nan and operator_of(node).hides_nan else kind
+    return Symptom(Status.MISMATCH, detail, node.op_type, traits_of(node, ruling.single))
 
 
-def _rounding_evidence(finding: Finding, exposed: Values | None) -> str | None:
-    model, sample = finding.model, finding.sample
+def _outvoted(ruling: Ruling) -> str:
+    return f"the reference is wrong at {ruling.name}, and TVM right: {ruling.reason}"
 
-    def explains(outputs: Values) -> bool:
-        noise = {d.output: d for d in compare(sample.expected, outputs, 0.0)}
-        return all(_is_within(each, noise.get(each.output)) for each in finding.differences)
 
-    # Exposing values changes what TVM compiles. If that cures the outputs, the fault is real.
-    if exposed is not None and explains(exposed):
-        return "each node agrees with onnxruntime when both get the same inputs"
-    random = np.random.default_rng(0)
+def _excuse(finding: Finding, inspection: Inspection, actual: Values) -> Verdict | None:
+    """The verdict where no node is wrong. None if the outputs' difference is still unexplained."""
+    for ruling in inspection.having(Standing.UNDEFINED):
+        return Verdict(Status.INCONCLUSIVE, f"{finding.message}. At {ruling.name} {ruling.reason}")
+    outvoted = inspection.having(Standing.OUTVOTED)
+    is_checked = not inspection.having(Standing.UNCHECKED)
+    coarse = {a.dtype.name for a in arrays_in(inspection.values) if is_coarse(a.dtype)}
+    steps = [n for n in finding.model.graph.node if operator_of(n).rounding is Rounding.QUANTIZING]
+    # Exposing values keeps TVM from fusing, so the rulings hold only if it changed nothing.
+    tolerance = max((TOLERANCES.get(name, 0.0) for name in coarse), default=0.0) or None
+    is_same_program = not compare(actual, inspection.values, tolerance)
+    if steps and not is_same_program and _fusion_is_wrong(finding, inspection, steps, tolerance):
+        return verdict_of(
+            finding.noting("each node is right alone, so the fault lies in their fusion")
+        )
+    if outvoted and is_same_program:
+        status = Status.PASSED if is_checked else Status.INCONCLUSIVE
+        message = "" if is_checked else f"{finding.message}, and not every node could be checked"
+        return Verdict(status, message, notes=(_outvoted(outvoted[0]),))
+    if not is_checked or not (is_same_program or _explains(finding, inspection.values)):
+        return None
+    trial = finding.trial
+    is_users = trial.tolerance is not None or not trial.output_tolerances.keys().isdisjoint(actual)
+    if (
+        is_same_program
+        and (steps or coarse)
+        and not (is_users or inspection.having(Standing.UNLUCKY))
+    ):
+        why = "quantisation steps flipped" if steps else f"{min(coarse)} rounds differently in TVM"
+        note = f"{why}, but each node is as near the exact result as its type allows"
+        return Verdict(Status.PASSED, notes=(f"{note} ({finding.message})",))
+    reason = "each node agrees with the reference when both get the same inputs"
+    if measured := [each for each in inspection.rulings if each.accuracy]:
+        worst = max(measured, key=lambda each: (each.accuracy and each.accuracy.tvm) or 0)
+        reason += f". The furthest off is {worst.name}: {worst.accuracy}"
+    return _put_down_to_rounding(finding, reason)
+
+
+def _fusion_is_wrong(
+    finding: Finding, inspection: Inspection, steps: list[NodeProto], tolerance: float | None
+) -> bool:
+    """A flipped step hides any error behind it, so look at what goes into the steps.
+
+    With only those values exposed, TVM still fuses the rest. The first that differs from the
+    unfused run differs either in its last digits, or by a fault.
+    """
+    model = finding.model
+    entries = {name for node in steps for name in reads(node)} & inspection.values.keys()
+    fused = values_in_tvm(finding.trial, model, finding.sample, sorted(entries))
+    for name in (name for node in model.graph.node for name in writes(node) if name in fused):
+        if compare_value(name, inspection.values[name], fused[name], 0.0):
+            return bool(compare_value(name, inspection.values[name], fused[name], tolerance))
+    return False
+
+
+def _put_down_to_rounding(finding: Finding, reason: str) -> Verdict:
+    return Verdict(Status.INCONCLUSIVE, f"{finding.message}. Rounding explains it: {reason}")
+
+
+def _noise_in_the_reference(finding: Finding) -> str | None:
+    """With no word on single nodes, only an error in values can be put down to rounding."""
+    if any(difference.kind != "values" for difference in finding.differences):
+        return None
+    model, feed, random = finding.model, finding.sample.feed, np.random.default_rng(0)
     with contextlib.suppress(RefusalError):
-        if explains(Reference(model, optimise=True).run(sample.feed)) and _is_small(finding):
+        if _explains(finding, Session(model, optimise=True).run(feed)):
             return "onnxruntime differs from itself as much when it optimises the graph"
+    with contextlib.suppress(RefusalError):
         reference = Reference(model)
-        nudges = (reference.run(nudged(sample.feed, random)) for _ in range(4))
-        if _is_small(finding) and any(map(explains, nudges)):
-            return "onnxruntime's own outputs move as much when the inputs move by a last digit"
+        if any(_explains(finding, reference.run(nudged(feed, random))) for _ in range(4)):
+            return "the reference's own outputs move as much when the inputs move by a last digit"
     return None
 
 
-def _is_small(finding: Finding) -> bool:
-    """With no word on single nodes, only an error in values can be put down to rounding."""
-    return all(difference.kind == "values" for difference in finding.differences)
+def _explains(finding: Finding, outputs: Values) -> bool:
+    """Whether these outputs, known to be innocent, are about as far off as TVM's."""
+    noise = {each.output: each for each in compare(finding.sample.expected, outputs, 0.0)}
+    return all(_is_within(each, noise.get(each.output)) for each in finding.differences)
 
 
 def _is_within(difference: Difference, noise: Difference | None) -> bool:
@@ -105,19 +194,3 @@ def _is_within(difference: Difference, noise: Difference | None) -> bool:
     if not difference.total:
         return difference.summary == noise.summary
     return noise.error is None and difference.wrong <= ROUNDING_MARGIN * noise.wrong
-
-
-def _opinion(finding: Finding, builds: Builds) -> str | None:
-    trial, model, sample = finding.trial, finding.model, finding.sample
-    elements = sum(array.size for array in arrays_in(sample.feed) + arrays_in(sample.expected))
-    is_small = len(model.graph.node) <= _SMALL_MODEL_NODES and elements <= _SMALL_MODEL_ELEMENTS
-    other = second_opinion(model, sample.feed) if is_small and not weight_bytes(model) else None
-    if other is None:
-        return None
-    if not compare(sample.expected, other):
-        reference = "the stored outputs" if sample.computed is None else "onnxruntime"
-        return f"onnx.reference agrees with {reference}"
-    actual = name_outputs(model, builds.get(trial, sample).run(trial, finding.position.sample))
-    if not isinstance(actual, Difference) and not compare(other, actual):
-        return "onnx.reference agrees with TVM: read the operator's specification before reporting"
-    return "onnx.reference agrees with neither"

@@ -1,20 +1,22 @@
-"""Finding the node behind a mismatch.
+"""Judging each node by itself.
 
-TVM runs once more with every value exposed. Each node then runs alone in onnxruntime, on the
+TVM runs once more with every value exposed. Each node then runs alone in the reference, on the
 very inputs that it had in TVM, so that errors from earlier nodes do not count against it.
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import enum
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto
 
 from pytest_tvm.core.case import Value, Values
 from pytest_tvm.core.result import Difference
+from pytest_tvm.core.text import quoted
 from pytest_tvm.core.trial import Sample, Trial
-from pytest_tvm.models.compare import as_array_like, compare_value, name_outputs
+from pytest_tvm.models.compare import arrays_in, as_array_like, compare_value, name_outputs
 from pytest_tvm.models.cutting import (
     Cutter,
     ancestors,
@@ -23,51 +25,115 @@ from pytest_tvm.models.cutting import (
     lifted,
     used_values,
 )
-from pytest_tvm.models.graph import constants_of, copy_of, reads, small_array, writes
-from pytest_tvm.models.traits import traits_of
+from pytest_tvm.models.graph import copy_of, label_of, reads, writes
+from pytest_tvm.models.traits import traits_of, view_in
 from pytest_tvm.worker.backends.compiler import Compilation
+from pytest_tvm.worker.backends.onnxruntime_session import RefusalError
 from pytest_tvm.worker.backends.passes import PassWatcher
-from pytest_tvm.worker.backends.reference import Reference, RefusalError
-from pytest_tvm.worker.judge.rounding import is_rounding
+from pytest_tvm.worker.backends.reference import Reference
+from pytest_tvm.worker.exact import why_undefined
+from pytest_tvm.worker.judge.rounding import Accuracy, accuracy_of
+from pytest_tvm.worker.judge.witnesses import testimony_on
+
+
+class Standing(enum.Enum):
+    """What one node's result in TVM amounts to."""
+
+    RIGHT = enum.auto()
+    #: Further off than careful code would be, but an unlucky order of summing could do it.
+    UNLUCKY = enum.auto()
+    UNDEFINED = enum.auto()
+    #: The specification shows that TVM is right and the reference wrong.
+    OUTVOTED = enum.auto()
+    UNCHECKED = enum.auto()
+    WRONG = enum.auto()
+    #: A witness agrees with TVM, but that proves nothing.
+    DISPUTED = enum.auto()
+    #: Too far off for rounding, but within the usual tolerance.
+    SLIGHT = enum.auto()
+    #: Only the dtype or the rank is off, which later nodes may not mind.
+    COSMETIC = enum.auto()
 
 
 @dataclass(frozen=True)
-class WrongNode:
-    """A node that is wrong in TVM even on the inputs that TVM gave it."""
+class Ruling:
+    """The standing of one output of one node, with the evidence."""
 
+    standing: Standing
     node: NodeProto
-    difference: Difference
     #: The node as a model of its own, and the inputs that it had in TVM.
-    single: ModelProto
-    feed: Values
-    #: Only the dtype or the shape is off, which later nodes may not mind.
-    is_cosmetic: bool = False
-    #: Too much for rounding, but within the usual tolerance.
-    is_slight: bool = False
+    single: ModelProto = field(default_factory=ModelProto)
+    feed: Values = field(default_factory=dict)
+    difference: Difference | None = None
+    reason: str = ""
+    accuracy: Accuracy | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.node.op_type} {quoted(label_of(self.node))}"
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """One run with every value exposed."""
+
+    #: For the nodes behind the failing outputs whose values differ from the reference's.
+    rulings: list[Ruling]
+    #: What TVM computed.
+    values: Values
+
+    def having(self, *standings: Standing) -> list[Ruling]:
+        return [
+            each for standing in standings for each in self.rulings if each.standing is standing
+        ]
+
+    def culprit(self, output: str) -> Ruling | None:
+        """The node behind a difference in that output."""
+        cosmetic = {n: each for each in self.having(Standing.COSMETIC) for n in writes(each.node)}
+        ranked = self.having(Standing.WRONG, Standing.DISPUTED, Standing.SLIGHT)
+        origin = cosmetic.get(output) or next(iter(ranked), None)
+        # A node that was handed the wrong dtype or rank is a victim.
+        while origin and (earlier := [cosmetic[n] for n in reads(origin.node) if n in cosmetic]):
+            origin = earlier[0]
+        return origin
 
 
 def inspect(
-    trial: Trial, model: ModelProto, sample: Sample, differences: Sequence[Difference]
-) -> tuple[WrongNode | None, Values | None]:
-    """The node behind these differences, and TVM's values if every node could be checked."""
-    exposed = _run_exposed(trial, model, sample) if sample.computed is not None else None
-    if not exposed:
-        return None, None
-    failing = [difference.output for difference in differences]
-    findings = list(_check_nodes(model, sample, *exposed, failing))
-    culprit = _pick([each for each in findings if each], differences[0])
-    return culprit, None if None in findings else exposed[1]
+    trial: Trial, model: ModelProto, sample: Sample, outputs: list[str]
+) -> Inspection | None:
+    """None if the reference or TVM cannot give the inner values."""
+    try:
+        expected = Reference(exposing(model, used_values(model.graph))).run(sample.feed)
+    except RefusalError:
+        return None
+    everything = [n for n, value in expected.items() if isinstance(value, np.ndarray | list)]
+    variable = data_dependent(model.graph, through_shapes=False)
+    tensors = [n for n in everything if n in variable and isinstance(expected[n], np.ndarray)]
+    for names in (everything, tensors):  # TVM cannot return every kind of value
+        if found := values_in_tvm(trial, model, sample, names):
+            actual = {name: as_array_like(expected[name], each) for name, each in found.items()}
+            return Inspection(list(_rulings(model, sample.feed, expected, actual, outputs)), actual)
+    return None
 
 
-def narrowed(trial: Trial, wrong: WrongNode) -> WrongNode:
+def values_in_tvm(trial: Trial, model: ModelProto, sample: Sample, names: list[str]) -> Values:
+    """The outputs and these inner values. Empty if TVM cannot give them."""
+    exposed = exposing(model, names)
+    with contextlib.suppress(Exception):
+        source = Compilation(trial.toolchain).load(exposed, trial.frozen_shapes(sample))
+        values = name_outputs(exposed, source.compile(PassWatcher()).run(sample.feed))
+        return {} if isinstance(values, Difference) else values
+    return {}
+
+
+def narrowed(trial: Trial, wrong: Ruling) -> Ruling:
     """The node inside an If that is at fault, without the modes that the fault does not need."""
 
-    def still_wrong(model: ModelProto) -> WrongNode | None:
-        try:
-            sample = Sample(wrong.feed, Reference(model).run(wrong.feed))
-        except RefusalError:
-            return None
-        return inspect(trial, model, sample, [wrong.difference])[0]
+    def still_wrong(model: ModelProto) -> Ruling | None:
+        assert wrong.difference
+        output = wrong.difference.output
+        inspection = inspect(trial, model, Sample(wrong.feed, None), [output])
+        return inspection.culprit(output) if inspection else None
 
     if trial.toolchain.steps.tunes:  # each try would tune again
         return wrong
@@ -80,75 +146,80 @@ def narrowed(trial: Trial, wrong: WrongNode) -> WrongNode:
         del plainer.graph.node[0].attribute[index]
         if traits_of(plainer.graph.node[0], plainer) != traits_of(wrong.node, wrong.single):
             again = still_wrong(plainer)
-            wrong = again if again and again.difference.kind == wrong.difference.kind else wrong
+            wrong = again if again and _kind(again) == _kind(wrong) else wrong
     return wrong
 
 
-def outputs_in_tvm(trial: Trial, model: ModelProto, sample: Sample) -> Values | Difference:
-    program = Compilation(trial.toolchain).load(model, trial.frozen_shapes(sample))
-    return name_outputs(model, program.compile(PassWatcher()).run(sample.feed))
+def _kind(ruling: Ruling) -> object:
+    return ruling.difference and ruling.difference.kind
 
 
-def _taken_branch(wrong: WrongNode) -> GraphProto | None:
-    name = wrong.node.input[0]
-    condition = wrong.feed.get(name, small_array(constants_of([wrong.single.graph]).get(name)))
-    wanted = "then_branch" if np.all(condition) else "else_branch"
+def _taken_branch(wrong: Ruling) -> GraphProto | None:
+    condition = view_in(wrong.single, wrong.node, wrong.feed).value(0)
+    wanted = "then_branch" if condition is not None and condition.all() else "else_branch"
     return next((each.g for each in wrong.node.attribute if each.name == wanted), None)
 
 
-def _run_exposed(trial: Trial, model: ModelProto, sample: Sample) -> tuple[Values, Values] | None:
-    """Every value in onnxruntime, and as many as it will give in TVM."""
-    try:
-        expected = Reference(exposing(model, used_values(model.graph))).run(sample.feed)
-    except RefusalError:
-        return None
-    everything = [n for n, value in expected.items() if isinstance(value, np.ndarray | list)]
-    dynamic = data_dependent(model.graph, through_shapes=False)
-    tensors = [n for n in everything if n in dynamic and isinstance(expected[n], np.ndarray)]
-    for names in (everything, tensors):
-        exposed = exposing(model, names)
-        with contextlib.suppress(Exception):  # TVM cannot return every kind of value
-            actual = outputs_in_tvm(trial, exposed, sample)
-            if not isinstance(actual, Difference):
-                return expected, {n: as_array_like(expected[n], v) for n, v in actual.items()}
-    return None
-
-
-def _check_nodes(
-    model: ModelProto, sample: Sample, expected: Values, actual: Values, failing: list[str]
-) -> Iterator[WrongNode | None]:
-    """The nodes that are wrong on their own inputs. None for one that cannot be checked."""
-    cutter = Cutter(model)
-    values = {**sample.feed, **expected}
-    for index in ancestors(model.graph, failing):
+def _rulings(
+    model: ModelProto, feed: Values, expected: Values, actual: Values, outputs: list[str]
+) -> Iterator[Ruling]:
+    cutter, values = Cutter(model), feed | expected
+    for index in ancestors(model.graph, outputs):
         node = model.graph.node[index]
         names = [name for name in writes(node) if name in actual]
-        if all(_is_identical(expected[name], actual[name]) for name in names):
+        is_same = all(_is_identical(expected[name], actual[name]) for name in names)
+        if is_same and not any(_has_infinity(actual[name]) for name in names):
             continue
         part = cutter.cut([node], values)
         values |= {name: _recast(expected[name], actual[name]) for name in names}
         try:
-            reference = part and Reference(part[0])
-            local = reference.run(part[1]) if part and reference else {}
+            local = Reference(part[0]).sample(part[1]) if part else None
         except RefusalError:
-            local = {}
+            local = None
         for name in names:
-            if not part or not reference or name not in local:
-                yield None
-            elif difference := compare_value(name, local[name], actual[name], 0.0):
-                single, feed = part
-                recast = _recast(local[name], actual[name])
-                off = compare_value(name, local[name], recast, 0.0)
-                is_numeric = off and off.total and isinstance(recast, np.ndarray)
-                if is_numeric and is_rounding(single, reference, feed, name, local[name], recast):
-                    off = None
-                if off:
-                    plain = compare_value(name, local[name], actual[name])
-                    yield WrongNode(
-                        node, plain or difference, single, feed, is_slight=plain is None
-                    )
-                elif not difference.total:
-                    yield WrongNode(node, difference, single, feed, is_cosmetic=True)
+            if part and local and name in local.expected:
+                yield _rule(part[0], local, name, actual[name])
+            else:
+                yield Ruling(Standing.UNCHECKED, node)
+
+
+def _rule(single: ModelProto, local: Sample, name: str, actual: Value) -> Ruling:
+    """`local` is the reference's run of the node alone."""
+    feed, expected = local.feed, local.expected[name]
+    exactly = compare_value(name, expected, actual, 0.0)
+    plainly = compare_value(name, expected, actual)
+    ruling = Ruling(Standing.RIGHT, single.graph.node[0], single, feed, plainly or exactly)
+    recast = _recast(expected, actual)
+    off = compare_value(name, expected, recast, 0.0)
+    if (not off or off.total) and (reason := why_undefined(single, feed, local.expected)):
+        # Where both give the same integers, nothing has happened yet.
+        is_harmless = not exactly and not _has_infinity(actual)
+        return (
+            ruling if is_harmless else replace(ruling, standing=Standing.UNDEFINED, reason=reason)
+        )
+    if off and off.total and isinstance(recast, np.ndarray):
+        accuracy = accuracy_of(single, feed, name, expected, recast)
+        ruling = replace(ruling, accuracy=accuracy if accuracy.tvm is not None else None)
+        if accuracy.is_possible:
+            off = None
+            ruling = ruling if accuracy.is_usual else replace(ruling, standing=Standing.UNLUCKY)
+    if not off:
+        is_cosmetic = exactly and not exactly.total
+        return replace(ruling, standing=Standing.COSMETIC) if is_cosmetic else ruling
+    if not plainly:
+        return replace(ruling, standing=Standing.SLIGHT)
+    testimony = testimony_on(single, local, name, actual)
+    standings = {
+        "tvm": Standing.OUTVOTED,
+        "reference": Standing.WRONG,
+        "disputed": Standing.DISPUTED,
+    }
+    return replace(ruling, standing=standings[testimony.winner], reason=testimony.text)
+
+
+def _has_infinity(value: Value) -> bool:
+    """A float16 infinity, which the reference may show here and yet not pass on."""
+    return any(a.dtype == np.float16 and np.isinf(a).any() for a in arrays_in([value]))
 
 
 def _is_identical(expected: Value, actual: Value) -> bool:
@@ -158,25 +229,10 @@ def _is_identical(expected: Value, actual: Value) -> bool:
 
 
 def _recast(expected: Value, actual: Value) -> Value:
-    """TVM's value in onnxruntime's dtype and shape, where it fits."""
+    """TVM's value in the reference's dtype and shape, where it fits."""
     if not isinstance(expected, np.ndarray) or not isinstance(actual, np.ndarray):
         return actual
     if np.squeeze(actual).shape == np.squeeze(expected).shape:
         actual = actual.reshape(expected.shape)
     with np.errstate(all="ignore"):
         return actual.astype(expected.dtype, copy=False)
-
-
-def _pick(wrong: list[WrongNode], seen: Difference) -> WrongNode | None:
-    cosmetic = {each.difference.output: each for each in wrong if each.is_cosmetic}
-    if seen.output in cosmetic:  # follow a wrong dtype or rank back to where it began
-        origin = cosmetic[seen.output]
-        while earlier := [cosmetic[name] for name in reads(origin.node) if name in cosmetic]:
-            origin = earlier[0]
-        return origin
-    ranked = sorted((each for each in wrong if not each.is_cosmetic), key=lambda w: w.is_slight)
-    if not ranked:
-        return None
-    # A node that was handed the wrong rank is a victim.
-    earlier = [cosmetic[name] for name in reads(ranked[0].node) if name in cosmetic]
-    return _pick(wrong, earlier[0].difference) if earlier else ranked[0]

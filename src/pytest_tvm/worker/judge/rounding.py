@@ -1,46 +1,44 @@
-"""Whether one node's result is within what rounding can do, given identical inputs."""
+"""How far one node's result is from the exact one, and how far rounding could take it."""
 
 import math
-from typing import Any
+from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
-from onnx import ModelProto, NodeProto
+from onnx import ModelProto
 
 from pytest_tvm.core.case import Values
-from pytest_tvm.models.compare import (
-    TOLERANCES,
-    Array,
-    compare_value,
-    distance,
-    epsilon,
-    is_float,
-    scale_of,
-    widen,
-)
-from pytest_tvm.models.graph import attributes_of
-from pytest_tvm.worker.backends.reference import Reference, RefusalError, second_opinion
+from pytest_tvm.models.compare import Array, arrays_in, distance, epsilon, is_float, scale_of, widen
+from pytest_tvm.models.operators import operator_of
+from pytest_tvm.models.operators.operator import Rounding
+from pytest_tvm.models.traits import view_in
+from pytest_tvm.worker.backends.onnxruntime_session import RefusalError
+from pytest_tvm.worker.backends.reference import Reference
+from pytest_tvm.worker.exact import in_wider_floats
 
-#: One correctly rounded step for each element.
-_ARITHMETIC = frozenset("Add Sub Mul Div Sqrt Reciprocal".split())
-#: Approximated with an absolute error near one epsilon, however small the result.
-_APPROXIMATED = frozenset(
-    "Sigmoid Tanh Erf Gelu Softplus Mish Elu Selu Celu Log LogSoftmax Sin Cos Tan Sinh Asin Acos "
-    "Asinh Acosh Atanh HardSigmoid HardSwish ReduceLogSum ReduceLogSumExp".split()
-)
-#: Continuous, so that nudging the inputs shows how ill-conditioned they are.
-_SMOOTH = _ARITHMETIC | _APPROXIMATED | frozenset(
-    "Exp Pow Cosh Atan Softmax Sum Mean CumSum MatMul Gemm Einsum Conv ConvTranspose AveragePool "
-    "GlobalAveragePool LpPool GlobalLpPool LRN ReduceSum ReduceMean ReduceProd ReduceL1 ReduceL2 "
-    "ReduceSumSquare Attention LSTM GRU RNN If Det".split()
-)  # fmt: skip
-_QUANTIZING = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinear")
-#: Parts of the names of operators that add up their first input.
-_SUMMING = ("Reduce", "Pool", "Norm", "Softmax", "CumSum")
-_LONG_SUM = 1024
 #: A sum that strays further, as a float16 one that has stopped growing, is a fault.
 _MOST_DRIFT = 0.05
-_BASE_EPSILONS = 16
 _SLACK = 4
+#: Units in the last place that an approximated function may lose.
+_FUNCTION_ULPS = 16
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """One output of one node, measured against its exact value."""
+
+    #: Within what careful code loses to rounding.
+    is_usual: bool
+    #: Within what the worst order of summing could lose.
+    is_possible: bool
+    #: The distances from the exact result, as shares of its scale. None if that is not known.
+    tvm: float | None = None
+    onnxruntime: float | None = None
+
+    def __str__(self) -> str:
+        return (
+            f"TVM is {self.tvm:.2g} from the exact result, and the reference {self.onnxruntime:.2g}"
+        )
 
 
 def nudged(feed: Values, random: np.random.Generator, direction: int = 0) -> Values:
@@ -58,95 +56,96 @@ def nudged(feed: Values, random: np.random.Generator, direction: int = 0) -> Val
     }
 
 
-def is_rounding(
-    single: ModelProto,
-    reference: Reference,
-    feed: Values,
-    name: str,
-    expected: Array,
-    actual: Array,
-) -> bool:
-    """`single` holds one node, and `name` is the output of it that differs."""
+def accuracy_of(
+    single: ModelProto, feed: Values, name: str, expected: Array, actual: Array
+) -> Accuracy:
+    """`single` holds one node, and `name` is its output. `expected` is the reference's value."""
     node = single.graph.node[0]
-    if not is_float(expected.dtype):
-        return node.op_type.startswith(_QUANTIZING) and _is_flipped_step(expected, actual)
-    floats = [v.dtype for v in (*feed.values(), expected) if hasattr(v, "dtype")]
-    unit = max(epsilon(dtype) for dtype in floats if is_float(dtype))
-    gap = distance(expected, actual)
-    if node.op_type not in _SMOOTH and "Norm" not in node.op_type:
-        usual = TOLERANCES.get(expected.dtype.name, 0.0)
-        return bool((gap <= usual * scale_of(expected)).all())
-    if node.op_type in _ARITHMETIC:
-        allowed = _SLACK * unit * np.nan_to_num(np.abs(widen(expected)), posinf=0.0)
-    else:
-        # Errors in a sum of n terms grow like the root of n.
-        terms = _terms_summed(single, feed, expected)
-        share = unit * (_BASE_EPSILONS + math.sqrt(terms))
-        share += min(_SLACK * _drift(node, feed, int(terms)), _MOST_DRIFT)
-        allowed = share * scale_of(expected)
-    allowed = allowed + (_SLACK * unit if node.op_type in _APPROXIMATED else 0.0)
-    allowed = allowed + float(np.finfo(np.float32).tiny)  # subnormals may be flushed
-    if (gap <= allowed).all():
-        return True
-    allowed = allowed + _SLACK * _sensitivity(node, reference, feed, name, expected)
-    return bool((gap <= allowed).all()) or _onnxruntime_is_coarse(
-        single, feed, name, expected, actual
+    operator = operator_of(node)
+    floats = [a.dtype for a in (*arrays_in(feed), expected) if is_float(a.dtype)]
+    unit = max(map(epsilon, floats), default=epsilon(np.dtype("f")))
+    if not is_float(expected.dtype) or (operator.rounding is Rounding.QUANTIZING and expected.ndim):
+        is_flip = operator.rounding is Rounding.QUANTIZING and _is_flip(expected, actual, unit)
+        return Accuracy(is_flip, is_flip)
+    # Numbers too small for a normal float may be flushed to zero, or rounded coarsely.
+    floor = max(
+        float(ml_dtypes.finfo(expected.dtype).smallest_subnormal), float(np.finfo("f").tiny)
     )
+    last_digits = _SLACK * (unit * _finite_size(expected) + floor)
+    if (distance(expected, actual) <= last_digits).all():
+        return Accuracy(True, True)
+    if operator.rounding is Rounding.NONE:
+        return Accuracy(False, False)
+    exact = (in_wider_floats(single, feed) or {}).get(name)
+    is_exact = exact is not None and exact.shape == expected.shape
+    exact = _without_overflow(exact, expected) if exact is not None and is_exact else expected
+    # Agreeing with the reference is never a fault, whatever the wider types give.
+    gap = np.minimum(distance(exact, actual), distance(expected, actual))
+    usual, possible = _allowances(single, feed, name, expected, unit)
+    # Without an exact result, the reference's own error is part of the gap.
+    usual, possible = ((each + last_digits) * (1 if is_exact else 2) for each in (usual, possible))
+    if operator.rounding in (Rounding.FUNCTION, Rounding.NONLINEAR) and (gap > usual).any():
+        conditioning = _SLACK * _sensitivity(single, feed, name, expected)
+        usual, possible = usual + conditioning, possible + conditioning
+    verdicts = bool((gap <= usual).all()), bool((gap <= np.maximum(usual, possible)).all())
+    if not is_exact:
+        return Accuracy(*verdicts)
+    with np.errstate(over="ignore"):
+        tvm, other = (
+            (distance(exact, each) / scale_of(expected)).max() for each in (actual, expected)
+        )
+    return Accuracy(*verdicts, float(tvm), float(other))
 
 
-def _is_flipped_step(expected: Array, actual: Array) -> bool:
+def _allowances(
+    single: ModelProto, feed: Values, name: str, expected: Array, unit: float
+) -> tuple[Array, Array]:
+    """What each element usually loses at most, and what it possibly could."""
+    node = single.graph.node[0]
+    operator, size, scale = operator_of(node), _finite_size(expected), scale_of(expected)
+    if operator.rounding in (Rounding.ARITHMETIC, Rounding.QUANTIZING):
+        return np.zeros(()), np.zeros(())
+    terms = max(operator.terms(view_in(single, node, feed), list(expected.shape)), 1)
+    # Each addition loses at most half a unit of the sum so far.
+    worst = min(terms * unit / 2, _MOST_DRIFT)
+    if operator.rounding is Rounding.LINEAR:
+        total = (in_wider_floats(single, feed, absolute=True) or {}).get(name)
+        is_known = total is not None and total.shape == size.shape
+        total = (
+            np.maximum(_finite_size(total), size)
+            if total is not None and is_known
+            else _SLACK * scale
+        )
+        # In the worst order, all terms of one sign come first. Usually errors partly cancel.
+        possible = worst * (total + size) / 2 + unit * total
+        return np.minimum(unit * (math.sqrt(terms) * size + total), possible), possible
+    # Approximations have an absolute error near one unit, however small the result.
+    is_approximated = operator.rounding is Rounding.FUNCTION or operator.ends_in_logarithm
+    base = unit * (scale + (_SLACK / _FUNCTION_ULPS if is_approximated else 0))
+    # Sixteen units of a float16 are too much to call a result right.
+    ulps = _SLACK if unit > epsilon(np.dtype("f")) else _FUNCTION_ULPS
+    usual = ulps * base + min(math.sqrt(terms) * unit, worst) * scale
+    return usual, _FUNCTION_ULPS * base + worst * (scale + operator.ends_in_logarithm)
+
+
+def _finite_size(array: Array) -> Array:
+    return np.nan_to_num(np.abs(widen(array)), posinf=0.0)
+
+
+def _without_overflow(exact: Array, expected: Array) -> Array:
+    return np.where(np.isfinite(widen(expected)), exact, widen(expected))
+
+
+def _is_flip(expected: Array, actual: Array, unit: float) -> bool:
     """x / scale and x * (1 / scale) round apart in a rare element, by one step."""
     gap = np.abs(widen(expected) - widen(actual))
-    return bool(gap.max() <= 1 and np.count_nonzero(gap) <= max(gap.size >= 100, gap.size // 1000))
+    rare = max(gap.size >= 100, gap.size * max(1e-3, 100 * unit))
+    return bool(gap.max() <= 1 and np.count_nonzero(gap) <= rare)
 
 
-def _terms_summed(single: ModelProto, feed: Values, output: Array) -> float:
-    node = single.graph.node[0]
-    known = {tensor.name: list(tensor.dims) for tensor in single.graph.initializer}
-    known |= {
-        name: list(np.shape(value)) for name, value in feed.items() if hasattr(value, "shape")
-    }
-    shapes = [known[name] or [1] for name in node.input if name in known] or [[1]]
-    attributes: dict[str, Any] = attributes_of(node)
-    first = shapes[0]
-    if node.op_type.startswith("Conv"):
-        return math.prod(shapes[1]) / max(output.shape[1], 1)
-    if node.op_type == "MatMul" or (node.op_type == "Gemm" and not attributes.get("transA")):
-        return first[-1]
-    if node.op_type in ("LayerNormalization", "RMSNormalization"):
-        return math.prod(first[attributes.get("axis", -1) :])
-    if "Norm" in node.op_type and node.op_type != "BatchNormalization":
-        return math.prod(first[1:])
-    if node.op_type in ("Softmax", "LogSoftmax", "CumSum", "Einsum", "Gemm", "Attention"):
-        return max(max(shape) for shape in shapes)
-    if node.op_type in ("If", "LSTM", "GRU", "RNN"):
-        return 256**2  # whole networks get the usual tolerance
-    return max(
-        math.prod(first) / max(output.size, 1), math.prod(attributes.get("kernel_shape", ()))
-    )
-
-
-def _drift(node: NodeProto, feed: Values, terms: int) -> float:
-    """How far a left-to-right sum of these values strays. Like values round all one way."""
-    data = feed.get(node.input[0])
-    is_sum = any(part in node.op_type for part in _SUMMING)
-    if not is_sum or terms < _LONG_SUM or not isinstance(data, np.ndarray) or data.size % terms:
-        return 0.0
-    rows, drift = data.reshape(-1, terms), 0.0
-    with np.errstate(all="ignore"):
-        is_exponential = "Softmax" in node.op_type or "Exp" in node.op_type
-        forms = [np.exp(rows - rows.max(1, keepdims=True))] if is_exponential else [rows, rows**2]
-        for form in forms:
-            gap = np.abs(widen(np.cumsum(form, 1)[:, -1]) - widen(form).sum(1))
-            shares = np.nan_to_num(gap / np.abs(widen(form)).sum(1), posinf=0.0)
-            drift = max(drift, float(shares.max(initial=0.0)))
-    return drift
-
-
-def _sensitivity(
-    node: NodeProto, reference: Reference, feed: Values, name: str, expected: Array
-) -> Array:
-    random = np.random.default_rng(0)
+def _sensitivity(single: ModelProto, feed: Values, name: str, expected: Array) -> Array:
+    """How far the result moves when the inputs move by their last digit."""
+    random, reference = np.random.default_rng(0), Reference(single)
     spread = np.zeros(expected.shape)
     for direction in (1, -1, 0, 0, 0, 0):
         try:
@@ -155,19 +154,7 @@ def _sensitivity(
             continue
         if moved.shape == expected.shape:
             spread = np.maximum(spread, np.nan_to_num(distance(expected, moved), posinf=0.0))
-    # Where elements mix, a few trials show the size of the effect but not its place.
-    is_elementwise = node.op_type in _ARITHMETIC or node.op_type in ("Tan", "Exp", "Pow")
-    relative = spread / scale_of(expected)
-    return spread if is_elementwise else relative.max(initial=0.0) * scale_of(expected)
-
-
-def _onnxruntime_is_coarse(
-    single: ModelProto, feed: Values, name: str, expected: Array, actual: Array
-) -> bool:
-    """A slight difference in which onnx.reference sides with TVM is onnxruntime's rounding."""
-    if expected.size > 100_000 or compare_value(name, expected, actual, 1e-4):
-        return False
-    other = (second_opinion(single, feed) or {}).get(name)
-    return other is not None and not compare_value(
-        name, other, actual, _SLACK * epsilon(actual.dtype)
-    )
+    if operator_of(single.graph.node[0]).rounding is Rounding.FUNCTION:
+        return spread
+    # Where elements mix, a few tries show the size of the effect but not its place.
+    return np.asarray((spread / scale_of(expected)).max(initial=0.0) * scale_of(expected))

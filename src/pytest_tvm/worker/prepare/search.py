@@ -11,14 +11,20 @@ from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import quoted, shorten
 from pytest_tvm.core.trial import Sample
 from pytest_tvm.core.verdict import NoVerdictError
-from pytest_tvm.models.compare import Array, is_float, widen
+from pytest_tvm.models.compare import arrays_in, is_float
+from pytest_tvm.models.inference import infer
+from pytest_tvm.models.signature import Signature
 from pytest_tvm.models.sizes import ShapeSpace, Sizes
 from pytest_tvm.models.usage import Usage
-from pytest_tvm.models.values import FILLS, Fill, make_value
-from pytest_tvm.worker.backends.reference import Reference, RefusalError
+from pytest_tvm.models.values import FILLS, TAMER_FILLS, Fill, make_value
+from pytest_tvm.worker.backends.onnxruntime_session import RefusalError
+from pytest_tvm.worker.backends.reference import Reference
+from pytest_tvm.worker.prepare.worth import Inspector
 from pytest_tvm.zoo.plan import settings_lines
 
 SEARCH_SECONDS = 60
+#: How many other seeds are tried for a sample that would prove little.
+_REDRAWS = 4
 Fills = dict[str, Fill]
 
 
@@ -30,14 +36,19 @@ class Found:
     sizes: Sizes
     fills: Fills
     sample: Sample
+    #: Added to the case's seed.
+    draw: int = 0
 
 
 class Search:
     """Tries sizes and values for the inputs that the user has left open."""
 
-    def __init__(self, usage: Usage, reference: Reference, case: Case, given: Values) -> None:
+    def __init__(
+        self, usage: Usage, reference: Reference, inspector: Inspector, case: Case, given: Values
+    ) -> None:
         self._usage = usage
         self._reference = reference
+        self._inspector = inspector
         self._case = case
         self._given = given
         inputs = usage.signature.inputs
@@ -52,12 +63,12 @@ class Search:
     def find(self, fixed: ShapeSet) -> Found | None:
         """None if onnxruntime rejects everything that was tried."""
         found = self._find_shapes(self._with_given_shapes(fixed))
-        return found and self._best_values(self._spread(found))
+        return found and self._best_values(self._spread(self._grown(found)))
 
     def other_sizes(self, found: Found) -> Sample | None:
         for sizes in found.space.variations(found.sizes):
             if sizes != found.sizes and (sample := self._try(found.space, sizes, found.fills)):
-                return sample
+                return self._best_values(Found(found.space, sizes, found.fills, sample)).sample
         return None
 
     def other_branches(self, found: Found) -> list[Sample]:
@@ -75,15 +86,7 @@ class Search:
     def other_values(self, found: Found) -> Sample | None:
         if not self._open:
             return None
-        return self._try(found.space, found.sizes, found.fills, self._case.seed + 1)
-
-    def advice(self, shapes: Shapes, names: list[str]) -> str:
-        lines = settings_lines(
-            self._case.label,
-            shapes if self._usage.signature.is_symbolic else {},
-            {name: {"range": [0, 2]} for name in names[:3]},
-        )
-        return f"Put this in the tvm-zoo.toml beside the model, with the numbers it needs:\n{lines}"
+        return self._try(found.space, found.sizes, found.fills, found.draw + 1)
 
     def explain_refusal(self) -> str:
         assert self._first_refusal
@@ -95,7 +98,7 @@ class Search:
         listed = ", ".join(map(quoted, names[:3]))
         return (
             f"onnxruntime rejects all that was tried for input {listed}: "
-            f"{shorten(reason, 300)}\n{self.advice(shapes, names)}"
+            f"{shorten(reason, 300)}\n{advice_on(self._case, self._usage.signature, shapes, names)}"
         )
 
     def _with_given_shapes(self, fixed: ShapeSet) -> ShapeSet:
@@ -141,6 +144,22 @@ class Search:
         tries += [dict.fromkeys(self._open, fill) for fill in FILLS]
         return [fills for index, fills in enumerate(tries) if fills not in tries[:index]]
 
+    def _grown(self, found: Found) -> Found:
+        """Strides can shrink an axis to a single row or frame, over which Softmax is always 1."""
+        space = found.space
+
+        def single_axes(sizes: Sizes) -> int:
+            inferred = infer(self._usage.model, space.shapes(sizes)).values()
+            return sum((each.dims or []).count(1) for each in inferred)
+
+        larger = list(space.enlarged(found.sizes))
+        if not larger or single_axes(found.sizes) <= (fewest := single_axes(larger[-1])):
+            return found
+        for sizes in larger:
+            if single_axes(sizes) <= fewest and (sample := self._try(space, sizes, found.fills)):
+                return Found(space, sizes, found.fills, sample)
+        return found
+
     def _spread(self, found: Found) -> Found:
         """Equal sizes and size 1 hide bugs, so keep them only where the model insists."""
         for dim in found.space.free[:8]:
@@ -150,31 +169,30 @@ class Search:
         return found
 
     def _best_values(self, found: Found) -> Found:
-        """Avoid NaN if other values can, then give back the natural ones wherever they work."""
+        """Draw again while the sample has flaws. Then give back natural values where they work."""
+        if not self._open:
+            return found
+        flaws = self._inspector.flaws(found.sample)
 
-        def attempt(fills: Fills) -> Found | None:
-            sample = self._try(found.space, found.sizes, fills) if fills != found.fills else None
-            return Found(found.space, found.sizes, fills, sample) if sample else None
+        def attempt(fills: Fills, draw: int, *, must_improve: bool) -> None:
+            nonlocal found, flaws
+            if sample := self._try(found.space, found.sizes, fills, draw):
+                new = self._inspector.flaws(sample)
+                if new < flaws or (new == flaws and not must_improve):
+                    found, flaws = Found(found.space, found.sizes, fills, sample, draw), new
 
-        for fill in ("small", "large"):
-            share = nonfinite_share(found.sample.expected)
-            other = attempt(dict.fromkeys(self._open, fill)) if share else None
-            # A few NaN that no values avoid are part of the model.
-            if other and nonfinite_share(other.sample.expected) < (share if share == 1 else 1e-12):
-                found = other
+        tries = [(found.fills, draw) for draw in range(1, _REDRAWS + 1)]
+        tries += [(dict.fromkeys(self._open, fill), 0) for fill in TAMER_FILLS]
+        for fills, draw in tries:
+            if any(flaws):
+                attempt(fills, draw, must_improve=True)
         for name in [name for name, fill in found.fills.items() if fill != "natural"][:8]:
-            other = attempt(found.fills | {name: "natural"})
-            share = nonfinite_share(found.sample.expected)
-            if other and nonfinite_share(other.sample.expected) <= share:
-                found = other
+            attempt(found.fills | {name: "natural"}, found.draw, must_improve=False)
         return found
 
-    def _try(
-        self, space: ShapeSpace, sizes: Sizes, fills: Fills, seed: int | None = None
-    ) -> Sample | None:
-        shapes = space.shapes(sizes)
+    def _try(self, space: ShapeSpace, sizes: Sizes, fills: Fills, draw: int = 0) -> Sample | None:
+        shapes, seed = space.shapes(sizes), self._case.seed + draw
         ways: dict[str, Fill | InputSetting] = {**fills, **self._case.inputs}
-        seed = self._case.seed if seed is None else seed
         feed = {
             name: self._given[name]
             if name in self._given
@@ -185,26 +203,16 @@ class Search:
 
     def _run(self, feed: Values, shapes: Shapes) -> Sample | None:
         try:
-            return Sample(feed, self._reference.run(feed))
+            return self._reference.sample(feed)
         except RefusalError as refusal:
             self._first_refusal = self._first_refusal or (shapes, str(refusal))
             return None
 
 
-def arrays_in(values: Values | list[Value]) -> list[Array]:
-    found = []
-    for value in values.values() if isinstance(values, dict) else values:
-        if isinstance(value, list):
-            found += arrays_in(value)
-        elif isinstance(value, np.ndarray):
-            found.append(value)
-    return found
-
-
-def nonfinite_share(values: Values) -> float:
-    arrays = arrays_in(values)
-    holes = sum(int((~np.isfinite(widen(a))).sum()) for a in arrays if is_float(a.dtype))
-    return holes / max(1, sum(array.size for array in arrays))
+def advice_on(case: Case, signature: Signature, shapes: Shapes, names: list[str]) -> str:
+    ranges = {name: {"range": [0, 2]} for name in names[:3]}
+    lines = settings_lines(case.label, shapes if signature.is_symbolic else {}, ranges)
+    return f"Put this in the tvm-zoo.toml beside the model, with the numbers it needs:\n{lines}"
 
 
 def _is_regular(nested: list[Value]) -> bool:

@@ -5,49 +5,72 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import onnx
+import numpy as np
+import onnx.inliner
 from onnx import ModelProto
 
+from pytest_tvm.core.case import Values
 from pytest_tvm.core.errors import InvalidModelError
-from pytest_tvm.core.finding import Finding
-from pytest_tvm.core.jobs import ConvertOpset, Simplify, TrialJob, Vary
+from pytest_tvm.core.jobs import ConvertOpset, InlineFunctions, Simplify, TrialJob, Vary
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import shorten
-from pytest_tvm.core.trial import Sample, SampleSet, Trial, open_shelf, store
+from pytest_tvm.core.trial import SampleSet, Trial, store
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.models.compare import compare, describe
-from pytest_tvm.models.cutting import exposing, used_values
 from pytest_tvm.models.graph import opset_of
 from pytest_tvm.models.loading import load_model
 from pytest_tvm.models.opset import convert
 from pytest_tvm.models.signature import signature_of
 from pytest_tvm.models.validity import flaw_in
-from pytest_tvm.models.weights import weights_as_inputs, with_weights
-from pytest_tvm.worker.backends.reference import Reference, RefusalError
+from pytest_tvm.models.weights import with_weights
+from pytest_tvm.worker.backends.onnxruntime_session import RefusalError
+from pytest_tvm.worker.backends.reference import Reference
 from pytest_tvm.worker.backends.simplifier import simplified
-from pytest_tvm.worker.prepare.samples import random_outputs, with_consistent_dims
+from pytest_tvm.worker.prepare.preparer import random_outputs, with_consistent_dims
 from pytest_tvm.zoo.stored import feed_misfit
 
 
 def vary(job: Vary) -> Trial:
     model, feed = job.model, job.feed
     signature = signature_of(model)
-    if flaw := flaw_in(model) or feed_misfit(feed, signature):
+    # Where the checker objects to the original, its parts may have the same flaw.
+    flaw = flaw_in(model)
+    if flaw := (None if flaw and flaw_in(job.trial.model.value) else flaw) or feed_misfit(
+        feed, signature
+    ):
         raise InvalidModelError(flaw)
     marker.stage("reference")
     try:
         reference = Reference(model)
-        data = SampleSet([Sample(feed, reference.run(feed))])
+        data = SampleSet([reference.sample(feed)])
     except RefusalError as refusal:
         raise NoVerdictError(Status.NO_REFERENCE, str(refusal)) from None
     if job.trial.shape_mode == "dynamic":
         data.samples = with_consistent_dims(data.samples, signature)
+        before = job.trial.model.value, job.trial.samples[0].feed
+        if (
+            job.must_scale
+            and not _runs_at_twice_the_size(model, feed)
+            and _runs_at_twice_the_size(*before)
+        ):
+            raise InvalidModelError("it fits together at one size only")
     data.random_outputs = random_outputs(model, reference, data.samples[0])
     stored = store(model, job.folder)
     return replace(job.trial, model=stored, original=stored, data=store(data, job.folder))
+
+
+def _runs_at_twice_the_size(model: ModelProto, feed: Values) -> bool:
+    inputs, doubled = signature_of(model).inputs, dict(feed)
+    for name, value in feed.items():
+        if isinstance(value, np.ndarray) and (dims := inputs[name].dims):
+            doubled[name] = np.tile(value, [2 if isinstance(dim, str) else 1 for dim in dims])
+    try:
+        Reference(model).run(doubled)
+    except RefusalError:
+        return False
+    return True
 
 
 def convert_opset(job: ConvertOpset) -> Trial:
@@ -55,6 +78,13 @@ def convert_opset(job: ConvertOpset) -> Trial:
     model = job.trial.model.value
     what = f"converting opset {opset_of(model)} to {job.opset}"
     return _rewritten(job, what, lambda: convert(model, job.opset))
+
+
+def inline_functions(job: InlineFunctions) -> Trial:
+    marker.stage("convert")
+    return _rewritten(
+        job, "inlining", lambda: onnx.inliner.inline_local_functions(job.trial.model.value)
+    )
 
 
 def simplify(job: Simplify) -> Trial:
@@ -76,7 +106,7 @@ def _rewritten(job: TrialJob[Trial], what: str, rewrite: Callable[[], ModelProto
         reference = Reference(model)
         changes = [compare(each.expected, reference.run(each.feed)) for each in data.samples]
     except RefusalError as refusal:
-        reason = f"gave a model that onnxruntime cannot run: {refusal}"
+        reason = f"gave a model that the reference cannot run: {refusal}"
     except MemoryError:
         raise
     except Exception as error:  # converters raise several unrelated types
@@ -88,31 +118,3 @@ def _rewritten(job: TrialJob[Trial], what: str, rewrite: Callable[[], ModelProto
         reason = f"changed the results in onnxruntime: {describe(changed)}"
     reason = re.sub(r"\S+\.(cc|h):\d+: \w+: (Assertion `.*?` failed: )?", "", reason)
     raise NoVerdictError(Status.UNCONVERTIBLE, f"{what} {shorten(reason, 300)}")
-
-
-def save_values(finding: Finding, path: Path) -> dict[str, list[Any]]:
-    model, feed = finding.model, finding.sample.feed
-    try:
-        values = Reference(exposing(model, used_values(model.graph))).run(feed)
-    except RefusalError:
-        values = {}
-    with open_shelf(path, "n") as shelf:
-        shelf.update(values | feed)
-    if finding.trial.shape_mode == "static":
-        return {}
-    inferred = onnx.shape_inference.infer_shapes(weights_as_inputs(model), data_prop=True)
-    dims = {}
-    for declared in (*inferred.graph.value_info, *inferred.graph.output):
-        shape = getattr(values.get(declared.name), "shape", ())
-        known = declared.type.tensor_type.shape.dim
-        if len(known) == len(shape):
-            dims[declared.name] = [
-                size if dim.HasField("dim_value") else _dim_name(dim.dim_param, size)
-                for dim, size in zip(known, shape, strict=True)
-            ]
-    return dims
-
-
-def _dim_name(inferred: str, size: int) -> str:
-    """Inference invents a new name for each dim it loses track of. Equal sizes share one."""
-    return inferred if inferred and not inferred.startswith("unk__") else f"d{size}"

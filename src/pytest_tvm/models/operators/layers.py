@@ -1,0 +1,116 @@
+"""The layers of neural networks: convolutions, pools, norms, attention, resampling and losses."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from onnx import NodeProto, helper
+
+from pytest_tvm.models.operators.elementwise import ABOVE_ONE, POSITIVE
+from pytest_tvm.models.operators.indexing import index_into
+from pytest_tvm.models.operators.operator import NodeView, Operator, Role, Rounding, table
+from pytest_tvm.models.operators.reductions import SUM, inputs_per_output, longest_axis
+from pytest_tvm.models.operators.shaping import SIZES
+
+#: Many layers in one node. It gets as much room as one long sum, about the usual tolerance.
+NETWORK = Operator(Rounding.NONLINEAR, lambda view, output: max(512, longest_axis(view, output)))
+_LEADING = "scales the first two axes"
+
+
+def _filter_size(view: NodeView, output: list[int]) -> float:
+    return math.prod(view.shape(1)) / max(output[1], 1) + 1
+
+
+def _window_size(view: NodeView, output: list[int]) -> float:
+    return float(math.prod(view.attributes["kernel_shape"]))
+
+
+def _from_axis(axis: int) -> Operator:
+    """A norm. It takes the root of its sum, which halves that sum's error."""
+
+    def terms(view: NodeView, output: list[int]) -> float:
+        return math.prod(view.shape(0)[view.attributes.get("axis", axis) :]) / 2
+
+    return Operator(Rounding.NONLINEAR, terms)
+
+
+def _softmax_terms(view: NodeView, output: list[int]) -> float:
+    return view.size_along(view.attributes.get("axis", -1))
+
+
+def with_explicit_pads(view: NodeView) -> NodeProto | None:
+    """SAME padding makes each output size ceil(size / stride)."""
+    attributes, sizes = dict(view.attributes), view.shape(0)[2:]
+    mode = attributes.pop("auto_pad", b"")
+    if not mode.startswith(b"SAME"):
+        return None
+    ones = [1] * len(sizes)
+    kernel = attributes.get("kernel_shape") or view.shape(1)[2:]
+    axes = zip(
+        sizes, kernel, *(attributes.get(n, ones) for n in ("strides", "dilations")), strict=True
+    )
+    totals = [
+        max((math.ceil(size / stride) - 1) * stride + (width - 1) * dilation + 1 - size, 0)
+        for size, width, stride, dilation in axes
+    ]
+    lesser, greater = [total // 2 for total in totals], [(total + 1) // 2 for total in totals]
+    attributes["pads"] = lesser + greater if mode == b"SAME_UPPER" else greater + lesser
+    attributes.pop("ceil_mode", None)
+    return helper.make_node(view.node.op_type, view.node.input, view.node.output, **attributes)
+
+
+def _scale_traits(view: NodeView) -> list[str]:
+    scales, sizes = view.value(min(2, len(view.node.input) - 1)), view.value(3)
+    if sizes is not None and len(view.shape(0)) == sizes.size > 2:
+        pairs = zip(view.shape(0)[:2], sizes.tolist(), strict=False)
+        return [_LEADING] if any(0 < old != new for old, new in pairs) else []
+    if scales is None or scales.size < 3:
+        return []
+    if np.any(scales[:2] != 1):
+        return [_LEADING]
+    return ["fractional scale"] if np.any(scales.astype(float) % 1) else []
+
+
+def _boxes(view: NodeView) -> Role:
+    side = min(view.size_along(-2), view.size_along(-1))
+    return Role("boxes", low=0, high=side / (view.attributes.get("spatial_scale") or 1))
+
+
+def _sequence_lengths(view: NodeView) -> Role:
+    return Role(low=1, high=view.size_along(view.attributes.get("layout", 0)) + 1)
+
+
+# A coordinate's last digit grows with the size of the image, and moves the interpolation.
+_RESAMPLING = Operator(Rounding.NONLINEAR, lambda view, output: 4 * longest_axis(view, output))
+_WINDOW = Operator(Rounding.LINEAR, _window_size, spelled_out=with_explicit_pads)
+
+OPERATORS = table(
+    ("Conv ConvInteger", replace(SUM, terms=_filter_size, spelled_out=with_explicit_pads)),
+    ("ConvTranspose", Operator(Rounding.LINEAR, _filter_size)),
+    ("Col2Im", Operator(Rounding.LINEAR, longest_axis)),
+    ("AveragePool", _WINDOW),
+    ("LpPool", replace(_WINDOW, rounding=Rounding.NONLINEAR)),
+    ("MaxPool", Operator(spelled_out=with_explicit_pads)),
+    ("GlobalMaxPool MaxRoiPool MaxUnpool NonMaxSuppression", Operator()),
+    ("GlobalAveragePool", Operator(Rounding.LINEAR, inputs_per_output)),
+    ("GlobalLpPool", Operator(Rounding.NONLINEAR, inputs_per_output)),
+    ("Softmax", Operator(Rounding.NONLINEAR, _softmax_terms)),
+    ("LogSoftmax", Operator(Rounding.NONLINEAR, _softmax_terms, ends_in_logarithm=True)),
+    ("BatchNormalization", Operator(Rounding.NONLINEAR, roles={4: POSITIVE})),
+    ("LayerNormalization RMSNormalization LpNormalization", _from_axis(-1)),
+    ("InstanceNormalization", _from_axis(2)),
+    ("GroupNormalization", _from_axis(1)),
+    ("MeanVarianceNormalization", _from_axis(0)),
+    ("LRN RotaryEmbedding", Operator(Rounding.NONLINEAR)),
+    ("Attention FlexAttention LinearAttention CausalConvWithState DeformConv", NETWORK),
+    ("LSTM GRU RNN", replace(NETWORK, roles={4: _sequence_lengths})),
+    ("AffineGrid GridSample", _RESAMPLING),
+    ("Resize", replace(_RESAMPLING, roles={2: ABOVE_ONE, 3: SIZES}, traits=_scale_traits)),
+    ("Upsample", replace(_RESAMPLING, roles={1: ABOVE_ONE}, traits=_scale_traits)),
+    ("RoiAlign", replace(_RESAMPLING, roles={1: _boxes, 2: index_into(0)})),
+    (
+        "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss",
+        Operator(Rounding.NONLINEAR, inputs_per_output, roles={1: index_into(1)}),
+    ),
+    ("Adagrad Adam Gradient Momentum", NETWORK),
+)

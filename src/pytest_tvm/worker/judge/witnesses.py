@@ -1,0 +1,86 @@
+"""Asking ONNX itself about a node on which TVM and the reference disagree."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from onnx import ModelProto
+
+from pytest_tvm.core.case import Value, Values
+from pytest_tvm.core.trial import Sample
+from pytest_tvm.models.compare import arrays_in, compare_value
+from pytest_tvm.models.graph import copy_of
+from pytest_tvm.models.inference import infer
+from pytest_tvm.models.operators import operator_of
+from pytest_tvm.models.traits import view_in
+from pytest_tvm.worker.backends.onnxruntime_session import RefusalError
+from pytest_tvm.worker.backends.reference import Reference, second_opinion
+from pytest_tvm.worker.exact import can_ask_onnx_reference
+
+_DISPUTED = "the witnesses disagree, and the specification has not settled it"
+
+
+@dataclass(frozen=True)
+class Testimony:
+    """What shape inference, the specification's formulas and onnx.reference say of one output."""
+
+    #: "tvm" or "reference" if the specification settles who is right, or no one speaks for TVM.
+    #: "disputed" if a witness speaks for TVM, and that is no proof.
+    winner: Literal["tvm", "reference", "disputed"]
+    text: str = ""
+
+
+def testimony_on(single: ModelProto, reference: Sample, name: str, actual: Value) -> Testimony:
+    """`single` holds one node, and `reference` its inputs and the outputs that TVM differs from."""
+    node, feed, expected = single.graph.node[0], reference.feed, reference.expected[name]
+    operator, who = operator_of(node), reference.source
+    asks = who != "onnx.reference" and can_ask_onnx_reference(single, feed)
+    second = (second_opinion(single, feed) or {}).get(name) if asks else None
+    backs_tvm = second is not None and not compare_value(name, second, actual)
+
+    if (spelled_out := _with_rules_spelled_out(single, feed).get(name)) is not None:
+        if not compare_value(name, spelled_out, actual):
+            return Testimony("tvm", "it gives TVM's result once the padding is written out")
+        if backs_tvm and not compare_value(name, spelled_out, expected):
+            text = f"onnx.reference shares TVM's mistake: ONNX's rule for padding agrees with {who}"
+            return Testimony("reference", text)
+    if isinstance(actual, np.ndarray) and actual.shape != np.shape(expected):
+        inferred = infer(single, reference.shapes).get(name)
+        shape = inferred.shape if inferred else None
+        if shape == list(actual.shape):
+            if backs_tvm:
+                return Testimony("tvm", "ONNX's shape inference and onnx.reference agree with TVM")
+            return Testimony("disputed", f"{_DISPUTED}: ONNX's shape inference agrees with TVM")
+        if shape == list(np.shape(expected)) and backs_tvm:
+            text = f"onnx.reference shares TVM's mistake: ONNX's shape inference agrees with {who}"
+            return Testimony("reference", text)
+    if backs_tvm:
+        inputs = [*arrays_in(feed), *arrays_in([expected])]
+        is_integer = (
+            any(a.dtype.kind in "iu" for a in inputs[-1:]) and operator.is_exact_on_integers
+        )
+        if is_integer and np.shape(actual) == np.shape(expected):
+            return Testimony(
+                "tvm", "integer arithmetic has one answer, and onnx.reference has TVM's"
+            )
+        return Testimony("disputed", f"{_DISPUTED}: onnx.reference agrees with TVM")
+    if who == "onnx.reference":
+        return Testimony(
+            "reference", "onnxruntime has no kernel, so onnx.reference is the only witness"
+        )
+    if second is None:
+        return Testimony("reference")
+    with_whom = "neither" if compare_value(name, expected, second) else who
+    return Testimony("reference", f"onnx.reference agrees with {with_whom}")
+
+
+def _with_rules_spelled_out(single: ModelProto, feed: Values) -> Values:
+    node = single.graph.node[0]
+    if (explicit := operator_of(node).spelled_out(view_in(single, node, feed))) is None:
+        return {}
+    model = copy_of(single)
+    model.graph.node[0].CopyFrom(explicit)
+    try:
+        return Reference(model).run(feed)
+    except RefusalError:
+        return {}
