@@ -1,8 +1,10 @@
 """Taking in results as they finish, and writing the reports. There is one for each run."""
 
 import contextlib
+import hashlib
 import os
 from collections.abc import Generator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -36,12 +38,30 @@ def recorder_of(config: pytest.Config) -> "Recorder":
     return recorder
 
 
-def new_report(
-    options: Options, environment: dict[str, str], split: str, *, complete: bool
-) -> Report:
-    """This run's report, still without cases."""
-    matrix = options.matrix + split
-    run = Run(environment=environment, shard=options.shard, matrix=matrix, complete=complete)
+def new_run(config: pytest.Config, options: Options) -> Run:
+    """What is known of a run as it starts."""
+    baseline = None
+    if path := options.baseline:
+        shown = shown_path(config, path)
+        digest = hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else ""
+        baseline = BaselineFile(
+            printable(shown.name if shown.is_absolute() else shown.as_posix()), digest
+        )
+    started = datetime.now(UTC).replace(microsecond=0)
+    return Run(
+        environment={},
+        shard=options.shard,
+        matrix=options.matrix,
+        started=started,
+        baseline=baseline,
+    )
+
+
+def new_report(run: Run, environment: dict[str, str], split: str, *, complete: bool) -> Report:
+    """The run's report, still without cases."""
+    run = msgspec.structs.replace(
+        run, environment=environment, matrix=run.matrix + split, complete=complete
+    )
     return Report(environment=environment, runs=[run], cases=[])
 
 
@@ -54,6 +74,7 @@ class Recorder:
         if options.baseline:  # a broken one is refused before anything runs
             read_baseline(options.baseline, may_be_missing=options.update_baseline)
         self._out = out_of(config)
+        self._run = new_run(config, options)
         self._journal: Journal | None = None
         self._can_store = True
         #: By test: the ids of its results, and how its earlier attempts failed.
@@ -198,7 +219,7 @@ class Recorder:
 
     def _new_report(self, *, complete: bool) -> Report:
         split = self._summary.get("split", "")
-        return new_report(self._options, self._environment, split, complete=complete)
+        return new_report(self._run, self._environment, split, complete=complete)
 
     def _make_report(self, *, complete: bool) -> Report:
         tvm, gone = self._environment.get("tvm", ""), []
