@@ -199,6 +199,17 @@ def test_a_table_that_moves_onto_the_users_words_keeps_both(file):
     assert (file.judge(now).baseline, file.judge(now).notes) == ("known", ["note: kept"])
 
 
+def test_a_file_that_was_never_readable_is_new(file):
+    broken = result("invalid-model", id="zoo/a.onnx::model", model_sha256="")
+    assert file.judge(broken, zoo_of(broken)).baseline == "new"
+
+
+def test_an_error_in_a_message_speaks_of_the_first_output_only(file):
+    file.update(result("mismatch", "c", message="values differ, error 0.001 (allowed 3e-05)"))
+    outputs = [Difference("y", "values", "", error=error) for error in (0.001, 5.0)]
+    assert file.judge(result("mismatch", "c", differences=outputs)).baseline == "known"
+
+
 def test_an_update_drops_the_entry_of_a_file_that_can_be_read_again(file):
     file.update(result("invalid-model", id="zoo/a.onnx::model", model_sha256=""))
     assert file.judge(result(), zoo_of(result())).baseline == "fixed"

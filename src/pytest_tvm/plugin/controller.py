@@ -37,7 +37,9 @@ class Controller:
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._config.pluginmanager.hasplugin("tvm-recorder"):
-            self._recorder().take_summary({"cut_short": len(self._ended) < session.testscollected})
+            # xdist's controller holds no items. Elsewhere, a test may be collected twice.
+            total = len({item.nodeid for item in session.items}) or session.testscollected
+            self._recorder().take_summary({"cut_short": len(self._ended) < total})
 
     @_xdist_hook
     def pytest_configure_node(self, node: Any) -> None:

@@ -20,7 +20,7 @@ from pytest_tvm.plugin.hooks import GivenInputs, with_inputs
 from pytest_tvm.plugin.shared_facts import anchor_of, model_sources
 from pytest_tvm.zoo.catalog import Catalog
 from pytest_tvm.zoo.labels import label_sources
-from pytest_tvm.zoo.plan import Model, plan_cases, read_model, refuse_unusable
+from pytest_tvm.zoo.plan import Model, plan_cases, read_model, refuse_too_many, refuse_unusable
 from pytest_tvm.zoo.settings import Layer, to_settings
 from pytest_tvm.zoo.sources import ModelFile
 
@@ -141,6 +141,7 @@ class TvmCheck:
         # Another xdist worker may write the same bytes there, which is no change.
         found = replace(read_model(ModelFile(harness.item.nodeid, path, ())), stamps=())
         refuse_unusable(layers[-1], [found])
+        refuse_too_many([(found, [*options.ini, *above])])
         return [(found, plan_cases(found, [*options.ini, *above], base))]
 
 

@@ -13,7 +13,7 @@ from pytest_tvm.core.releases import numbers, release_of
 from pytest_tvm.core.result import BaselineVerdict, Difference, Result, Status, fails_alike
 from pytest_tvm.core.text import shorten
 from pytest_tvm.report import changes
-from pytest_tvm.report.baseline_file import BaselineFile, CaseLine, ModelLine, TableKey
+from pytest_tvm.report.baseline_file import BaselineTables, CaseLine, ModelLine, TableKey
 from pytest_tvm.report.history import History, Listing, opset_of
 from pytest_tvm.zoo.labels import is_hub_source, is_under
 from pytest_tvm.zoo.plan import UNREADABLE
@@ -24,7 +24,7 @@ class Baseline:
 
     def __init__(self, path: Path, data: bytes | None) -> None:
         """`data` is None for a file that does not exist yet."""
-        self._file = BaselineFile(path, data)
+        self._file = BaselineTables(path, data)
         self._names: dict[str, list[str]] = defaultdict(list)
         for case_id in filter(self._file.cases.get, self._file.cases):
             path_, _, name = case_id.partition("::")
@@ -54,7 +54,7 @@ class Baseline:
     ) -> tuple[Status, str | None] | None:
         """The status and cause that the case is held to. None if `differences` are far worse."""
         line = self._held_to(case_id, tvm)[2]
-        if line is None or changes.worsening(_error_of(line), changes.error_of(differences)):
+        if line is None or changes.worsening(*_errors(line, differences)):
             return None
         return line.status, line.cause
 
@@ -67,7 +67,7 @@ class Baseline:
             if line:
                 was = f"{changes.WAS}recorded as {line.status}"
                 moved.append(f"{was}: {line.message}" if line.message else was)
-                moved += changes.worsening(_error_of(line), changes.error_of(result.differences))
+                moved += changes.worsening(*_errors(line, result.differences))
             history = self._history(result.tvm)
             if model := self._model(history.old_paths.get(result.model, result.model), result.tvm):
                 moved += changes.model_changes(history, model.sha256, model.inputs, result)
@@ -211,16 +211,18 @@ def _displaced(
     return ended
 
 
-def _error_of(line: CaseLine) -> float | None:
-    """Lines from before there was an `error` have it in their message."""
-    stated = re.search(r"differ, error (\d[\d.]*(e[-+]\d+)?) \(", line.message)
-    return line.error or (float(stated[1]) if stated else None)
+def _errors(line: CaseLine, now: Sequence[Difference]) -> tuple[float | None, float | None]:
+    """The recorded and the present error. A line without one has its first output's in words."""
+    if line.error:
+        return line.error, changes.error_of(now)
+    stated = re.search(r"differ, error (\d+(\.\d+)?(e[-+]\d+)?) \(", line.message)
+    return float(stated[1]) if stated else None, changes.error_of(now[:1])
 
 
 def _is_outdated(line: CaseLine | None, result: Result) -> bool:
     if not line or not fails_alike(line.status, line.cause, result.status, result.cause):
         return True
-    old, new = _error_of(line), changes.error_of(result.differences)
+    old, new = _errors(line, result.differences)
     return bool(changes.worsening(old, new) or changes.worsening(new, old))
 
 
@@ -236,7 +238,7 @@ def _verdict(line: CaseLine | None, result: Result) -> BaselineVerdict | None:
         if line is None or not was_red:
             return "new"
         is_same = fails_alike(line.status, line.cause, result.status, result.cause)
-        is_worse = changes.worsening(_error_of(line), changes.error_of(result.differences))
+        is_worse = changes.worsening(*_errors(line, result.differences))
         return "known" if is_same and not (is_worse or result.provisional) else "changed"
     if result.status is Status.PASSED:
         return "fixed" if was_red else None

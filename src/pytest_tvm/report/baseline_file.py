@@ -46,7 +46,7 @@ class ModelLine(Struct, frozen=True, omit_defaults=True):
     opset: int | None = None
 
 
-class BaselineFile:
+class BaselineTables:
     """The tables of a baseline, each with its lines by release.
 
     A file that several people edit can mix encodings. So bytes that are not UTF-8 are carried
@@ -100,7 +100,7 @@ class BaselineFile:
         text = self._mark + text.replace("\n", self._newline)
         data = text.encode(self._encoding, "surrogateescape")
         try:
-            BaselineFile(self.path, data)
+            BaselineTables(self.path, data)
         except UsageError:  # such as a case that had no table of its own, and now comes twice
             raise UsageError(
                 f"The baseline {self.path} was left as it is: its layout cannot be updated. "

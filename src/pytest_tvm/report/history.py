@@ -51,7 +51,7 @@ class History:
         path, _, name = case_id.partition("::")
         old_path = self.old_paths.get(path, path)
         names = self._before[old_path].names if old_path in self._before else []
-        if name == UNREADABLE and name not in names:
+        if name == UNREADABLE and names and name not in names:
             return [f"{old_path}::{each}" for each in names]
         if names == [UNREADABLE]:
             return [f"{old_path}::{UNREADABLE}"]

@@ -101,7 +101,6 @@ def _axes(
 
 def plan_cases(model: Model, layers: Sequence[Layer], base: dict[str, Any]) -> list[Case]:
     """`layers` come weakest first. `base` holds the Case fields that are the same for all."""
-    refuse_too_many([(model, layers)])
     pick = functools.partial(_pick, layers)
     signature = model.signature
     template = Case(label=model.file.label, path=model.file.path, name=UNREADABLE, **base)
