@@ -156,7 +156,7 @@ class Result(Struct, frozen=True, kw_only=True):
         return not self.provisional and self.status is not Status.PLUGIN_ERROR
 
 
-class BaselineFile(Struct, frozen=True):
+class BaselineUsed(Struct, frozen=True):
     """The baseline that a run was held to, as it was when the run started."""
 
     #: Never absolute, since reports get published.
@@ -177,7 +177,7 @@ class Run(Struct, frozen=True, kw_only=True):
     complete: bool = True
     #: None in a report from a release that recorded neither this nor the baseline.
     started: Annotated[datetime, Meta(tz=True)] | None = None
-    baseline: BaselineFile | None = None
+    baseline: BaselineUsed | None = None
 
 
 class Report(Struct, frozen=True, kw_only=True):

@@ -13,7 +13,7 @@ import pytest
 
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.releases import ffi_advice
-from pytest_tvm.core.result import Report, Result, Run, Status
+from pytest_tvm.core.result import BaselineUsed, Report, Result, Run, Status
 from pytest_tvm.core.text import printable, printable_lines
 from pytest_tvm.engine.reproducer.record import FILE_NAME
 from pytest_tvm.plugin.declare import names_models
@@ -44,7 +44,7 @@ def new_run(config: pytest.Config, options: Options) -> Run:
     if path := options.baseline:
         shown = shown_path(config, path)
         digest = hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else ""
-        baseline = BaselineFile(
+        baseline = BaselineUsed(
             printable(shown.name if shown.is_absolute() else shown.as_posix()), digest
         )
     started = datetime.now(UTC).replace(microsecond=0)
