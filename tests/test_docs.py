@@ -96,7 +96,7 @@ def test_own_tests(project):
 
 def test_selecting_cases(project):
     selected = [run(project, [*c, "--collect-only", "-q"]).outlines for c in commands("zoos.md")]
-    assert [sum("::" in line for line in lines) for lines in selected] == [4, 1, 2, 1, 2]
+    assert [sum("::" in line for line in lines) for lines in selected] == [4, 1, 2, 1, 2, 2]
 
 
 def test_nightly_runs(project):

@@ -38,7 +38,7 @@ def test_each_failure_arrives_as_a_verified_report(project):
             'culprit:      MaxPool "y"',
             "reproducer:   tvm-results/repro/maxpool-mismatch-*/   1 node, verified",
             "passes with:  nothing tried helps (*)",
-            "rerun:        pytest --tvm-models=zoo --tvm-out=tvm-results/rerun zoo/pool.onnx::*",
+            "rerun:        pytest --tvm-models=zoo zoo/pool.onnx::opset18-static --tvm-out=*",
             "mismatch            2  1 cause",
         ]
     )

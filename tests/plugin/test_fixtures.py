@@ -66,7 +66,7 @@ def test_no_models(tvm_case):
     result.stdout.fnmatch_lines(
         [
             "reproducer:   tvm-results/repro/celu-unsupported-*verified",
-            "rerun:        pytest --tvm-out=tvm-results/rerun test_own.py::test_fault",
+            "rerun:        pytest test_own.py::test_fault --tvm-out=tvm-results/rerun",
             'invalid-model: The given input "x" is float32[[]2,3[]], but its value is float64.',
             "tvm_check: unknown key 'opset'. Did you mean 'opsets'?",
             "TVM does not accept the target 'lvm'*",

@@ -54,7 +54,7 @@ def test_a_bad_night_is_told_alike_everywhere(project, capsys):
     )
     known = project.cases()["zoo/sub/moved-known-2.onnx::opset17-static"]
     assert known["notes"] == ["issue: 7"]
-    assert f"--runxfail --tvm-out=tvm-results/rerun {known['id']}" in known["rerun"]
+    assert f"--runxfail {known['id']} --tvm-out=tvm-results/rerun" in known["rerun"]
     told = ["New failures", "zoo/broken.onnx", "zoo/regressed.onnx", "Fixed", "zoo/fixed.onnx"]
     for name in ("summary.md", "report.html"):
         rest = (project.path / "tvm-results" / name).read_text(encoding="utf-8")

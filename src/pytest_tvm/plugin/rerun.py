@@ -38,9 +38,9 @@ def rerun_command(item: pytest.Item, out: Path, *, is_known: bool) -> str:
         words = [word for word in words if not word.startswith("--tvm-baseline=")]
     if is_known:  # or it would only xfail again, without a reproducer
         words.append("--runxfail")
+    words.append(f"./{node_id}" if node_id.startswith(("-", "@")) else node_id)
     is_rerun = out.name == _FOLDER and (out.parent / MANIFEST).exists()
     words.append(f"--tvm-out={shown_path(config, out if is_rerun else out / _FOLDER).as_posix()}")
-    words.append(f"./{node_id}" if node_id.startswith(("-", "@")) else node_id)
     if sys.platform == "win32":
         return subprocess.list2cmdline(words)
     return "".join(c if c.isprintable() else _spelled_out(c) for c in shlex.join(words))

@@ -15,8 +15,7 @@ from pytest_tvm.core.text import shorten
 from pytest_tvm.report import changes
 from pytest_tvm.report.baseline_file import BaselineTables, CaseLine, ModelLine, TableKey
 from pytest_tvm.report.history import History, Listing, opset_of
-from pytest_tvm.zoo.labels import is_hub_source, is_under
-from pytest_tvm.zoo.plan import UNREADABLE
+from pytest_tvm.zoo.labels import UNREADABLE, is_hub_source, is_under
 
 
 class Baseline:

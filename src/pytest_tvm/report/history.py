@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from msgspec import Struct
 
-from pytest_tvm.zoo.plan import UNREADABLE
+from pytest_tvm.zoo.labels import UNREADABLE
 
 _OPSET = re.compile(r"opset(\d+)")
 

@@ -4,6 +4,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+#: What follows "::" in the one id of a file that cannot be read.
+UNREADABLE = "model"
+
 
 def is_hub_source(source: str) -> bool:
     return source.startswith("hf://")

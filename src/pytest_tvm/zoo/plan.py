@@ -17,12 +17,11 @@ from pytest_tvm.core.result import Status
 from pytest_tvm.models.loading import file_stamp, read_header
 from pytest_tvm.models.signature import Signature, signature_of
 from pytest_tvm.models.weights import byte_size, is_external, location_of
+from pytest_tvm.zoo.labels import UNREADABLE
 from pytest_tvm.zoo.settings import Layer, parse_target
 from pytest_tvm.zoo.sources import ModelFile
 
 MAX_CASES = 200_000
-#: The name of the one case of a file that cannot be read.
-UNREADABLE = "model"
 
 
 @dataclass(frozen=True)
