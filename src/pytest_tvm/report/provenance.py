@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
-from pytest_tvm.core.result import BaselineFile, Run
+from pytest_tvm.core.result import BaselineUsed, Run
 
 _MOST_BASELINES = 5
 
@@ -29,7 +29,7 @@ def describe_runs(runs: Sequence[Run], quote: Callable[[str], str] = str) -> str
     return text
 
 
-def _against(baseline: BaselineFile | None, quote: Callable[[str], str]) -> str:
+def _against(baseline: BaselineUsed | None, quote: Callable[[str], str]) -> str:
     if baseline is None:
         return "without a baseline"
     version = f"sha256 {quote(baseline.sha256[:8])}" if baseline.sha256 else "not yet written"
