@@ -1,5 +1,6 @@
 """News follows a model, whatever happens to its path and its opset."""
 
+import re
 import tomllib
 
 from harness_kit import BATCHED_RELU, RELU, UNSUPPORTED
@@ -58,6 +59,7 @@ def test_a_bad_night_is_told_alike_everywhere(project, capsys):
     told = ["New failures", "zoo/broken.onnx", "zoo/regressed.onnx", "Fixed", "zoo/fixed.onnx"]
     for name in ("summary.md", "report.html"):
         rest = (project.path / "tvm-results" / name).read_text(encoding="utf-8")
+        rest = re.sub(r"<[^<>]*>", "", rest.partition('id="news"')[2] or rest)
         for words in [*told, "gone now", "zoo/deleted.onnx"]:
             rest = rest[rest.index(words) :]
 
