@@ -1,5 +1,6 @@
 """This process's hold on the results folder and on the run's temporary files."""
 
+import shutil
 import signal
 import threading
 
@@ -35,6 +36,8 @@ def _end_on_sigterm(config: pytest.Config, out: OutDir) -> None:
         restore()
         try:
             out.end()
+            if not hasattr(config, "workerinput"):  # xdist stops its workers without any cleanup
+                shutil.rmtree(out.scratch, ignore_errors=True)
         finally:
             signal.raise_signal(signal.SIGTERM)
 
