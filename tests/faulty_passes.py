@@ -61,6 +61,49 @@ def _ignored_mask(_op, call, parameters):
     return relax.Call(call.op, [relax.op.ones_like(parameters[1]), *call.args[1:]], call.attrs)
 
 
+def _sign_for_erf(op, call, _):
+    """x * (1 + sign(x)) / 2 is ReLU, where x * (1 + erf(x / sqrt(2))) / 2 is GELU."""
+    if op == "relax.nn.gelu":
+        return relax.op.nn.relu(call.args[0])
+    return relax.op.sign(call.args[0]) if op == "relax.erf" else None
+
+
+def _other_softmax_axis(op, call, _):
+    return relax.op.nn.softmax(call.args[0], axis=-2) if op == "relax.nn.softmax" else None
+
+
+def _stretching_matmul(factor, dtype):
+    def stretch(op, call, _):
+        return call * relax.const(factor, dtype) if op == "relax.matmul" else None
+
+    return rewriting("StretchedMatmul", stretch)
+
+
+def wrongly_fused(module):
+    """Spoils a Tanh, but as a fusion would: only if nothing else needs its input."""
+    body = module["main"].body
+    bindings = [each for block in body.blocks for each in block.bindings]
+    returned = getattr(bindings[-1].value, "fields", [])
+
+    def fuse(op, call, _):
+        is_inner = op == "relax.tanh" and not any(call.args[0].same_as(v) for v in returned)
+        return call * relax.const(1.01, "float32") if is_inner else None
+
+    return rewriting("WronglyFused", fuse)(module)
+
+
+def sorts(module):
+    return relax.backend.DispatchSortScan()(module)
+
+
+def always_raises(module):
+    raise ValueError("not written yet")
+
+
+stretched_half = _stretching_matmul(1.05, "float16")
+stretched_single = _stretching_matmul(1.0002, "float32")
+relu_for_gelu = rewriting("ReluForGelu", _sign_for_erf)
+other_softmax_axis = rewriting("OtherSoftmaxAxis", _other_softmax_axis)
 tanh_gelu = rewriting("TanhGelu", _tanh_for_erf)
 other_epsilon = rewriting("OtherEpsilon", _other_epsilon)
 shifted_padding = rewriting("ShiftedPadding", _shifted_padding)
@@ -93,6 +136,7 @@ def _raise():
 
 segfaults = _on_sigmoid("Segfaults", lambda: ctypes.string_at(0))
 divides_by_zero = _on_sigmoid("DividesByZero", lambda: os.kill(os.getpid(), signal.SIGFPE))
+illegal = _on_sigmoid("Illegal", lambda: os.kill(os.getpid(), signal.SIGILL))
 hangs = _on_sigmoid("Hangs", lambda: time.sleep(3600))
 hoards = _on_sigmoid("Hoards", _allocate_forever)
 raises = _on_sigmoid("Raises", _raise)

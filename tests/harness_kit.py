@@ -89,6 +89,13 @@ class Lab:
         finding = self.check(*args, **settings).finding
         return Investigation(Checker(self.worker), finding, self.folder, lambda text: None)
 
+    def located(self, *args, **settings):
+        """The finding with its cause and culprit."""
+        work = self.investigate(*args, **settings)
+        work.find_cause(None, 600)
+        work.check_added_pass()
+        return work.finding
+
 
 class Project:
     def __init__(self, pytester, worker):

@@ -17,12 +17,11 @@ from pytest_tvm.core.result import Status
 from pytest_tvm.models.loading import file_stamp, read_header
 from pytest_tvm.models.signature import Signature, signature_of
 from pytest_tvm.models.weights import byte_size, is_external, location_of
+from pytest_tvm.zoo.labels import UNREADABLE
 from pytest_tvm.zoo.settings import Layer, parse_target
 from pytest_tvm.zoo.sources import ModelFile
 
 MAX_CASES = 200_000
-#: The name of the one case of a file that cannot be read.
-UNREADABLE = "model"
 
 
 @dataclass(frozen=True)
@@ -101,7 +100,6 @@ def _axes(
 
 def plan_cases(model: Model, layers: Sequence[Layer], base: dict[str, Any]) -> list[Case]:
     """`layers` come weakest first. `base` holds the Case fields that are the same for all."""
-    refuse_too_many([(model, layers)])
     pick = functools.partial(_pick, layers)
     signature = model.signature
     template = Case(label=model.file.label, path=model.file.path, name=UNREADABLE, **base)
