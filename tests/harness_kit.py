@@ -28,7 +28,7 @@ def pinned_results(zoo, folder):
 
 
 def model_text(graph, opset=18):
-    return f'<ir_version: 8, opset_import: ["" : {opset}]>\ng {graph}'
+    return f'<ir_version: {8 if opset < 21 else 10}, opset_import: ["" : {opset}]>\ng {graph}'
 
 
 def proto(graph, opset=18):

@@ -1,38 +1,92 @@
-"""The corpus and the exports, held to what the release 70f5ec0 said of them on TVM 0.27."""
+"""The corpus and the exports, held to their known statuses and to the release 70f5ec0."""
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from harness_kit import PINNED, ZOOS, pinned_results
 
-from pytest_tvm.cli import main
+#: What 70f5ec0 had wrong. model: (status, cause without its digest, culprit)
+CORRECTED = {
+    "cast_nan_to_int": ("inconclusive", None, None),
+    "reshape_of_dim_product": ("import-error", "reshape-import-error", "Reshape"),
+    "llama_kv_dynamo": ("import-error", "reshape-import-error", "Reshape"),
+    "resnet_fp16": ("passed", None, None),
+    "vit_fp16": ("passed", None, None),
+    "wav2vec2_ts-dynamic": ("import-error", "add-import-error", "Add"),
+    "bert_dynamo": ("import-error", "range-import-error", "Range"),
+    "swin_ts": ("import-error", "constantofshape-import-error", "ConstantOfShape"),
+}
+
+
+@pytest.fixture
+def run(project, lab):
+    def run(zoo, *args):
+        shutil.copytree(ZOOS / zoo, zoo, dirs_exist_ok=True)
+        return project.pytest(f"--tvm-models={zoo}", "-n2", "--tb=no", "-rN", *args)
+
+    return run
+
+
+@pytest.fixture
+def on_pinned_release(lab):
+    if not lab.is_on("0.27"):
+        pytest.skip("they were pinned on TVM 0.27")
 
 
 @pytest.mark.parametrize("zoo", ["corpus", "exports"])
-def test_statuses_causes_and_culprits_are_as_pinned(project, lab, zoo):
-    if not lab.is_on("0.27"):
-        pytest.skip("they were pinned on TVM 0.27")
-    shutil.copytree(ZOOS / zoo, zoo)
-    old = pinned_results(zoo, project.path)
-    project.pytest(f"--tvm-models={zoo}", "-n2", "--tb=no")
+def test_results_are_as_pinned_and_tell_one_story(project, run, on_pinned_release, zoo):
+    pinned = project.cases(pinned_results(zoo, project.path))
+    run(zoo)
+    assert project.cases().keys() == pinned.keys()
+    for name, case in project.cases().items():
+        stem, op = Path(case["model"]).stem, (case["culprit"] or {}).get("op")
+        if right := CORRECTED.get(stem) or CORRECTED.get(f"{stem}-{case['shape_mode']}"):
+            assert (case["status"], case["cause"] and case["cause"][:-7], op) == right, name
+        else:
+            keys = ("status", "cause", "culprit")
+            assert [case[key] for key in keys] == [pinned[name][key] for key in keys], name
+        if case["cause"]:
+            folder = project.path / "tvm-results" / case["reproducer"]
+            assert case["reduction"]["verified"] == "verified", name
+            assert case["reduction"]["nodes_after"] <= 8, name
+            assert not op or op in (folder / "model.onnx").read_bytes().decode("latin-1"), name
+            assert not op or op in (folder / "ISSUE.md").read_text().partition("\n")[0], name
 
-    def facts(out):
-        cases = project.cases(out).items()
-        return {name: [case[key] for key in ("status", "cause", "culprit")] for name, case in cases}
 
-    assert facts("tvm-results") == facts(old)
-    assert main(["diff", str(old), "tvm-results"]) == 0
-    assert (
-        project.pytest(f"--tvm-models={zoo}", "-n2", f"--tvm-baseline={PINNED / zoo}.toml").ret == 0
-    )
+@pytest.mark.parametrize("zoo", ["corpus", "exports", "traps"])
+def test_pinned_baselines_are_green(run, on_pinned_release, zoo):
+    # 70f5ec0 took this one for rounding, and missed a real fault behind it.
+    others = ["-k", "not rounding_hides_branch"]
+    assert run(zoo, f"--tvm-baseline={PINNED / zoo}.toml", *others).ret == 0
 
 
-def test_the_corpus_has_its_known_statuses(project):
-    shutil.copytree(ZOOS / "corpus", "corpus")
-    project.pytest("--tvm-models=corpus", "-n2", "--tvm-reduce=0", "--tb=no")
+def test_the_corpus_has_its_known_statuses(project, run):
+    run("corpus")
     expected = json.loads((ZOOS / "corpus.json").read_text())
     for case in project.cases().values():
         known = expected[case["model"].removeprefix("corpus/")]
         right = [known[case["shape_mode"]][case["tvm"][:4]], *known.get("also_right", [])]
         assert case["status"] in right, case["id"]
+
+
+@pytest.mark.parametrize(
+    ("model", "fault", "ops"),
+    [
+        ("vit_fp16", "relu_for_gelu", ("Gelu", "Erf")),
+        ("wav2vec2_ts", "other_softmax_axis", ("Softmax",)),
+    ],
+)
+def test_faults_planted_in_the_exports_are_caught(lab, on_pinned_release, model, fault, ops):
+    [path] = (ZOOS / "exports").rglob(f"{model}.onnx")
+    verdict = lab.check(path, pipeline=f"faulty_passes:{fault}")
+    assert verdict.status == "mismatch"
+    assert verdict.finding.culprit.op in ops
+
+
+def test_params_passes_what_the_default_pipeline_passes(project, run, on_pinned_release):
+    pinned = project.cases(pinned_results("exports", project.path))
+    passing = [name for name, case in pinned.items() if case["status"] == "passed"]
+    result = run("exports", "--tvm-pipeline=params", *(f"{name}-params" for name in passing))
+    result.assert_outcomes(passed=len(passing))

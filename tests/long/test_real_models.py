@@ -35,9 +35,24 @@ def test_missing_operators_are_named(project, name, ops):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_rounding_flips_are_not_blamed(project, seed):
-    [case] = run(project, "minilm_quantized", STATIC, f"--tvm-seed={seed}", "--tvm-reduce=0")
+def test_flipped_quantisation_steps_pass(project, seed):
+    sizes = ["--tvm-dim=batch_size=2", "--tvm-dim=sequence_length=23"]
+    [case] = run(project, "minilm_quantized", STATIC, *sizes, f"--tvm-seed={seed}")
+    assert case["status"] == "passed"
+
+
+def test_whispers_long_sums_are_not_blamed(project):
+    [case] = run(project, "whisper_encoder", STATIC)
     assert case["status"] in ("passed", "inconclusive")
+
+
+def test_distilbert_gives_an_issue_about_range(project):
+    [case] = run(project, "distilbert", STATIC)
+    issue = (project.path / "tvm-results" / case["reproducer"] / "ISSUE.md").read_text()
+    assert (case["culprit"]["op"], case["cause"][:6]) == ("Range", "range-")
+    assert issue.startswith("# [Bug] [Relax][ONNX] Range makes Reshape fail")
+    assert "Save this as `repro.py` and run it." in issue
+    assert case["reduction"]["verified"] == "verified"
 
 
 @pytest.mark.parametrize(

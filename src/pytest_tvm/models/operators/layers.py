@@ -59,6 +59,20 @@ def with_explicit_pads(view: NodeView) -> NodeProto | None:
     return helper.make_node(view.node.op_type, view.node.input, view.node.output, **attributes)
 
 
+def _pooled_shape(view: NodeView) -> list[int] | None:
+    """The formula rounds down. C++ rounds towards zero, and so fits a window that is too large."""
+    attributes, shape = view.attributes, view.shape(0)
+    if attributes.get("ceil_mode") or attributes.get("auto_pad", b"").startswith(b"SAME"):
+        return None
+    rank = len(shape) - 2
+    pads = attributes.get("pads", [0] * 2 * rank)
+    for axis, width in enumerate(attributes["kernel_shape"]):
+        stride, dilation = (attributes.get(n, [1] * rank)[axis] for n in ("strides", "dilations"))
+        room = shape[2 + axis] + pads[axis] + pads[rank + axis] - (width - 1) * dilation - 1
+        shape = [*shape[: 2 + axis], max(room // stride + 1, 0), *shape[3 + axis :]]
+    return shape
+
+
 def _scale_traits(view: NodeView) -> list[str]:
     scales, sizes = view.value(min(2, len(view.node.input) - 1)), view.value(3)
     if sizes is not None and len(view.shape(0)) == sizes.size > 2:
@@ -82,15 +96,15 @@ def _sequence_lengths(view: NodeView) -> Role:
 
 # A coordinate's last digit grows with the size of the image, and moves the interpolation.
 _RESAMPLING = Operator(Rounding.NONLINEAR, lambda view, output: 4 * longest_axis(view, output))
-_WINDOW = Operator(Rounding.LINEAR, _window_size, spelled_out=with_explicit_pads)
+_POOL = Operator(terms=_window_size, spelled_out=with_explicit_pads, specified_shape=_pooled_shape)
 
 OPERATORS = table(
     ("Conv ConvInteger", replace(SUM, terms=_filter_size, spelled_out=with_explicit_pads)),
     ("ConvTranspose", Operator(Rounding.LINEAR, _filter_size)),
     ("Col2Im", Operator(Rounding.LINEAR, longest_axis)),
-    ("AveragePool", _WINDOW),
-    ("LpPool", replace(_WINDOW, rounding=Rounding.NONLINEAR)),
-    ("MaxPool", Operator(spelled_out=with_explicit_pads)),
+    ("AveragePool", replace(_POOL, rounding=Rounding.LINEAR)),
+    ("LpPool", replace(_POOL, rounding=Rounding.NONLINEAR)),
+    ("MaxPool", _POOL),
     ("GlobalMaxPool MaxRoiPool MaxUnpool NonMaxSuppression", Operator()),
     ("GlobalAveragePool", Operator(Rounding.LINEAR, inputs_per_output)),
     ("GlobalLpPool", Operator(Rounding.NONLINEAR, inputs_per_output)),

@@ -117,6 +117,8 @@ class Operator:
     has_fitted_attributes: bool = False
     #: The same node with the specification's implicit rules spelled out, if it has any.
     spelled_out: Callable[[NodeView], NodeProto | None] = lambda view: None
+    #: The output's shape by the specification's formula, where onnx's inference strays from it.
+    specified_shape: Callable[[NodeView], list[int] | None] = lambda view: None
     #: Ways of using it that its attributes do not show. They keep two bugs two causes.
     traits: Callable[[NodeView], list[str]] = lambda view: []
 

@@ -46,8 +46,12 @@ def testimony_on(single: ModelProto, reference: Sample, name: str, actual: Value
             return Testimony("reference", text)
     if isinstance(actual, np.ndarray) and actual.shape != np.shape(expected):
         inferred = infer(single, reference.shapes).get(name)
-        shape = inferred.shape if inferred else None
+        shape = operator.specified_shape(view_in(single, node, feed)) or (
+            inferred and inferred.shape
+        )
         if shape == list(actual.shape):
+            if not actual.size:
+                return Testimony("tvm", "by ONNX's rule for its shape, the result is empty")
             if backs_tvm:
                 return Testimony("tvm", "ONNX's shape inference and onnx.reference agree with TVM")
             return Testimony("disputed", f"{_DISPUTED}: ONNX's shape inference agrees with TVM")

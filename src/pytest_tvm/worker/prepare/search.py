@@ -1,6 +1,7 @@
 """Finding shapes and values that onnxruntime accepts and that test something."""
 
 import itertools
+import math
 import time
 from dataclasses import dataclass
 
@@ -155,8 +156,11 @@ class Search:
         larger = list(space.enlarged(found.sizes))
         if not larger or single_axes(found.sizes) <= (fewest := single_axes(larger[-1])):
             return found
-        for sizes in larger:
-            if single_axes(sizes) <= fewest and (sample := self._try(space, sizes, found.fills)):
+        enough = [sizes for sizes in larger if single_axes(sizes) <= fewest]
+        # Two frames hide much too, so take up to four times the least that would do.
+        most = 4 * math.prod(enough[0].values())
+        for sizes in reversed([each for each in enough if math.prod(each.values()) <= most]):
+            if sample := self._try(space, sizes, found.fills):
                 return Found(space, sizes, found.fills, sample)
         return found
 
