@@ -37,3 +37,19 @@ def test_weights_above_2_gb(project, first_rows):
     """)
 
     project.run().assert_outcomes(passed=2)  # the zoo case, and the test above
+
+
+def test_one_bfloat16_tensor_above_2_gb_has_a_reference(lab):
+    rows = 2 * ROWS
+    graph = f"(int64[1] i) => (float[1,{WIDTH}] y) {{ p = Gather (a, i)  y = Cast <to = 1> (p) }}"
+    model = proto(graph)
+    table = model.graph.initializer.add(name="a", dims=[rows, WIDTH])
+    table.data_type, table.data_location = TensorProto.BFLOAT16, TensorProto.EXTERNAL
+    table.external_data.add(key="location", value="w.data")
+    (lab.folder / "huge.onnx").write_bytes(model.SerializeToString())
+    with (lab.folder / "w.data").open("wb") as file:
+        file.seek((rows - 1) * WIDTH * 2)
+        file.write(np.full(WIDTH, 0x3F80, np.uint16).tobytes())  # ones
+    verdict = lab.check(lab.folder / "huge.onnx", feeds=({"i": np.array([rows - 1])},))
+    sample = verdict.finding.sample if verdict.finding else verdict.runs[0][0]
+    assert (sample.source, sample.expected["y"].min()) == ("onnxruntime", 1)

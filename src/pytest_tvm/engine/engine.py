@@ -107,6 +107,7 @@ class Engine:
             verdict = error.verdict
         except PluginError as error:
             verdict = Verdict(Status.PLUGIN_ERROR, f"{_BUG}.", log=str(error))
+        verdict = verdict.noting(*case.notes)
         return replace(verdict, seconds=verdict.seconds | {"total": time.perf_counter() - began})
 
     def conclude(
@@ -131,7 +132,7 @@ class Engine:
             pipeline=case.toolchain.pipeline,
             status=verdict.status,
             message=verdict.message,
-            notes=[*case.notes, *verdict.notes],
+            notes=list(verdict.notes),
             pipeline_changed=verdict.pipeline_changed,
             cached=verdict.cached,
             seconds={stage: round(spent, 4) for stage, spent in seconds.items()},

@@ -32,7 +32,8 @@ class TvmResult:
     def __init__(
         self, harness: Harness, case: Case, result: Result, run: tuple[Any, Any] | None
     ) -> None:
-        self._case = case
+        # With the inputs that ran, since a hook may have given them.
+        self._case = replace(case, feeds=(run[0].feed,)) if run else case
         self._harness = harness
         self._result = result
         #: One of the statuses, such as "passed" or "mismatch".
