@@ -7,6 +7,7 @@ from pathlib import Path
 import onnx.parser
 
 from pytest_tvm.core.case import Case, Limits
+from pytest_tvm.core.known import Known
 from pytest_tvm.core.outdir import OutDir
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.engine.engine import Engine, EngineOptions
@@ -66,8 +67,10 @@ class Lab:
         self.worker, self.folder = worker, folder
         self.engine = self.new_engine()
 
-    def new_engine(self, *, nonfinite=False, progress=lambda text: None):
-        options = EngineOptions(self.folder, self.folder, self.folder, False, 60, nonfinite, 1)
+    def new_engine(self, *, nonfinite=False, most=1, progress=lambda text: None):
+        options = EngineOptions(
+            self.folder, self.folder, self.folder, False, 60, nonfinite, 1, most
+        )
         return Engine(options, self.worker, OutDir(self.folder / "out", "lab"), progress)
 
     def is_on(self, release):
@@ -88,6 +91,13 @@ class Lab:
     def investigate(self, *args, **settings):
         finding = self.check(*args, **settings).finding
         return Investigation(Checker(self.worker), finding, self.folder, lambda text: None)
+
+    def survey(self, *args, most=5, **settings):
+        """The result with every fault. All count as known, so that none is reduced."""
+        case, self.engine = self.case(*args, **settings), self.new_engine(most=most)
+        verdict, found = self.check(case), read_model(ModelFile(case.label, case.path, ()))
+        known = Known(verdict.status, None)
+        return self.engine.conclude(found, case, verdict, case.id, known, print)
 
     def located(self, *args, **settings):
         """The finding with its cause and culprit."""

@@ -13,6 +13,7 @@ from harness_kit import pinned_results
 
 from pytest_tvm.cli import main
 from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.known import Known
 from pytest_tvm.engine.reproducer.record import read_record
 from pytest_tvm.report.baseline import read_baseline
 from pytest_tvm.report.history import Listing
@@ -53,7 +54,7 @@ def test_the_baseline_opens_whole():
     for case_id, table in tables.items():
         for release in ("0.26", "0.27"):
             line = table[release]
-            assert baseline.recorded(case_id, release) == (line["status"], line.get("cause"))
+            assert baseline.recorded(case_id, release) == Known(line["status"], line.get("cause"))
     report = read_report(SAMPLES / "results")
     verdicts = [baseline.judge(case, report.environment).baseline for case in report.cases]
     assert verdicts == ["known", None, "new", None, None]

@@ -8,7 +8,8 @@ import pytest
 from sample_reports import case
 
 from pytest_tvm.core.errors import UsageError
-from pytest_tvm.core.result import Difference
+from pytest_tvm.core.known import Known
+from pytest_tvm.core.result import Difference, Status
 from pytest_tvm.report.baseline import read_baseline
 from pytest_tvm.report.baseline_file import update_lock
 from pytest_tvm.report.history import Listing
@@ -110,7 +111,7 @@ def test_verdict(file, was, now, verdict):
 def test_a_release_is_held_to_its_own_line_or_else_the_nearest(file, tvm, cause):
     file.update(result("crash", "recent"), tvm="0.28.0")
     file.update(result("crash", "old"), tvm="0.26.0")
-    assert file.read().recorded(A, tvm) == ("crash", cause)
+    assert file.read().recorded(A, tvm) == Known(Status.CRASH, cause)
     assert file.judge(result("crash", cause, tvm=tvm)).baseline == "known"
 
 
@@ -178,7 +179,7 @@ def test_an_export_at_another_opset_continues_the_native_case_only(file, knows_o
     assert file.gone(zoo_of(now), now) == []
     file.update(now, zoo=zoo_of(now))
     assert list(tomllib.loads(file.text)["cases"]) == [A, before[1].id]
-    assert file.read(zoo_of(now)).recorded(A, "0.26.0") == ("crash", "c")
+    assert file.read(zoo_of(now)).recorded(A, "0.26.0") == Known(Status.CRASH, "c")
 
 
 def test_a_copy_is_a_new_model_and_equal_files_that_move_keep_their_own_history(file):
@@ -337,7 +338,7 @@ def test_a_missing_file_says_how_to_make_one(file):
 def test_an_empty_file_is_filled(file):
     file.path.touch()
     file.update(result())
-    assert file.read().recorded(A, "0.27.0") == ("passed", None)
+    assert file.read().recorded(A, "0.27.0") == Known(Status.PASSED, None)
 
 
 def test_a_layout_that_an_update_would_spoil_is_left_alone(file):

@@ -64,6 +64,8 @@ class Finding:
     # The engine adds the rest. See `Result` for their meaning.
     cause: str | None = None
     former_causes: tuple[str, ...] = ()
+    #: How many nodes fail with this cause.
+    nodes: int = 1
     reproducer: str | None = None
     reduction: Reduction | None = None
     remedies: tuple[Remedy, ...] = ()

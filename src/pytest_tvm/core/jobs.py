@@ -141,6 +141,14 @@ class FindingJob(Job[T]):
 
 
 @dataclass(frozen=True)
+class StepPast(FindingJob[Trial]):
+    """The trial without these top-level nodes, and with their reference values in their place."""
+
+    folder: Path
+    nodes: frozenset[int]
+
+
+@dataclass(frozen=True)
 class Judge(FindingJob[Verdict]):
     """Tell a mismatch from rounding, and find the node behind it."""
 

@@ -1,14 +1,10 @@
 """What is known about a case once it has run. These types are the layout of report.json."""
 
 import enum
-import fnmatch
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
-
-if TYPE_CHECKING:
-    from pytest_tvm.core.finding import Finding
 
 
 class Status(enum.StrEnum):
@@ -54,21 +50,9 @@ class Status(enum.StrEnum):
         return self.is_fault or self.is_error
 
 
-def is_former_id(cause: str | None, new: "Result | Finding") -> bool:
-    """Whether an earlier release of the plugin gave this failure that other cause."""
-    is_other = cause != new.cause
-    return is_other and any(fnmatch.fnmatchcase(cause or "", each) for each in new.former_causes)
-
-
-def fails_alike(status: Status, cause: str | None, new: "Result | Finding") -> bool:
-    """Whether a failure is the recorded one. Where a limit strikes is chance, so any will do."""
-    if is_former_id(cause, new):
-        return True
-    is_limit = status in (Status.TIMEOUT, Status.OUT_OF_MEMORY)
-    return status is new.status and (is_limit or cause is None or cause == new.cause)
-
-
 BaselineVerdict = Literal["new", "known", "changed", "fixed"]
+#: How far a failing case was searched for faults: to the first, past some, or to the end.
+Searched = Literal["first", "some", "all"]
 
 
 class Culprit(Struct, frozen=True):
@@ -120,6 +104,22 @@ class Reduction(Struct, frozen=True):
     holds_weights: bool = False
 
 
+class Fault(Struct, frozen=True, kw_only=True):
+    """One entry of a case's `findings`. The fields mean what they do in `Result`."""
+
+    status: Status
+    message: str = ""
+    notes: list[str] = []
+    cause: str | None = None
+    former_causes: list[str] = []
+    culprit: Culprit | None = None
+    #: How many nodes fail with this cause.
+    count: int = 1
+    reproducer: str | None = None
+    reduction: Reduction | None = None
+    baseline: BaselineVerdict | None = None
+
+
 class Result(Struct, frozen=True, kw_only=True):
     id: str
     model: str
@@ -159,6 +159,13 @@ class Result(Struct, frozen=True, kw_only=True):
     #: What differs from the baseline's run: the old status, the model file, the libraries.
     moved: list[str] = []
     rerun: str = ""
+    #: Every fault of TVM's, the first included.
+    findings: list[Fault] = []
+    searched: Searched = "first"
+    #: The share of the model's nodes whose results in TVM were compared.
+    checked: float = 0.0
+    #: The causes that the baseline has for this case and that are gone, while others remain.
+    mended: list[str] = []
     #: Whether something outside the check decided: pytest, a kill, or a swap of the model's file.
     provisional: bool = False
     #: How each earlier attempt failed, where pytest-rerunfailures ran the test again.

@@ -14,13 +14,15 @@ from pytest_tvm.core.case import Case
 from pytest_tvm.core.errors import CaseUsageError, InvalidModelError, PluginError, UsageError
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.jobs import CheckToolchain, LoadedFiles, PrintIr
+from pytest_tvm.core.known import Known
 from pytest_tvm.core.outdir import OutDir
-from pytest_tvm.core.result import Culprit, Result, Status
+from pytest_tvm.core.result import Culprit, Fault, Result, Status
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.verdict import NoVerdictError, Verdict
 from pytest_tvm.engine.blame import Blame
 from pytest_tvm.engine.cache import PassCache
-from pytest_tvm.engine.explain import Explainer, Known
+from pytest_tvm.engine.every_fault import FaultSearch, Survey
+from pytest_tvm.engine.explain import Explainer
 from pytest_tvm.engine.own_comparison import OwnComparison, review_by
 from pytest_tvm.engine.reduce.reducer import Progress
 from pytest_tvm.engine.trials import Trials
@@ -50,6 +52,8 @@ class EngineOptions:
     explore_nonfinite: bool
     #: How many xdist workers share this machine.
     processes: int
+    #: The most faults to look for in one case.
+    findings: int = 1
 
 
 class Engine:
@@ -69,9 +73,8 @@ class Engine:
         self._cache = folder and PassCache(folder, options.start)
         self._last_digest: tuple[Model, str] | None = None
         self._environment: dict[str, str] = {}
-        self._explainer = Explainer(
-            self._checker, out, options.start, options.reduce_seconds, progress
-        )
+        explainer = Explainer(self._checker, out, options.start, options.reduce_seconds, progress)
+        self._search = FaultSearch(self._checker, explainer, options.findings, progress)
 
     @property
     def environment(self) -> dict[str, str]:
@@ -144,6 +147,7 @@ class Engine:
             else {},
             log=verdict.log,
             provisional=model.has_changed(),
+            checked=float(verdict.status in (Status.PASSED, Status.INCONCLUSIVE)),
         )
         if verdict.finding is None:
             return result
@@ -151,17 +155,22 @@ class Engine:
             notes = [*result.notes, "the test ended before this failure was explained"]
             announce(msgspec.structs.replace(result, notes=notes, provisional=True))
         began = time.perf_counter()
-        finding = self._explain(model, verdict.finding, known)
+        survey = self._survey(model, verdict.finding, known)
+        faults = [_fault(model, each) for each in survey.findings]
+        finding, first = survey.findings[0], faults[0]
         spent = round(time.perf_counter() - began, 4)
         return msgspec.structs.replace(
             result,
-            status=finding.status,
-            message=_message(model, finding),
-            former_causes=list(finding.former_causes),
-            notes=[*result.notes, *finding.notes],
-            cause=finding.cause,
-            culprit=finding.culprit if finding.culprit != Culprit() else None,
-            reproducer=finding.reproducer,
+            status=first.status,
+            message=first.message,
+            notes=[*result.notes, *first.notes],
+            cause=first.cause,
+            former_causes=first.former_causes,
+            culprit=first.culprit,
+            reproducer=first.reproducer,
+            findings=faults,
+            checked=round(survey.checked, 4),
+            searched=survey.searched,
             seconds=result.seconds
             | {"explain": spent, "total": round(seconds["total"] + spent, 4)},
             unsupported_ops=list(finding.unsupported_ops),
@@ -196,16 +205,16 @@ class Engine:
             verdict = self._blame.reviewed(verdict)
         return replace(verdict, seconds=preparing | verdict.seconds)
 
-    def _explain(self, model: Model, finding: Finding, known: Known | None) -> Finding:
-        if finding.cause:
-            return finding
+    def _survey(self, model: Model, first: Finding, known: Known | None) -> Survey:
+        if first.cause:
+            return Survey([first], checked=1.0)
         try:
             with self._room_for(model):
-                return self._explainer.explain(finding, model.file.path, known)
+                return self._search.survey(first, model.file.path, known)
         except UsageError:
             raise
         except Exception:  # the verdict stands, whatever went wrong after it
-            return finding.noting(f"no reproducer. {_BUG}:\n{traceback.format_exc(-4)}")
+            return Survey([first.noting(f"no reproducer. {_BUG}:\n{traceback.format_exc(-4)}")])
 
     def _explore(self, model: Model, case: Case, own: OwnComparison | None) -> Verdict:
         from pytest_tvm.engine.explore import Explorer  # Hypothesis is slow to import
@@ -268,6 +277,20 @@ def _refuse_if_changed(model: Model) -> None:
     if model.has_changed():
         message = "The model's file was replaced or removed during this run. Run it again."
         raise NoVerdictError(Status.INVALID_MODEL, message)
+
+
+def _fault(model: Model, finding: Finding) -> Fault:
+    return Fault(
+        status=finding.status,
+        message=_message(model, finding),
+        notes=list(finding.notes),
+        cause=finding.cause,
+        former_causes=list(finding.former_causes),
+        culprit=finding.culprit if finding.culprit != Culprit() else None,
+        count=finding.nodes,
+        reproducer=finding.reproducer,
+        reduction=finding.reduction,
+    )
 
 
 def _message(model: Model, finding: Finding) -> str:

@@ -1,13 +1,15 @@
 """Giving each failure its cause, and each cause one reproducer, within the run's budget."""
 
-import tempfile
+import contextlib
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.known import Known
 from pytest_tvm.core.outdir import OutDir
-from pytest_tvm.core.result import Status, fails_alike
+from pytest_tvm.core.result import Status
 from pytest_tvm.engine.investigation import Investigation
 from pytest_tvm.engine.reduce.reducer import Progress
 from pytest_tvm.engine.remedies import Remedies
@@ -29,16 +31,6 @@ MIN_LOCATE_SECONDS, MIN_TOTAL_SECONDS = 600, 1800
 _LISTED_NODES = 12
 
 
-@dataclass(frozen=True)
-class Known:
-    """How the baseline says that a case fails."""
-
-    status: Status
-    cause: str | None
-    #: Whether the baseline is being rewritten, so that its word cannot spare the search.
-    is_updated: bool = False
-
-
 class Explainer:
     """Takes each finding from its symptom to its reproducer."""
 
@@ -51,56 +43,62 @@ class Explainer:
         self._seconds = seconds
         self._progress = progress
         self._pool = max(TOTAL_BUDGETS * seconds, MIN_TOTAL_SECONDS)
-        self._last: tuple[object, Finding] | None = None
 
-    def explain(self, finding: Finding, model_path: Path, known: Known | None) -> Finding:
-        # The opsets of one model follow each other and mostly fail alike.
-        trial = finding.trial
-        key = replace(trial, model=trial.original), finding.symptom, finding.culprit, known
-        if self._last and self._last[0] == key:
-            own = {name: getattr(finding, name) for name in ("message", "log", "differences")}
-            is_same = self._last[1].symptom == finding.symptom
-            return replace(self._last[1], **own) if is_same else self._last[1]
-        began = time.monotonic()
-        with tempfile.TemporaryDirectory(dir=self._checker.worker.scratch) as scratch:
-            work = Investigation(self._checker, finding, Path(scratch), self._progress)
-            try:
-                self._investigate(work, model_path, known)
-            except WorkerDiedError:
-                work.note("no reproducer: a step outside TVM crashed or hit a limit")
-            except OSError as error:
-                work.note(f"no reproducer: it cannot be written: {error}")
-        self._pool -= time.monotonic() - began
-        self._last = key, work.finding
-        return work.finding
+    @property
+    def is_out_of_time(self) -> bool:
+        return self._pool <= 0
 
-    def _investigate(self, work: Investigation, model_path: Path, known: Known | None) -> None:
-        seconds, to_locate = self._seconds, max(self._seconds * 0.75, MIN_LOCATE_SECONDS)
+    def find_cause(self, work: Investigation, known: Known | None) -> None:
+        """With `known`, its cause may stand in for a search through a large model."""
+        seconds = max(self._seconds * 0.75, MIN_LOCATE_SECONDS)
         if work.finding.status is Status.TIMEOUT:  # each try would take the whole limit
-            to_locate = seconds * 0.75
-        if self._pool <= 0:
-            seconds = to_locate = 0
+            seconds = self._seconds * 0.75
+        if self.is_out_of_time:
+            seconds = 0
             work.note("not reduced: this run has spent its total time for failures")
-        cause = work.find_cause(known.cause if known and not known.is_updated else None, to_locate)
-        if known and fails_alike(known.status, known.cause, work.finding):
+        with self._on_the_clock(work):
+            work.find_cause(known.cause if known else None, seconds)
+
+    def report(
+        self, work: Investigation, first: Finding, model_path: Path, *, with_remedies: bool
+    ) -> None:
+        """Give the finding its reproducer. `first` is the fault as the whole model shows it."""
+        seconds, cause = 0 if self.is_out_of_time else self._seconds, work.finding.cause
+        if cause is None:
             return
-        work.check_added_pass()
-        remedies = Remedies(self._checker, work.original, work.scratch, REMEDY_BUDGETS * seconds)
-        work.finding = remedies.search(work.finding, self._progress)
-        name = f"repro/{cause}"
-        with self._out.lock(cause):
-            is_written = self._out.wrote(f"{name}/{record.FILE_NAME}")
-            if not is_written and (problem := self._write(work, name, model_path, seconds)):
-                work.note(f"no reproducer: {problem}")
-                return
-        written = record.read_record(self._out.path / name)
-        work.finding = replace(work.finding, reproducer=name, reduction=written.reduction)
-        ops = [node.op for node in written.graph.nodes] if written.graph else []
-        if seconds and work.finding.culprit.op and 1 < len(ops) <= _LISTED_NODES:
-            work.note(f"the fault needs these together: {', '.join(ops)}")
+        with self._on_the_clock(work):
+            work.check_added_pass()
+            if with_remedies:
+                remedies = Remedies(self._checker, first, work.scratch, REMEDY_BUDGETS * seconds)
+                work.finding = remedies.search(work.finding, self._progress)
+            name = f"repro/{cause}"
+            with self._out.lock(cause):
+                is_written = self._out.wrote(f"{name}/{record.FILE_NAME}")
+                if not is_written and (
+                    problem := self._write(work, name, first, model_path, seconds)
+                ):
+                    work.note(f"no reproducer: {problem}")
+                    return
+            written = record.read_record(self._out.path / name)
+            work.finding = replace(work.finding, reproducer=name, reduction=written.reduction)
+            ops = [node.op for node in written.graph.nodes] if written.graph else []
+            if seconds and work.finding.culprit.op and 1 < len(ops) <= _LISTED_NODES:
+                work.note(f"the fault needs these together: {', '.join(ops)}")
+
+    @contextlib.contextmanager
+    def _on_the_clock(self, work: Investigation) -> Iterator[None]:
+        """The fault stands, whatever happens to a step that explains it."""
+        began = time.monotonic()
+        try:
+            yield
+        except WorkerDiedError:
+            work.note("no reproducer: a step outside TVM crashed or hit a limit")
+        except OSError as error:
+            work.note(f"no reproducer: it cannot be written: {error}")
+        self._pool -= time.monotonic() - began
 
     def _write(
-        self, work: Investigation, name: str, model_path: Path, seconds: float
+        self, work: Investigation, name: str, first: Finding, model_path: Path, seconds: float
     ) -> str | None:
         """Gives the reason if no folder was written."""
         folders = list((self._out.path / "repro").glob("*"))
@@ -115,7 +113,7 @@ class Explainer:
         writer = FolderWriter(
             self._checker,
             work.finding,
-            count_nodes(work.original.model),
+            count_nodes(first.model),
             original,
             staging,
             self._start,

@@ -1,11 +1,13 @@
 """One failure, from its symptom to its cause and its smallest form. Each step runs when needed."""
 
 import contextlib
+import math
 import time
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
+from onnx import ModelProto
 
 from pytest_tvm.core.finding import LOCAL_FUNCTION, Finding, Symptom
 from pytest_tvm.core.jobs import FirstWrongPass, IsDecomposed
@@ -13,6 +15,7 @@ from pytest_tvm.core.pipelines import ADDED_PASS
 from pytest_tvm.core.result import Status
 from pytest_tvm.engine.cause import cause_id, ending_for, under_any_operator
 from pytest_tvm.engine.culprit import declaration_fault, first_working_node, with_culprit
+from pytest_tvm.engine.reduce.cuts import parts_with
 from pytest_tvm.engine.reduce.reducer import OutOfTimeError, Progress, Reducer
 from pytest_tvm.engine.reduce.steps import (
     Reduced,
@@ -23,6 +26,7 @@ from pytest_tvm.engine.reduce.steps import (
 )
 from pytest_tvm.isolation.checker import Checker
 from pytest_tvm.isolation.client import WorkerDiedError
+from pytest_tvm.models.graph import holds, small_array
 
 #: In a larger model, a known failure keeps its recorded cause as long as its symptom is the same.
 _QUICKLY_LOCATED_NODES = 30
@@ -88,6 +92,33 @@ class Investigation:
         if self._checker.probe(bare).status is Status.PASSED:
             note = f"bare tvm.compile is right: the plugin's {ADDED_PASS} brings the fault"
             self._name(finding.noting(note), pass_name=finding.culprit.pass_name or ADDED_PASS)
+
+    def nodes_at_fault(self) -> list[int]:
+        """The culprit's index among the top-level nodes, and those of its kind that fail alike."""
+        whole, culprit = self.original, self.finding.culprit
+        nodes = whole.model.graph.node
+        found = [
+            index for index, node in enumerate(nodes) if holds(node, culprit.op, culprit.node)
+        ][:1]
+        others = [i for i, n in enumerate(nodes) if n.op_type == culprit.op and i not in found]
+        # A fault that needs several nodes, or the whole time limit, is found again in its turn.
+        is_local = whole.symptom.op == culprit.op or len(self._reducer.model.graph.node) == 1
+        if (
+            not (found and others and is_local and self._is_reducible)
+            or whole.status is Status.TIMEOUT
+        ):
+            return found
+        reducer = Reducer(self._checker, whole, self.scratch / "alike", self._progress)
+        reducer.allow(math.inf)
+        seen: dict[object, bool] = {}
+        for index in others:
+            for model, feed in parts_with(reducer, [index]):
+                if (key := _without_names(model)) not in seen:
+                    seen[key] = whole.symptom.shows_in(reducer.probe(model, feed, whole.status))
+                if seen[key]:
+                    found.append(index)
+                    break
+        return found
 
     def reduce(self, seconds: float) -> list[Reduced]:
         if not seconds or not self._is_reducible:
@@ -158,3 +189,14 @@ class Investigation:
             return self._checker.worker.run(FirstWrongPass(self.finding))
         except WorkerDiedError:
             return None
+
+
+def _without_names(single: ModelProto) -> object:
+    """Equal for the same node in each layer of a network."""
+    graph = single.graph
+    kinds = {value.name: value.type.SerializeToString() for value in graph.input}
+    for tensor in graph.initializer:
+        value = small_array(tensor)
+        kinds[tensor.name] = repr((tensor.data_type, list(tensor.dims), value)).encode()
+    attributes = (each.SerializeToString() for each in graph.node[0].attribute)
+    return *map(kinds.get, graph.node[0].input), *attributes, len(graph.output)

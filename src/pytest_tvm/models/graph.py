@@ -113,6 +113,12 @@ def label_of(node: NodeProto) -> str:
     return str(node.name or next(iter(writes(node)), ""))
 
 
+def holds(node: NodeProto, op: str | None, label: str | None) -> bool:
+    """Whether the node is the one named, or has it in a body."""
+    inner = (each for body in subgraphs(node) for each in all_nodes(body))
+    return any((each.op_type, label_of(each)) == (op, label) for each in (node, *inner))
+
+
 def constants_of(graphs: Iterable[GraphProto]) -> dict[str, TensorProto]:
     tensors = {}
     for graph in graphs:

@@ -33,6 +33,7 @@ OPTIONS = (
     Option("timeout", "float", "SECONDS", "time limit for one case (default: 900)"),
     Option("memory", "float", "GB", "memory limit for one case (default: 4/5 of the machine's)"),
     Option("reduce", "float", "SECONDS", "time to shrink each distinct failure (default: 60)"),
+    Option("findings", "int", "N", "the most faults to look for in one case (default: 5)"),
     Option("out", "string", "DIR", "where results go (default: tvm-results)"),
     Option("baseline", "string", "FILE", "known failures"),
     Option("update-baseline", "bool", "", "rewrite the baseline from this run"),

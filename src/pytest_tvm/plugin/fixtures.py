@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pytest
 
 from pytest_tvm.core.case import Case
@@ -44,6 +45,8 @@ class TvmResult:
         self.reproducer: Path | None = (
             harness.out.path / result.reproducer if result.reproducer else None
         )
+        #: Every fault, as in report.json.
+        self.findings: list[dict[str, Any]] = msgspec.to_builtins(result.findings)
         #: Arrays by name, for the failing set of inputs or else the first. Empty if there are none.
         self.inputs: dict[str, Any] = dict(run[0].feed) if run else {}
         self.expected: dict[str, Any] = dict(run[0].expected) if run else {}

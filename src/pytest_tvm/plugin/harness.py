@@ -17,7 +17,6 @@ from pytest_tvm.core.result import Result, Status
 from pytest_tvm.core.text import printable, shorten
 from pytest_tvm.core.verdict import Verdict
 from pytest_tvm.engine.engine import Engine, EngineOptions
-from pytest_tvm.engine.explain import Known
 from pytest_tvm.plugin.endings import STRICT_FIX, ending_of
 from pytest_tvm.plugin.folders import out_of
 from pytest_tvm.plugin.hooks import hook_comparison, with_hook_inputs
@@ -72,6 +71,7 @@ class Harness:
                 cache_folder=self._cache_folder() if options.cache or options.explore else None,
                 use_cache=options.cache,
                 reduce_seconds=options.reduce,
+                findings=options.findings,
                 explore_nonfinite=options.explore_nonfinite,
                 processes=process_count(config),
             ),
@@ -127,9 +127,12 @@ class Harness:
     def conclude(self, model: Model, case: Case, verdict: Verdict, case_id: str) -> Result:
         baseline, environment = self.baseline, self.engine.environment
         differences = verdict.finding.differences if verdict.finding else ()
-        recorded = baseline and baseline.recorded(case_id, environment["tvm"], differences)
-        is_trusted = recorded and not self.config.option.runxfail
-        known = Known(*recorded, self.options.update_baseline) if recorded and is_trusted else None
+        is_trusted = baseline and not self.config.option.runxfail
+        known = (
+            baseline.recorded(case_id, environment["tvm"], differences)
+            if baseline and is_trusted
+            else None
+        )
         return self._keep(
             self.engine.conclude(model, case, verdict, case_id, known, self._announce)
         )
@@ -239,7 +242,8 @@ class Harness:
     def _to_send(self, results: list[Result]) -> dict[str, dict[str, bytes]]:
         if self.facts["shares_disk"]:
             return {}
-        names = {result.reproducer for result in results if result.reproducer} - self._sent
+        names = {f.reproducer for result in results for f in result.findings if f.reproducer}
+        names -= self._sent
         self._sent |= names
         return {
             name: {

@@ -71,6 +71,7 @@ class Options:
     shard: tuple[int, int] | None
     cache: bool
     reduce: float
+    findings: int
     explore: int
     explore_nonfinite: bool
     tune_trials: int
@@ -109,6 +110,7 @@ def read_options(config: pytest.Config) -> Options:
         shard=_shard(get("shard")),
         cache=get("cache", False),
         reduce=at_least("reduce", 0, 60),
+        findings=at_least("findings", 1, 5),
         explore=at_least("explore", 0, 0),
         explore_nonfinite=get("explore-nonfinite", False),
         tune_trials=at_least("tune-trials", 1, 8),

@@ -9,15 +9,9 @@ from typing import Any
 import msgspec
 
 from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.known import Known
 from pytest_tvm.core.releases import numbers, release_of
-from pytest_tvm.core.result import (
-    BaselineVerdict,
-    Difference,
-    Result,
-    Status,
-    fails_alike,
-    is_former_id,
-)
+from pytest_tvm.core.result import BaselineVerdict, Difference, Result, Status
 from pytest_tvm.core.text import shorten
 from pytest_tvm.report import changes
 from pytest_tvm.report.baseline_file import BaselineTables, CaseLine, ModelLine, TableKey
@@ -57,19 +51,30 @@ class Baseline:
 
     def recorded(
         self, case_id: str, tvm: str, differences: Sequence[Difference] = ()
-    ) -> tuple[Status, str | None] | None:
-        """The status and cause that the case is held to. None if `differences` are far worse."""
+    ) -> Known | None:
+        """What the case is held to. None if `differences` are far worse."""
         line = self._held_to(case_id, tvm)[2]
         if line is None or changes.worsening(*_errors(line, differences)):
             return None
-        return line.status, line.cause
+        return _known(line)
 
     def judge(self, result: Result, environment: dict[str, str]) -> Result:
         """The result with its baseline verdict, and with what moved if that is news."""
         old_id, release, line = self._held_to(result.id, result.tvm)
+        known, findings = line and _known(line), result.findings
         verdict = _verdict(line, result)
-        moved = []
-        if verdict not in (None, "known"):
+        mended = known.mended_in(result) if known else []
+        # The first fault has the case's verdict, unless only a later one is news.
+        verdicts: list[BaselineVerdict] = [
+            "known" if known and known.has(each, findings[0]) else "new" for each in findings
+        ]
+        if verdict and "new" not in verdicts[1:] and findings:
+            verdicts[0] = verdict
+        findings = [
+            msgspec.structs.replace(f, baseline=v) for f, v in zip(findings, verdicts, strict=True)
+        ]
+        moved = [f"mended: {cause}" for cause in mended]
+        if verdict not in (None, "known") or mended:
             if line:
                 was = f"{changes.WAS}recorded as {line.status}"
                 moved.append(f"{was}: {line.message}" if line.message else was)
@@ -79,7 +84,9 @@ class Baseline:
                 moved += changes.model_changes(history, model.sha256, model.inputs, result)
             moved += changes.library_changes(self._file.libraries.get(release, {}), environment)
         notes = [*result.notes, *(self._file.notes.get(old_id, ()) if verdict else ())]
-        return msgspec.structs.replace(result, baseline=verdict, moved=moved, notes=notes)
+        return msgspec.structs.replace(
+            result, baseline=verdict, moved=moved, notes=notes, findings=findings, mended=mended
+        )
 
     def gone(self, tvm: str, results: Iterable[Result]) -> list[str]:
         """Cases that passed and exist no more."""
@@ -225,10 +232,18 @@ def _errors(line: CaseLine, now: Sequence[Difference]) -> tuple[float | None, fl
     return float(stated[1]) if stated else None, changes.error_of(now[:1])
 
 
+def _known(line: CaseLine) -> Known:
+    return Known(line.status, line.cause, line.also)
+
+
 def _is_outdated(line: CaseLine | None, result: Result) -> bool:
-    if not line or not fails_alike(line.status, line.cause, result):
+    if not line or line.status is not result.status:
         return True
-    if is_former_id(line.cause, result):
+    is_limit = line.status in (Status.TIMEOUT, Status.OUT_OF_MEMORY)  # its cause is chance
+    if line.cause not in (None, result.cause) and not is_limit:
+        return True
+    also = _line_for(result).also
+    if also is not None and (line.also is None or set(also) != set(line.also)):
         return True
     old, new = _errors(line, result.differences)
     return bool(changes.worsening(old, new) or changes.worsening(new, old))
@@ -237,7 +252,11 @@ def _is_outdated(line: CaseLine | None, result: Result) -> bool:
 def _line_for(result: Result) -> CaseLine:
     message = "" if result.status is Status.PASSED else result.message.partition("\n")[0]
     error = changes.error_of(result.differences)
-    return CaseLine(result.status, result.cause, error, shorten(message, 100))
+    also = [each.cause for each in result.findings[1:] if each.cause]
+    looked = result.searched != "first"
+    return CaseLine(
+        result.status, result.cause, error, shorten(message, 100), also if looked else None
+    )
 
 
 def _verdict(line: CaseLine | None, result: Result) -> BaselineVerdict | None:
@@ -245,7 +264,7 @@ def _verdict(line: CaseLine | None, result: Result) -> BaselineVerdict | None:
     if result.status.is_red:
         if line is None or not was_red:
             return "new"
-        is_same = fails_alike(line.status, line.cause, result)
+        is_same = _known(line).has_all(result)
         is_worse = changes.worsening(*_errors(line, result.differences))
         return "known" if is_same and not (is_worse or result.provisional) else "changed"
     if result.status is Status.PASSED:

@@ -36,6 +36,8 @@ class CaseLine(Struct, frozen=True, omit_defaults=True):
     #: How far off a mismatch was.
     error: float | None = None
     message: str = ""
+    #: The causes behind the first. None if the run did not look for any.
+    also: list[str] | None = None
 
 
 class ModelLine(Struct, frozen=True, omit_defaults=True):

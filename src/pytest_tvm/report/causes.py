@@ -4,25 +4,46 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
-from pytest_tvm.core.result import Result, Status
+import msgspec
+
+from pytest_tvm.core.result import Fault, Result, Status
 
 
 @dataclass(frozen=True)
 class Cause:
+    """The cases that share a fault, each seen as if that were its only one."""
+
     cases: list[Result]
     #: The case that stands for the rest.
     example: Result
     models: int
     is_known: bool
+    #: How many of those models have no other fault.
+    frees: int
 
 
 @dataclass(frozen=True)
 class MissingOperator:
+    """An operator for which TVM has no converter."""
+
     op: str
     models: list[str]
     #: How many of those models lack no other operator.
     sole_blocker_of: int
     tvm_versions: list[str]
+
+
+def each_fault(case: Result) -> list[Result]:
+    """The case once for each of its faults, as if that were its first."""
+    if len(case.findings) < 2:
+        return [case]
+    first, *later = case.findings
+    shared = [name for name in Fault.__struct_fields__ if name in Result.__struct_fields__]
+    rest = msgspec.structs.replace(case, differences=[], log="", remedies=[], unsupported_ops=[])
+    return [
+        msgspec.structs.replace(case, baseline=first.baseline),
+        *(msgspec.structs.replace(rest, **{n: getattr(each, n) for n in shared}) for each in later),
+    ]
 
 
 def cause_key(case: Result) -> Hashable:
@@ -40,16 +61,25 @@ def count_models(cases: Iterable[Result]) -> int:
 
 
 def group_by_cause(cases: Iterable[Result]) -> list[Cause]:
-    """Causes with news come first, then those that reach the most models."""
+    """Causes with news come first, then those whose mending would free the most models."""
     groups: dict[Hashable, list[Result]] = defaultdict(list)
-    for case in cases:
-        if case.status.is_red:
-            groups[cause_key(case)].append(case)
+    blockers: dict[str, set[Hashable]] = defaultdict(set)
+    for fault in (each for case in cases if case.status.is_red for each in each_fault(case)):
+        groups[cause_key(fault)].append(fault)
+        blockers[fault.model].add(cause_key(fault))
     causes = [
-        Cause(g, best_example(g), count_models(g), all(case.baseline == "known" for case in g))
-        for g in groups.values()
+        Cause(
+            group,
+            best_example(group),
+            count_models(group),
+            is_known=all(case.baseline == "known" for case in group),
+            frees=count_models(case for case in group if len(blockers[case.model]) == 1),
+        )
+        for group in groups.values()
     ]
-    return sorted(causes, key=lambda c: (c.is_known, -c.models, -len(c.cases), c.example.id))
+    return sorted(
+        causes, key=lambda c: (c.is_known, -c.frees, -c.models, -len(c.cases), c.example.id)
+    )
 
 
 def rank_missing_operators(cases: Iterable[Result]) -> list[MissingOperator]:

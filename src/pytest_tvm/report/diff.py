@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from pytest_tvm.core.known import Known
 from pytest_tvm.core.releases import release_of
-from pytest_tvm.core.result import Report, Result, Status, fails_alike
+from pytest_tvm.core.result import Report, Result, Status
 from pytest_tvm.core.text import printable
 from pytest_tvm.report.changes import error_of, library_changes, model_changes, worsening
 from pytest_tvm.report.history import History, Listing
@@ -49,14 +50,18 @@ def _heading(before: Result | None, after: Result | None) -> str | None:
         return REGRESSIONS if after.status.is_red else None
     if after.status is Status.PASSED:
         return "Fixes"
-    return "Changed failures" if _fails_differently(before, after) else None
+    known = _known(before, after)
+    if not known.has_all(after) or _worsening(before, after):
+        return "Changed failures"
+    return "Fixes" if known.mended_in(after) else None
 
 
-def _fails_differently(before: Result, after: Result) -> bool:
+def _known(before: Result, after: Result) -> Known:
     # TVM rewords its errors between releases, so causes compare within one release only.
-    cause = before.cause if before.tvm == after.tvm else None
-    is_alike = fails_alike(before.status, cause, after)
-    return not is_alike or bool(_worsening(before, after))
+    if before.tvm != after.tvm:
+        return Known(before.status, None)
+    also = [each.cause for each in before.findings[1:] if each.cause]
+    return Known(before.status, before.cause, None if before.searched == "first" else also)
 
 
 def _worsening(before: Result, after: Result) -> list[str]:
@@ -112,6 +117,10 @@ def _describe(
     if after:
         lines += [f"    {attempt}" for attempt in after.failed_attempts]
     if before and after:
+        known = _known(before, after)
+        behind = [each for each in after.findings[1:] if not known.has(each, after)]
+        lines += [f"    behind it: {each.cause or each.status}: {each.message}" for each in behind]
+        lines += [f"    mended: {cause}" for cause in known.mended_in(after)]
         moved = model_changes(history, before.model_sha256, before.model_inputs, after)
         lines += [f"    {change}" for change in _worsening(before, after) + moved]
     return lines

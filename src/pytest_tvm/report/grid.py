@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pytest_tvm.core.result import Result, Status
+from pytest_tvm.report.causes import cause_key, each_fault
 from pytest_tvm.report.news import has_several_tvms, news_kind
 
 
@@ -51,6 +52,10 @@ class Row:
     cells: list[Cell]
     #: The ids of its cases that are in the baseline and exist no more.
     gone: list[str]
+    #: One failure for each cause that it has.
+    faults: list[Result]
+    #: Whether each of its failing cases passes after some rewrite.
+    has_workaround: bool
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,8 @@ def build_grid(cases: list[Result], gone: Sequence[str] = ()) -> Grid:
                 verdict=_verdict(by_model[model]),
                 cells=[_cell(placed.get((model, column), []), shared) for column in columns],
                 gone=gone_by_model[model],
+                faults=_faults(by_model[model]),
+                has_workaround=_has_workaround(by_model[model]),
             )
             for model in models
         ],
@@ -145,6 +152,16 @@ def _verdict(cases: list[Result]) -> ModelVerdict:
     if passes:
         return ModelVerdict.PASSING
     return ModelVerdict.UNCHECKED if cases else ModelVerdict.GONE
+
+
+def _faults(cases: list[Result]) -> list[Result]:
+    faults = (each for case in cases if case.status.is_red for each in each_fault(case))
+    return list({cause_key(each): each for each in faults}.values())
+
+
+def _has_workaround(cases: list[Result]) -> bool:
+    failing = [case for case in cases if case.status.is_red]
+    return all(any(remedy.helps for remedy in case.remedies) for case in failing)
 
 
 def _cell(cases: list[Result], shared: set[int]) -> Cell:

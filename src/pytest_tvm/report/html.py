@@ -13,7 +13,13 @@ from markupsafe import Markup, escape
 from pytest_tvm.core.result import Report, Result, Status
 from pytest_tvm.core.text import count, printable, printable_lines, shorten
 from pytest_tvm.report import news
-from pytest_tvm.report.causes import cause_key, count_models, group_by_cause, rank_missing_operators
+from pytest_tvm.report.causes import (
+    cause_key,
+    count_models,
+    each_fault,
+    group_by_cause,
+    rank_missing_operators,
+)
 from pytest_tvm.report.drawing import draw
 from pytest_tvm.report.grid import ModelVerdict, build_grid
 from pytest_tvm.report.provenance import describe_runs, earliest_start
@@ -49,8 +55,7 @@ def render_html(report: Report, folder: Path, gaps: Sequence[str] = ()) -> str:
         operators=rank_missing_operators(report.cases),
         files=ReproducerFiles(folder),
         several_tvms=news.has_several_tvms(report.cases),
-        # By identity, since a merged report repeats ids.
-        case_numbers={id(case): number for number, case in enumerate(report.cases)},
+        case_numbers={_identity(case): number for number, case in enumerate(report.cases)},
         gone_numbers={id_: number for number, id_ in enumerate(report.gone, len(report.cases))},
     )
 
@@ -71,7 +76,8 @@ def _environment() -> jinja2.Environment:
         cause_anchor=_cause_anchor,
         counted=count,
         draw=draw,
-        identity=id,
+        identity=_identity,
+        each_fault=each_fault,
         lines=lambda text: escape(printable_lines(text)),
         news_kind=news.news_kind,
         policy_hash=_policy_hash,
@@ -88,6 +94,11 @@ def _environment() -> jinja2.Environment:
         verdict_tones=VERDICT_TONES,
     )
     return environment
+
+
+def _identity(case: Result) -> tuple[str, str]:
+    """A merged report has an id once for each TVM."""
+    return case.id, case.tvm
 
 
 def _read(name: str) -> str:

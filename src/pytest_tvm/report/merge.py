@@ -4,16 +4,19 @@ import uuid
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.outdir import OutDir
 from pytest_tvm.core.releases import release_of
-from pytest_tvm.core.result import Report, Result, Run
+from pytest_tvm.core.result import Fault, Report, Result, Run
 from pytest_tvm.core.text import printable, slug
 from pytest_tvm.engine.reproducer.record import FILE_NAME, read_record
 from pytest_tvm.report.store import has_results, read_report, write_reports
+
+T = TypeVar("T", Result, Fault)
 
 
 def merge(target: Path, folders: Sequence[Path]) -> tuple[Report, list[str]]:
@@ -36,7 +39,7 @@ def merge(target: Path, folders: Sequence[Path]) -> tuple[Report, list[str]]:
         cases: dict[tuple[str, str], Result] = {}
         for folder, report in reports:
             for case in report.cases:
-                copied = _with_reproducer(case, _folder_of(folder), out, has_legs)
+                copied = _with_reproducers(case, _folder_of(folder), out, has_legs)
                 cases[case.id, case.tvm] = _worse(cases.get((case.id, case.tvm)), copied)
         merged = Report(
             environment=_joined([report.environment for _, report in reports]),
@@ -72,13 +75,18 @@ def _worse(earlier: Result | None, later: Result) -> Result:
     return msgspec.structs.replace(kept, notes=[*kept.notes, note])
 
 
-def _with_reproducer(case: Result, folder: Path, out: OutDir, has_legs: bool) -> Result:
+def _with_reproducers(case: Result, folder: Path, out: OutDir, has_legs: bool) -> Result:
+    # One cause on two releases has two reproducers, each with its own IR and issue text.
+    suffix = f"-tvm{slug(case.tvm)}" if has_legs else ""
+    findings = [_copied(each, folder, out, suffix) for each in case.findings]
+    return msgspec.structs.replace(_copied(case, folder, out, suffix), findings=findings)
+
+
+def _copied(case: T, folder: Path, out: OutDir, suffix: str) -> T:
     source = folder / (case.reproducer or "")
     is_inside = source.resolve().parent == (folder / "repro").resolve()
     if not is_inside or not (source / FILE_NAME).is_file():
         return msgspec.structs.replace(case, reproducer=None)
-    # One cause on two releases has two reproducers, each with its own IR and issue text.
-    suffix = f"-tvm{slug(case.tvm)}" if has_legs else ""
     name = f"repro/{source.name.removesuffix(suffix)}{suffix}"
     if not (out.path / name / FILE_NAME).exists():
         out.copy_folder(source, name, last=FILE_NAME)

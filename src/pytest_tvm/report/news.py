@@ -7,10 +7,10 @@ from typing import Literal
 
 from pytest_tvm.core.result import Report, Result, Status
 from pytest_tvm.core.text import count
-from pytest_tvm.report.causes import best_example, cause_key, count_models
+from pytest_tvm.report.causes import best_example, cause_key, count_models, each_fault
 from pytest_tvm.report.changes import WAS
 
-Kind = Literal["new", "changed", "failing", "lost", "fixed", "flaky"]
+Kind = Literal["new", "changed", "failing", "lost", "fixed", "mended", "flaky"]
 Tone = Literal["bad", "warn", "good"]
 
 FLAKY = "Failed, then passed when run again"
@@ -19,6 +19,7 @@ TITLES: dict[Kind, str] = {
     "changed": "Failing in a different way",
     "failing": "Failures",
     "fixed": "Fixed",
+    "mended": "Still failing, but with fewer faults",
     "lost": "Lost coverage: passed before, skipped now",
     "flaky": FLAKY,
 }
@@ -55,7 +56,7 @@ def news_kind(case: Result) -> Kind | None:
     if case.baseline is None:
         return "failing" if case.status.is_red else None
     if case.baseline == "known":
-        return None
+        return "mended" if case.mended else None
     if case.baseline == "changed" and case.status.is_skip:
         return "lost"
     return case.baseline
@@ -67,7 +68,9 @@ def gather_news(cases: Iterable[Result]) -> list[Topic]:
         if kind := news_kind(case):
             # Whatever each case gave before, one change is one story.
             changes = [line for line in case.moved if not line.startswith(WAS)]
-            groups[kind][cause_key(case), *changes, *case.failed_attempts].append(case)
+            faults = each_fault(case)
+            for each in [each for each in faults if each.baseline != "known"] or faults[:1]:
+                groups[kind][cause_key(each), *changes, *case.failed_attempts].append(each)
     return [_topic(kind, list(groups[kind].values())) for kind in TITLES if kind in groups]
 
 
@@ -79,6 +82,7 @@ def headline(report: Report, gaps: Sequence[str] = ()) -> Headline:
         (kinds["changed"], count(kinds["changed"], "changed failure")),
         (kinds["failing"], count(kinds["failing"], "failure")),
         (kinds["fixed"], f"{kinds['fixed']:,} fixed"),
+        (kinds["mended"], f"{kinds['mended']:,} with fewer faults"),
         (kinds["flaky"], f"{kinds['flaky']:,} passed only when run again"),
         (lost, f"{count(lost, 'case')} no longer checked"),
     ]
@@ -138,4 +142,6 @@ def has_several_tvms(cases: Iterable[Result]) -> bool:
 def _topic(kind: Kind, groups: list[list[Result]]) -> Topic:
     stories = [Story(group, best_example(group), count_models(group)) for group in groups]
     stories.sort(key=lambda story: (-story.models, -len(story.cases), story.example.id))
-    return Topic(kind, TITLES[kind], stories, sum(map(len, groups)))
+    return Topic(
+        kind, TITLES[kind], stories, len({(c.id, c.tvm) for group in groups for c in group})
+    )

@@ -2,9 +2,9 @@
 
 from pathlib import PurePath
 
-from pytest_tvm.core.result import Report, Result, Status
-from pytest_tvm.core.text import count, printable, printable_lines, quoted
-from pytest_tvm.report.causes import group_by_cause
+from pytest_tvm.core.result import Fault, Report, Result, Status
+from pytest_tvm.core.text import count, printable, printable_lines, quoted, shorten
+from pytest_tvm.report.causes import cause_key
 from pytest_tvm.report.news import gather_news, headline, pipeline_effects, tally
 
 _LABEL_WIDTH = 14
@@ -34,13 +34,37 @@ def failure_text(result: Result, out: PurePath) -> str:
     if result.status in _SHOWS_LOG:
         rows.append(("traceback" if result.status.is_error else "stderr", result.log))
     rows.append(("rerun", result.rerun))
-    lines, last_label = [one_line(result)], ""
+    lines, last_label = [*_faults(result, out), one_line(result)], ""
     for label, text in rows:
         for line in printable_lines(text).splitlines():
             prefix = f"{label}:" if label and label != last_label else ""
             lines.append(f"{prefix:<{_LABEL_WIDTH}}{line}")
             last_label = label
     return "\n".join(lines)
+
+
+def _faults(result: Result, out: PurePath) -> list[str]:
+    """A line for each, if there is more to say than the first one's details."""
+    faults = result.findings
+    if sum(fault.count for fault in faults) < 2:
+        return []
+    rest = {
+        "all": f"the rest is right ({int(100 * result.checked)}% of the nodes were compared)",
+        "some": "there may be more behind them",
+    }
+    lines = ["; ".join(filter(None, [count(len(faults), "fault"), rest.get(result.searched)]))]
+    for number, fault in enumerate(faults, 1):
+        parts = [
+            _culprit(fault),
+            f"in {fault.count:,} nodes" if fault.count > 1 else "",
+            fault.baseline,
+        ]
+        lines.append(f"{number}. {fault.status:<15}{'   '.join(filter(None, parts))}".rstrip())
+        details = [shorten(fault.message, 160)] if number > 1 else []
+        lines += [
+            f"   {text}" for text in (*details, *(t for _, t in _reproducer(fault, out))) if text
+        ]
+    return [*map(printable, lines), "", "The first in full:"]
 
 
 def closing_lines(report: Report) -> list[tuple[str, dict[str, bool]]]:
@@ -55,10 +79,13 @@ def closing_lines(report: Report) -> list[tuple[str, dict[str, bool]]]:
         }
         details = [f"{amount:,} {word}" for word, amount in counts.items() if amount]
         if status.is_fault:
-            details.insert(0, count(len(group_by_cause(cases)), "cause"))
+            details.insert(0, count(len(set(map(cause_key, cases))), "cause"))
         is_news = status.is_red and counts["known"] < number
         colour = "green" if status is Status.PASSED else "red" if is_news else "yellow"
         lines.append((f"{status:<15}{number:>6,}  {', '.join(details)}".rstrip(), {colour: True}))
+    behind = {each.cause for case in report.cases for each in case.findings[1:]}
+    if behind := behind - {case.cause for case in report.cases}:
+        lines.append((f"behind those: {count(len(behind), 'more cause')}", {}))
     lines += _pipelines(report.cases)
     return lines + [(printable(line), {}) for line in _news(report)]
 
@@ -86,7 +113,7 @@ def _news(report: Report) -> list[str]:
     return ["", f"{label}: {headline(report).text}", *lines[:_LISTED], *more]
 
 
-def _culprit(result: Result) -> str:
+def _culprit(result: Result | Fault) -> str:
     culprit = result.culprit
     if culprit is None:
         return ""
@@ -103,7 +130,7 @@ def _shapes(result: Result) -> str:
     return " ".join(shapes[:6] + ["…"] * (len(shapes) > 6))
 
 
-def _reproducer(result: Result, out: PurePath) -> list[tuple[str, str]]:
+def _reproducer(result: Result | Fault, out: PurePath) -> list[tuple[str, str]]:
     reduction = result.reduction
     if not result.reproducer or not reduction:
         return []

@@ -31,6 +31,7 @@ from pytest_tvm.worker.builds import Builds
 from pytest_tvm.worker.judge.mismatch import judge
 from pytest_tvm.worker.prepare import variations
 from pytest_tvm.worker.prepare.preparer import Preparer
+from pytest_tvm.worker.prepare.step_past import step_past
 from pytest_tvm.worker.run import run
 
 _PR_SET_PDEATHSIG = 1
@@ -53,6 +54,8 @@ class _Handlers:
                 return self._preparer.prepare(job.case, job.folder)
             case jobs.Vary():
                 return variations.vary(job)
+            case jobs.StepPast():
+                return step_past(job)
             case jobs.ConvertOpset():
                 return variations.convert_opset(job)
             case jobs.InlineFunctions():

@@ -55,18 +55,25 @@ def keep_needed(reducer: Reducer, model: ModelProto) -> bool:
 
 
 def _keep(reducer: Reducer, indices: Sequence[int], *, as_inputs: bool = False) -> bool:
-    """Try these nodes alone. What TVM could have folded stays a constant, as it was for TVM."""
-    model = reducer.model
-    if not 0 < len(indices) < len(model.graph.node):
+    """Try these nodes alone."""
+    if not 0 < len(indices) < len(reducer.model.graph.node):
         return False
+    forms = parts_with(reducer, indices, as_inputs=as_inputs)
+    return any(reducer.attempt(*each, keeps_values=True) for each in forms)
+
+
+def parts_with(
+    reducer: Reducer, indices: Sequence[int], *, as_inputs: bool = False
+) -> Iterator[tuple[ModelProto, Values]]:
+    """Models of these nodes alone. What TVM could have folded stays a constant, as it was."""
+    model = reducer.model
     nodes = [model.graph.node[index] for index in indices]
     variable = data_dependent(model.graph, through_shapes=False)
     constants = set() if as_inputs else {n for node in nodes for n in reads(node)} - variable
-    values = reducer.values
     dims = reducer.dims if reducer.best.trial.shape_mode == "dynamic" else None
-    part = Cutter(model).cut(nodes, values, as_constants=constants, dims=dims)
-    forms = _without_derived_dims(*part, signature_of(reducer.start.model)) if part else ()
-    return any(part and reducer.attempt(each, part[1], keeps_values=True) for each in forms)
+    if part := Cutter(model).cut(nodes, reducer.values, as_constants=constants, dims=dims):
+        for each in _without_derived_dims(*part, signature_of(reducer.start.model)):
+            yield each, part[1]
 
 
 def _without_derived_dims(part: ModelProto, feed: Values, whole: Signature) -> Iterator[ModelProto]:

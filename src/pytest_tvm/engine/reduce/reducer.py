@@ -46,6 +46,7 @@ class Reducer:
     def __init__(self, checker: Checker, start: Finding, scratch: Path, progress: Progress) -> None:
         self._checker = checker
         self._scratch = scratch
+        scratch.mkdir(parents=True, exist_ok=True)
         self._progress = progress
         self._tried: set[int] = set()
         self._values: Mapping[str, Value] | None = None
@@ -125,9 +126,9 @@ class Reducer:
             self._values = None
         return True
 
-    def probe(self, model: ModelProto, feed: Values) -> Finding | None:
+    def probe(self, model: ModelProto, feed: Values, like: Status | None = None) -> Finding | None:
         """How another model fails, if it is valid and does."""
-        return self._fault_in(Vary(self._timed(), self._scratch, model, feed), None)
+        return self._fault_in(Vary(self._timed(), self._scratch, model, feed), like)
 
     def _fault_in(self, job: Vary, like: Status | None) -> Finding | None:
         try:

@@ -33,13 +33,12 @@ from pytest_tvm.isolation.client import WorkerDiedError
 from pytest_tvm.isolation.processes import GB
 from pytest_tvm.models.cutting import declare
 from pytest_tvm.models.graph import (
-    all_nodes,
     copy_of,
     count_nodes,
     fed_inputs,
+    holds,
     label_of,
     reads,
-    subgraphs,
     writes,
 )
 from pytest_tvm.models.weights import weight_bytes, with_weights
@@ -232,13 +231,12 @@ def _outline(model: ModelProto, sample: Sample, culprit: Culprit) -> record.Grap
         outputs={name: describe(value) for name, value in sample.expected.items()},
         nodes=[
             record.GraphNode(
-                node.op_type, label_of(node), reads(node), writes(node), _holds(node, culprit)
+                node.op_type,
+                label_of(node),
+                reads(node),
+                writes(node),
+                holds(node, culprit.op, culprit.node),
             )
             for node in model.graph.node
         ],
     )
-
-
-def _holds(node: onnx.NodeProto, culprit: Culprit) -> bool:
-    inner = (each for body in subgraphs(node) for each in all_nodes(body))
-    return any((n.op_type, label_of(n)) == (culprit.op, culprit.node) for n in (node, *inner))

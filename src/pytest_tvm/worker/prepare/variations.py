@@ -33,32 +33,33 @@ from pytest_tvm.zoo.stored import feed_misfit
 
 
 def vary(job: Vary) -> Trial:
-    model, feed = job.model, job.feed
-    signature = signature_of(model)
-    # Where the checker objects to the original, its parts may have the same flaw.
-    flaw = flaw_in(model)
-    if flaw := (None if flaw and flaw_in(job.trial.model.value) else flaw) or feed_misfit(
-        feed, signature
-    ):
+    trial = trial_of(job.trial, job.folder, job.model, [job.feed])
+    if job.must_scale and trial.shape_mode == "dynamic":
+        before = job.trial.model.value, job.trial.samples[0].feed
+        if not _runs_at_twice_the_size(job.model, job.feed) and _runs_at_twice_the_size(*before):
+            raise InvalidModelError("it fits together at one size only")
+    return trial
+
+
+def trial_of(like: Trial, folder: Path, model: ModelProto, feeds: list[Values]) -> Trial:
+    """A trial of a part of `like`'s model, with expected outputs of its own."""
+    signature, flaw = signature_of(model), flaw_in(model)
+    # Where the checker objects to the whole, its parts may have the same flaw.
+    if flaw and not flaw_in(like.model.value):
         raise InvalidModelError(flaw)
+    if misfit := feed_misfit(feeds[0], signature):
+        raise InvalidModelError(misfit)
     marker.stage("reference")
     try:
         reference = Reference(model)
-        data = SampleSet([reference.sample(feed)])
+        data = SampleSet([reference.sample(feed) for feed in feeds])
     except RefusalError as refusal:
         raise NoVerdictError(Status.NO_REFERENCE, str(refusal)) from None
-    if job.trial.shape_mode == "dynamic":
+    if like.shape_mode == "dynamic":
         data.samples = with_consistent_dims(data.samples, signature)
-        before = job.trial.model.value, job.trial.samples[0].feed
-        if (
-            job.must_scale
-            and not _runs_at_twice_the_size(model, feed)
-            and _runs_at_twice_the_size(*before)
-        ):
-            raise InvalidModelError("it fits together at one size only")
     data.random_outputs = random_outputs(model, reference, data.samples[0])
-    stored = store(model, job.folder)
-    return replace(job.trial, model=stored, original=stored, data=store(data, job.folder))
+    stored = store(model, folder)
+    return replace(like, model=stored, original=stored, data=store(data, folder))
 
 
 def _runs_at_twice_the_size(model: ModelProto, feed: Values) -> bool:

@@ -1,0 +1,53 @@
+"""Whether a fault is one that was recorded earlier. Baselines and `diff` both ask this."""
+
+import fnmatch
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.result import Fault, Result, Status
+
+Failure = Result | Fault | Finding
+
+
+@dataclass(frozen=True)
+class Known:
+    """How a case ended in an earlier run."""
+
+    status: Status
+    #: Of its first fault. None stands for any.
+    cause: str | None
+    #: Its other causes. None if that run did not look past the first.
+    also: Sequence[str] | None = None
+
+    def has(self, fault: Failure, first: Failure) -> bool:
+        """`first` is the case's first fault in this run, which may be `fault` itself."""
+        if not self.status.is_red:
+            return False
+        if self._starts_with(fault) or any(_goes_by(each, fault) for each in self.also or ()):
+            return True
+        return self.also is None and self._starts_with(first)
+
+    def has_all(self, result: Result) -> bool:
+        faults: Sequence[Failure] = result.findings
+        return all(self.has(each, result) for each in faults or [result])
+
+    def mended_in(self, result: Result) -> list[str]:
+        """The causes that are gone from a case that still fails, if all of it was searched."""
+        if self.also is None or result.searched != "all":
+            return []
+        causes = [self.cause, *self.also] if self.cause else self.also
+        return [c for c in causes if not any(_goes_by(c, each) for each in result.findings)]
+
+    def _starts_with(self, fault: Failure) -> bool:
+        # Where a limit strikes is chance, so for limits the status alone decides.
+        is_limit = self.status in (Status.TIMEOUT, Status.OUT_OF_MEMORY)
+        if self.cause is None or is_limit:
+            return self.status is fault.status
+        return _goes_by(self.cause, fault)
+
+
+def _goes_by(cause: str, fault: Failure) -> bool:
+    """Today, or in an earlier release of the plugin."""
+    patterns = fault.former_causes
+    return cause == fault.cause or any(fnmatch.fnmatchcase(cause, each) for each in patterns)

@@ -1,0 +1,130 @@
+"""Stepping past each fault of a case, to find those behind it."""
+
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pytest_tvm.core.finding import LOCAL_FUNCTION, Finding
+from pytest_tvm.core.jobs import InlineFunctions, StepPast
+from pytest_tvm.core.known import Known
+from pytest_tvm.core.result import Searched, Status
+from pytest_tvm.core.text import count
+from pytest_tvm.core.trial import Trial
+from pytest_tvm.core.verdict import NoVerdictError, verdict_of
+from pytest_tvm.engine.blame import Blame
+from pytest_tvm.engine.explain import Explainer
+from pytest_tvm.engine.investigation import Investigation
+from pytest_tvm.engine.reduce.reducer import Progress
+from pytest_tvm.isolation.checker import Checker
+from pytest_tvm.models.graph import count_nodes
+from pytest_tvm.models.signature import signature_of
+
+#: Rounds for each fault that is asked for. One that needs several nodes may come again and again.
+_ROUNDS_PER_FAULT = 4
+_COMPARED = (Status.PASSED, Status.INCONCLUSIVE, Status.MISMATCH)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A case's faults, in the order in which TVM meets them."""
+
+    findings: list[Finding]
+    #: The share of the model's nodes whose results in TVM were compared.
+    checked: float = 0.0
+    searched: Searched = "first"
+
+
+class FaultSearch:
+    """Explains a case's first fault, then looks behind it, within the same limits."""
+
+    def __init__(
+        self, checker: Checker, explainer: Explainer, most: int, progress: Progress
+    ) -> None:
+        self._checker = checker
+        self._blame = Blame(checker)
+        self._explainer = explainer
+        self._most = most
+        self._progress = progress
+        self._last: tuple[object, Survey] | None = None
+
+    def survey(self, first: Finding, model_path: Path, known: Known | None) -> Survey:
+        # The opsets of one model follow each other and mostly fail alike.
+        trial = first.trial
+        key = replace(trial, model=trial.original), first.symptom, first.culprit, known
+        if not self._last or self._last[0] != key:
+            with tempfile.TemporaryDirectory(dir=self._checker.worker.scratch) as scratch:
+                self._last = key, self._search(first, model_path, known, Path(scratch))
+            return self._last[1]
+        earlier, *others = self._last[1].findings
+        if earlier.symptom == first.symptom:
+            earlier = replace(
+                earlier, message=first.message, log=first.log, differences=first.differences
+            )
+        return replace(self._last[1], findings=[earlier, *others])
+
+    def _search(
+        self, first: Finding, model_path: Path, known: Known | None, scratch: Path
+    ) -> Survey:
+        found: dict[str | None, Finding] = {}
+        total, compared = count_nodes(first.model), 0
+        searched: Searched = "first" if self._most == 1 else "some"
+        verdict = verdict_of(first)
+        trial = first.trial
+        for number in range(_ROUNDS_PER_FAULT * self._most):
+            if verdict.status in _COMPARED:
+                compared = max(compared, count_nodes(trial.model.value))
+            if verdict.finding is None:
+                is_whole = (
+                    verdict.status in _COMPARED and trial.shape_mode == first.trial.shape_mode
+                )
+                searched = "all" if is_whole else searched
+                break
+            work = Investigation(
+                self._checker, verdict.finding, scratch / str(number), self._progress
+            )
+            self._explainer.find_cause(work, known if self._most == 1 else None)
+            cause = work.finding.cause
+            if found and self._is_made_up(work.finding, first):
+                break
+            if cause not in found:
+                lead = next(iter(found.values()), work.finding)
+                if not (known and known.has(work.finding, lead)):
+                    self._explainer.report(work, first, model_path, with_remedies=not found)
+                reduction = work.finding.reduction
+                if found and reduction and reduction.verified == "not verified":
+                    break
+            nodes = work.nodes_at_fault() if self._most > 1 else []
+            earlier = found.get(cause) or replace(work.finding, nodes=0)
+            found[cause] = replace(earlier, nodes=earlier.nodes + max(len(nodes), 1))
+            if len(found) == self._most or self._explainer.is_out_of_time:
+                break
+            self._progress(f"looking behind {count(len(found), 'fault')} of {trial.label}")
+            try:
+                trial = self._behind(work, nodes)
+                verdict = self._blame.reviewed(self._checker.examine(trial))
+            except NoVerdictError as error:
+                is_whole = (
+                    error.verdict.status is Status.PASSED
+                    and trial.shape_mode == first.trial.shape_mode
+                )
+                searched = "all" if is_whole else searched
+                break
+        return Survey(list(found.values()), min(compared / max(total, 1), 1.0), searched)
+
+    def _behind(self, work: Investigation, nodes: list[int]) -> Trial:
+        """Raises NoVerdictError if there is no way past the fault."""
+        finding = work.original
+        if work.finding.subject == LOCAL_FUNCTION:
+            return self._checker.make(InlineFunctions(finding.trial, work.scratch))
+        if nodes and finding.sample.computed is not None:
+            return self._checker.make(StepPast(finding, work.scratch, frozenset(nodes)))
+        if work.finding.subject and finding.trial.shape_mode == "dynamic":  # a dim's declaration
+            return replace(finding.trial, shape_mode="static")
+        raise NoVerdictError(Status.SKIPPED, "no node is known to be at fault")
+
+    @staticmethod
+    def _is_made_up(finding: Finding, first: Finding) -> bool:
+        """Whether it lies in the declaration of an input that stands in for a faulty node."""
+        own = signature_of(first.model).inputs.keys()
+        is_declaration = finding.subject not in (None, LOCAL_FUNCTION)
+        return is_declaration and not signature_of(finding.model).inputs.keys() <= own

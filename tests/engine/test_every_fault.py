@@ -1,0 +1,118 @@
+"""One case, several faults."""
+
+import itertools
+import tomllib
+
+import pytest
+from harness_kit import RELU
+
+from pytest_tvm.cli import main
+
+POOL = 'MaxPool <auto_pad = "SAME_LOWER", kernel_shape = [3], strides = [2]>'
+HEAD = "(float[%s,1,5] x) => (%s) <int64 e = {2}>"
+IN_A_ROW = HEAD % ("%s", "float[?,?,?] y") + (
+    f"{{ a = Tanh (x)  b = Celu (a)  c = Neg (b)  d = Pow (c, e)  f = {POOL} (d)  y = Abs (f) }}"
+)
+SIDE_BY_SIDE = HEAD % ("%s", "float[?,?,?] u, float[?,?,?] v, float[?,?,?] w") + (
+    f"{{ a = Tanh (x)  u = Celu (a)  v = Pow (a, e)  w = {POOL} (a) }}"
+)
+THREE = [("unsupported", "Celu"), ("import-error", "Pow"), ("mismatch", "MaxPool")]
+
+
+def summary(result):
+    return [(fault.status, fault.culprit and fault.culprit.op) for fault in result.findings]
+
+
+@pytest.mark.parametrize("graph", [IN_A_ROW, SIDE_BY_SIDE], ids=["in a row", "side by side"])
+@pytest.mark.parametrize(("batch", "mode"), [("2", "static"), ("N", "dynamic")])
+def test_three_faults_are_three_findings(lab, graph, batch, mode):
+    result = lab.survey(graph % batch, shape_mode=mode)
+    assert summary(result) == THREE
+    assert result.searched == "all"
+    assert 0 < result.checked < 1
+
+
+def test_the_search_stops_at_the_limit(lab):
+    result = lab.survey(IN_A_ROW % 2, most=2)
+    assert (summary(result), result.searched, result.checked) == (THREE[:2], "some", 0)
+
+
+@pytest.mark.parametrize("use", ["Celu (%s)", "Pow (%s, e)"])
+def test_fifty_nodes_with_one_cause_are_one_finding(lab, use):
+    names = ["x", *(f"v{number}" for number in range(49)), "y"]
+    body = "  ".join(
+        f"t{b} = Tanh ({a})  {b} = {use % f't{b}'}" for a, b in itertools.pairwise(names)
+    )
+    result = lab.survey(f"(float[3] x) => (float[3] y) <int64 e = {{2}}> {{ {body} }}")
+    assert [fault.count for fault in result.findings] == [50]
+    assert (result.searched, result.checked) == ("all", 0.5)
+
+
+def test_a_crash_is_stepped_past(lab):
+    graph = f"(float[1,1,5] x) => (float[?,?,?] y) {{ a = Sigmoid (x)  y = {POOL} (a) }}"
+    result = lab.survey(graph, pipeline="faulty_passes:segfaults")
+    assert summary(result) == [("crash", "Sigmoid"), ("mismatch", "MaxPool")]
+
+
+@pytest.mark.parametrize("mode", ["static", "dynamic"])
+def test_a_size_in_the_faulty_nodes_place_makes_up_no_fault(lab, mode):
+    """As an input, `g` would make Reshape and Expand take another way through TVM."""
+    graph = """(float[N,6] x) => (float[?,?,?] y) <int64[1] two = {2}, int64[1] three = {3}> {
+        n = Shape <end = 1> (x)  c = Concat <axis = 0> (n, two, three)
+        f = Cast <to = 1> (c)  g = Celu (f)  k = Cast <to = 7> (g)
+        r = Reshape (x, k)  y = Expand (r, k) }"""
+    assert summary(lab.survey(graph, shape_mode=mode)) == [("unsupported", "Celu")]
+
+
+def test_a_fault_behind_local_functions_is_found(lab):
+    text = """<ir_version: 8, opset_import: ["" : 18, "my" : 1]>
+        g (float[4] x) => (float[4] y) { y = my.Block (x) }
+        <domain: "my", opset_import: ["" : 18]> Block (a) => (b) { c = Neg (a)  b = Celu (c) }"""
+    assert summary(lab.survey(text)) == [("unsupported", None), ("unsupported", "Celu")]
+
+
+def test_every_report_knows_every_fault(project, capsys):
+    """A night on which a new fault comes behind a known one, and then one of three is mended."""
+    two = (IN_A_ROW % 2).replace("Pow (c, e)", "Relu (c)")
+    project.add("relu.onnx", RELU)
+    project.add("m.onnx", two)
+    baseline, name = project.path / "b.toml", "zoo/m.onnx::opset18-static"
+    # An earlier release wrote this line, so what lies behind its fault is no news.
+    baseline.write_text(f'format = 1\n[cases."{name}"]\n"0.1" = {{ status = "unsupported" }}')
+    options = ["--tvm-baseline=b.toml", "--tvm-reduce=1"]
+    project.run(*options).assert_outcomes(passed=1, xfailed=1)
+    project.run(*options, "--tvm-update-baseline", "--tvm-out=two")
+    *_, line = tomllib.loads(baseline.read_text())["cases"][name].values()
+    assert [cause[:16] for cause in line["also"]] == ["maxpool-mismatch"]
+
+    project.add("m.onnx", IN_A_ROW % 2)
+    result = project.run(*options, "--tvm-out=three")
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(
+        [
+            "3 faults; the rest is right (*% of the nodes were compared)",
+            '1. unsupported    Celu "b"   known',
+            '2. import-error   Pow "d"   new',
+            "   three/repro/pow-import-error-*/   6 nodes → 1, verified",
+            '3. mismatch       MaxPool "f"   known',
+        ]
+    )
+    case = project.cases("three")[name]
+    assert (case["status"], case["baseline"]) == ("unsupported", "changed")
+    assert project.cases("three")["zoo/relu.onnx::opset18-static"]["checked"] == 1
+    assert main(["merge", "merged", "three"]) == 0
+    assert (project.path / "merged" / case["findings"][1]["reproducer"] / "repro.py").exists()
+    assert "**import-error** in `Pow`" in (project.path / "merged" / "summary.md").read_text()
+    page = (project.path / "merged" / "report.html").read_text()
+    assert all(f'id="cause-{fault["cause"]}"' in page for fault in case["findings"])
+    assert "blocked by" in page
+    capsys.readouterr()
+    main(["diff", "two", "three"])
+    assert "behind it: pow-import-error-" in capsys.readouterr().out
+    main(["diff", "three", "two"])
+    assert "mended: pow-import-error-" in capsys.readouterr().out
+
+    project.add("m.onnx", two.replace("Celu", "Relu"))
+    result = project.run(*options)
+    result.assert_outcomes(passed=1, xfailed=1)
+    result.stdout.fnmatch_lines(["baseline: 1 with fewer faults", "mended: *celu-unsupported-*"])
