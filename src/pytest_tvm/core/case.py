@@ -63,6 +63,8 @@ class Case:
     name: str = ""
     #: None keeps the model's own.
     opset: int | None = None
+    #: As in --tvm-rewrite.
+    rewrite: str = "none"
     shape_mode: ShapeMode = "static"
     shape_sets: tuple[ShapeSet, ...] = (ShapeSet(),)
     toolchain: Toolchain = field(default_factory=Toolchain)
@@ -75,6 +77,10 @@ class Case:
     feeds: tuple[Values, ...] = ()
     #: Remarks for the result that are known without running anything.
     notes: tuple[str, ...] = ()
+    #: Whether a pass is timed against onnxruntime.
+    measure: bool = False
+    #: How many times slower than in the baseline is a failure.
+    slowdown: float = 1.5
     #: How many examples Hypothesis tries. 0 for an ordinary case.
     explore: int = 0
     #: Whether exploring may fall back to static shapes where the dynamic build fails.

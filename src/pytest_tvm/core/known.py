@@ -44,7 +44,9 @@ class Known:
         is_limit = self.status in (Status.TIMEOUT, Status.OUT_OF_MEMORY)
         if self.cause is None or is_limit:
             return self.status is fault.status
-        return _goes_by(self.cause, fault)
+        # A corrected cause may have another status, and then it is among the former ones.
+        is_alike = self.status is fault.status or self.cause != fault.cause
+        return is_alike and _goes_by(self.cause, fault)
 
 
 def _goes_by(cause: str, fault: Failure) -> bool:

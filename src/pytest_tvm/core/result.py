@@ -128,6 +128,8 @@ class Result(Struct, frozen=True, kw_only=True):
     shapes: dict[str, list[int]] = {}
     target: str = "llvm"
     pipeline: str = "default"
+    rewrite: str = "none"
+    device: str = "local"
     status: Status
     message: str = ""
     notes: list[str] = []

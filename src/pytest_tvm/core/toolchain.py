@@ -7,10 +7,13 @@ from pytest_tvm.core.pipelines import BUILT_IN_PIPELINES, Pipeline, users_pipeli
 
 @dataclass(frozen=True)
 class Toolchain:
-    """A pipeline and a target, spelled as in the options."""
+    """A pipeline, a target and a device, spelled as in the options."""
 
     pipeline: str = "default"
     target: str = "llvm"
+    device: str = "local"
+    #: The compiler that links for another architecture. None finds it from the target's triple.
+    cc: str | None = None
     tune_trials: int = 8
     #: Whether to leave out the pass that the plugin adds to every pipeline.
     is_bare: bool = False

@@ -133,6 +133,8 @@ class Engine:
             shapes=verdict.shapes,
             target=case.toolchain.target,
             pipeline=case.toolchain.pipeline,
+            rewrite=case.rewrite,
+            device=case.toolchain.device,
             status=verdict.status,
             message=verdict.message,
             notes=list(verdict.notes),

@@ -28,6 +28,11 @@ OPTIONS = (
     Option("shape-modes", "linelist", "LIST", "static, dynamic or both (default: both)"),
     Option("target", "linelist", "TARGET", "a name, JSON or 'llvm -mcpu=…' (default: llvm)"),
     Option("pipeline", "linelist", "NAME", "a built-in such as fused, or package.module:function"),
+    Option("rewrite", "linelist", "NAME", "change the model first: such as fold, a+b or module:f"),
+    Option(
+        "device", "string", "SPEC", "local, none, qemu, rpc://host:port, tracker://host:port/key"
+    ),
+    Option("cc", "string", "COMPILER", "links for another architecture (default: from the triple)"),
     Option("tolerance", "float", "X", "allowed error as a share of the output's largest magnitude"),
     Option("seed", "int", "N", "decides the inputs (default: 0)"),
     Option("timeout", "float", "SECONDS", "time limit for one case (default: 900)"),
@@ -42,6 +47,13 @@ OPTIONS = (
     Option("explore", "int", "N", "one more case per model, in which Hypothesis tries N examples"),
     Option("explore-nonfinite", "bool", "", "let --tvm-explore draw NaN and infinity too"),
     Option("tune-trials", "int", "N", "MetaSchedule trials in the tuned pipeline (default: 8)"),
+    Option("generate", "int", "N", "add N generated graphs"),
+    Option("generate-seconds", "float", "S", "run no more generated graphs after S seconds"),
+    Option("generate-ops", "linelist", "LIST", "each generated graph holds one of these operators"),
+    Option("measure", "bool", "", "time each passing case against onnxruntime"),
+    Option(
+        "slowdown", "float", "X", "how many times slower than the baseline fails (default: 1.5)"
+    ),
 )
 
 

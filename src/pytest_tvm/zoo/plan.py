@@ -66,14 +66,14 @@ def refuse_too_many(models: Iterable[tuple[Model, Sequence[Layer]]]) -> None:
         if signature := model.signature:
             choices = _shape_choices(signature, layers)
             sets = sum(math.prod(map(len, sizes.values())) for _, sizes in choices)
-            pipelines, targets, _, opsets = _axes(signature, layers)
-            counts[model.file.label] = sets * len(pipelines) * len(targets) * len(opsets)
+            _, *axes = _axes(signature, layers)
+            counts[model.file.label] = sets * math.prod(map(len, axes))
     if sum(counts.values()) > MAX_CASES:
         most = max(counts, key=counts.__getitem__)
         raise UsageError(
             f"The settings ask for {sum(counts.values()):,} cases, {counts[most]:,} of them for "
-            f"{most}, and the limit is {MAX_CASES:,}. Dims, opsets, targets and pipelines "
-            "multiply: list fewer, or give whole shapes with --tvm-input-shapes."
+            f"{most}, and the limit is {MAX_CASES:,}. Dims, opsets, targets, pipelines and "
+            "rewrites multiply: list fewer, or give whole shapes with --tvm-input-shapes."
         )
 
 
@@ -84,16 +84,17 @@ def _pick(layers: Sequence[Layer], field: str, default: Any = None) -> Any:
 
 def _axes(
     signature: Signature, layers: Sequence[Layer]
-) -> tuple[list[str], list[str], list[ShapeMode], list[int | None]]:
-    """The pipelines, targets, shape modes and opsets, each without repeats."""
+) -> tuple[list[ShapeMode], list[str], list[str], list[str], list[int | None]]:
+    """The shape modes, pipelines, targets, rewrites and opsets, each without repeats."""
     modes: list[ShapeMode] = ["static"]
     if signature.is_symbolic:
         modes = [m for m in ("static", "dynamic") if m in _pick(layers, "shape_modes", [m])]
     opsets = _pick(layers, "opsets", ["native"])
     return (
+        modes,
         list(dict.fromkeys(_pick(layers, "pipelines", ["default"]))),
         list(dict.fromkeys(_pick(layers, "targets", ["llvm"]))),
-        modes,
+        list(dict.fromkeys(_pick(layers, "rewrites", ["none"]))),
         list(dict.fromkeys(None if o in ("native", signature.opset) else o for o in opsets)),
     )
 
@@ -113,6 +114,9 @@ def plan_cases(model: Model, layers: Sequence[Layer], base: dict[str, Any]) -> l
     outputs = {n: s.tolerance for layer in layers for n, s in _outputs(layer, layers).items()}
     template = replace(
         template,
+        toolchain=replace(template.toolchain, device=pick("device", "local"), cc=pick("cc")),
+        measure=pick("measure", template.measure),
+        slowdown=pick("slowdown", template.slowdown),
         seed=pick("seed", template.seed),
         tolerance=pick("tolerance"),
         limits=Limits(pick("timeout", template.limits.seconds), pick("memory")),
@@ -120,13 +124,14 @@ def plan_cases(model: Model, layers: Sequence[Layer], base: dict[str, Any]) -> l
         output_tolerances={name: t for name, t in outputs.items() if name in signature.outputs},
         settled=(Status.SKIPPED, reason) if skip else None,
     )
-    pipelines, targets, modes, opsets = _axes(signature, layers)
+    modes, pipelines, targets, rewrites, opsets = _axes(signature, layers)
     sets = _shape_sets(signature, layers)
     # One pipeline and target after another keeps the cases that can share a build together.
     cases = [
         replace(
             template,
             toolchain=replace(template.toolchain, pipeline=pipeline, target=target),
+            rewrite=rewrite,
             shape_mode=mode,
             shape_sets=chosen,
             opset=opset,
@@ -136,6 +141,7 @@ def plan_cases(model: Model, layers: Sequence[Layer], base: dict[str, Any]) -> l
         for target in targets
         for mode in modes
         for chosen in ([(each,) for each in sets] if mode == "static" else [tuple(sets)])
+        for rewrite in rewrites
         for opset in opsets
     ]
     if template.explore:
@@ -202,6 +208,8 @@ def _named(cases: list[Case], signature: Signature) -> Iterator[Case]:
             parts.append(_target_label(case.toolchain.target))
         if case.toolchain.pipeline != "default":
             parts.append(case.toolchain.pipeline.replace(":", "."))
+        if case.rewrite != "none":
+            parts.append(f"rewrite={case.rewrite.replace(':', '.')}")
         name = stem = "-".join(parts)
         for number in itertools.count(2):
             if name not in taken:

@@ -35,6 +35,11 @@ _EXAMPLES = {
     "shape-modes": '["static", "dynamic"]',
     "targets": '["llvm"]',
     "pipelines": '["default", "fused"]',
+    "rewrites": '["none", "fold"]',
+    "device": '"rpc://board:9090"',
+    "cc": '"aarch64-linux-gnu-g++"',
+    "measure": "true",
+    "slowdown": "2",
     "tolerance": "1e-3",
     "seed": "1",
     "timeout": "600",
@@ -59,6 +64,11 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     shape_modes: Annotated[list[ShapeMode], _NOT_EMPTY] | None = None
     targets: Annotated[list[str], _NOT_EMPTY] | None = None
     pipelines: Annotated[list[str], _NOT_EMPTY] | None = None
+    rewrites: Annotated[list[str], _NOT_EMPTY] | None = None
+    device: str | None = None
+    cc: Annotated[str, _NOT_EMPTY] | None = None
+    measure: bool | None = None
+    slowdown: Annotated[float, Meta(gt=1, le=1e9)] | None = None
     tolerance: Tolerance | None = None
     seed: Annotated[int, Meta(ge=0)] | None = None
     timeout: Limit | None = None
