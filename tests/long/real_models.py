@@ -90,6 +90,42 @@ def _whisper_encoder(path):
     np.savez(path.with_name("test_data_0.npz"), features=features.numpy())
 
 
+def _whisper_decoder(path):
+    """With the keys and values of the earlier steps as inputs, and of all steps as outputs."""
+    import torch
+    import transformers
+
+    whisper = transformers.AutoModelForSpeechSeq2Seq.from_pretrained("openai/whisper-tiny")
+
+    class Step(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.whisper = whisper
+
+        def forward(self, ids, audio, *past):
+            own = transformers.DynamicCache()
+            for layer in range(len(past) // 2):
+                own.update(past[2 * layer], past[2 * layer + 1], layer)
+            cache = transformers.EncoderDecoderCache(own, transformers.DynamicCache())
+            hidden = whisper.model.decoder(
+                ids, encoder_hidden_states=audio, past_key_values=cache, use_cache=True
+            ).last_hidden_state
+            present = [each for layer in own.layers for each in (layer.keys, layer.values)]
+            return whisper.proj_out(hidden), *present
+
+    names = [f"{layer}.{part}" for layer in range(4) for part in ("key", "value")]
+    past = [torch.randn(2, 6, 5, 64) for _ in names]
+    cache_axes = ({0: "batch", 2: "past"},) * len(names)
+    torch.onnx.export(
+        Step().eval(),
+        (torch.ones(2, 3, dtype=torch.long), torch.randn(2, 11, 384), *past),
+        path,
+        input_names=["input_ids", "audio", *(f"past.{name}" for name in names)],
+        output_names=["logits", *(f"present.{name}" for name in names)],
+        dynamic_shapes=({0: "batch", 1: "seq"}, {0: "batch", 1: "frames"}, cache_axes),
+    )
+
+
 def _distilgpt2_slim(path):
     import onnxslim
 
@@ -124,6 +160,7 @@ MAKERS = {
     "resnet50": _resnet50,
     "distilbert": _distilbert,
     "whisper_encoder": _whisper_encoder,
+    "whisper_decoder": _whisper_decoder,
     "distilgpt2_script": lambda path: _distilgpt2(path, dynamo=False),
     "distilgpt2_dynamo": lambda path: _distilgpt2(path, dynamo=True),
     "distilgpt2_slim": _distilgpt2_slim,
