@@ -1,5 +1,9 @@
 """TVM: import, compile, run."""
 
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -130,8 +134,41 @@ class Program:
         self._machine.set_instrument(note)
 
     def run(self, feed: Values) -> Value:
-        arguments = [*feed.values(), *(weight.numpy() for weight in self._weights)]
-        return _from_tvm(self._machine["main"](*map(self._to_tvm, arguments)))
+        return _from_tvm(self._machine["main"](*self._arguments(feed)))
+
+    @contextlib.contextmanager
+    def stopwatch(self, feed: Values) -> Iterator[Callable[[], float]]:
+        """Copies the inputs once. Each call then runs the model once, and gives its seconds.
+
+            with program.stopwatch(feed) as time_a_run:
+                fastest = min(time_a_run() for _ in range(30))
+
+        The clock is the device's, so neither copies nor the network count. TVM runs the model
+        once more before each timed run, to warm it up. A remote device is held for the whole
+        block: run nothing else on it there.
+        """
+        self._machine.module["set_input"]("main", *self._arguments(feed))
+        timer = self._machine.time_evaluator("invoke_stateful", self._device, number=1)
+        yield lambda: float(timer("main").mean)
+
+    def kernel_seconds(self, feed: Values) -> dict[str, float]:
+        """The time in each kernel and builtin, over one run. Empty on a remote device."""
+        spent: dict[str, float] = defaultdict(float)
+
+        def clock(function: Any, name: str, is_before: bool, *_: Any) -> int:
+            self._device.sync()
+            spent[str(name)] += time.perf_counter() * (-1 if is_before else 1)
+            return 0
+
+        machine = relax.VirtualMachine(self._executable, self._device)  # an instrument stays
+        machine.set_instrument(clock)
+        machine["main"](*self._arguments(feed))
+        return dict(spent)
+
+    def _arguments(self, feed: Values) -> list[Any]:
+        return [
+            self._to_tvm(each) for each in (*feed.values(), *(w.numpy() for w in self._weights))
+        ]
 
     def _to_tvm(self, value: Value) -> Any:
         if isinstance(value, list):
