@@ -1,0 +1,223 @@
+"""Replace nodes by other nodes that compute the same, wherever in a model they are."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from numpy.typing import NDArray
+from onnx import GraphProto, ModelProto, NodeProto
+from onnx_ir.passes.common import InlinePass, NameFixPass
+
+from pytest_tvm.core.text import quoted
+from pytest_tvm.models.graph import STANDARD_DOMAINS, all_nodes, called_functions
+from pytest_tvm.models.inference import Inferred, infer
+from pytest_tvm.models.weights import put_weights_back, weights_as_inputs
+
+#: For a model without standard operators, whose own opset therefore binds nothing.
+_FREE_OPSET = 17
+
+Operand = ir.Value | NDArray[Any] | float | None
+#: One value for each output of a node, or None for an output that has no plain form.
+Outputs = Sequence[ir.Value | None]
+
+
+class NoFormError(ValueError):
+    """A node cannot be replaced. The message says why."""
+
+
+class Builder:
+    """One node to replace, what is known of its inputs, and the nodes that will take its place."""
+
+    def __init__(self, node: ir.Node, opset: int, inferred: Mapping[str, Inferred]) -> None:
+        self.node = node
+        self.opset = opset
+        self.nodes: list[ir.Node] = []
+        self._inferred = inferred
+
+    def inputs(self, count: int) -> list[Any]:
+        """The node's first inputs, with None for each that it omits."""
+        return [*self.node.inputs, *[None] * count][:count]
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        return self.node.attributes[name].value if name in self.node.attributes else default
+
+    def inferred(self, value: ir.Value) -> Inferred:
+        if (tensor := value.const_value) is not None:
+            return Inferred(tensor.dtype, list(tensor.shape.numpy()))
+        return self._inferred.get(value.name or "", Inferred(0, None))
+
+    def dims(self, value: ir.Value) -> list[int | str]:
+        if (dims := self.inferred(value).dims) is None:
+            raise NoFormError(f'the rank of "{value.name}" is not known')
+        return dims
+
+    def size(self, value: ir.Value, axis: int, meaning: str) -> int:
+        dims = self.inferred(value).dims
+        if dims and isinstance(size := dims[axis], int):
+            return size
+        raise NoFormError(f"{meaning} is not fixed")
+
+    @property
+    def float_type(self) -> ir.DataType:
+        """The floating-point type in which the node computes."""
+        for value in filter(None, (*self.node.inputs, *self.node.outputs)):
+            element = ir.DataType(self.inferred(value).element)
+            if element.is_floating_point():
+                return element
+        raise NoFormError("the type of its inputs is not known")
+
+    def constant(self, array: NDArray[Any] | float) -> ir.Value:
+        """A plain number gets the node's floating-point type."""
+        if not isinstance(array, np.ndarray):
+            array = np.array(array, self.float_type.numpy())
+        return self.op("Constant", value=ir.tensor(array))
+
+    def op(self, op_type: str, *operands: Operand, **settings: Any) -> ir.Value:
+        """Add a node. A setting such as `axes` is an attribute or an input, as the opset has it."""
+        if not onnx.defs.has(op_type, self.opset):
+            raise NoFormError(f"it needs {op_type}, which opset {self.opset} lacks")
+        schema = onnx.defs.get_schema(op_type, self.opset)
+        if len(operands) > schema.max_input:
+            raise NoFormError(f"it needs a later {op_type} than that of opset {self.opset}")
+        for formal in schema.inputs[len(operands) :]:
+            if formal.name in settings:
+                operands += (np.array(settings.pop(formal.name), np.int64),)
+        inputs = [x if x is None or isinstance(x, ir.Value) else self.constant(x) for x in operands]
+        self.nodes.append(ir.node(op_type, inputs, settings))
+        return self.nodes[-1].outputs[0]
+
+    def add(self, value: ir.Value, *optional: Operand) -> ir.Value:
+        """The sum of those that are given."""
+        for each in optional:
+            value = value if each is None else self.op("Add", value, each)
+        return value
+
+    def slice(self, value: ir.Value, axis: int, start: int, end: int) -> ir.Value:
+        return self.op("Slice", value, starts=[start], ends=[end], axes=[axis])
+
+    def concat(self, values: Sequence[ir.Value], axis: int) -> ir.Value:
+        return values[0] if len(values) == 1 else self.op("Concat", *values, axis=axis)
+
+    def ones_along(self, value: ir.Value, axis: int) -> ir.Value:
+        """A vector of int32 ones, as long as that axis."""
+        length = self.slice(self.op("Shape", value), 0, axis, axis + 1)
+        return self.op("ConstantOfShape", length, value=ir.tensor(np.ones(1, np.int32)))
+
+    def positions(self, value: ir.Value, axis: int) -> ir.Value:
+        """0, 1, 2, ... along that axis. After a Range, TVM no longer knows a symbolic length."""
+        return self.op("CumSum", self.ones_along(value, axis), axis=0, exclusive=1)
+
+
+#: Gives None for a node that is better left as it is.
+Form = Callable[[Builder], Outputs | None]
+
+
+def lower(
+    model: ModelProto, forms: Mapping[tuple[str, str], Form], *, partly: bool = False
+) -> ModelProto:
+    """Replace each node by the form listed under its domain and operator.
+
+    Returns `model` itself if nothing applies. Raises NoFormError if a node cannot be replaced;
+    with `partly`, only if no other was.
+    """
+
+    def form_of(node: NodeProto | ir.Node) -> Form | None:
+        return forms.get(("" if node.domain in STANDARD_DOMAINS else node.domain, node.op_type))
+
+    bodies = [GraphProto(node=each.node) for each in called_functions(model, model.graph)]
+    in_functions = any(form_of(node) for body in bodies for node in all_nodes(body))
+    if not in_functions and not any(map(form_of, all_nodes(model.graph))):
+        return model
+    if model.graph.sparse_initializer:
+        raise NoFormError("A model with sparse initializers cannot be rewritten.")
+    editable = ir.serde.deserialize_model(weights_as_inputs(model))
+    if in_functions:
+        InlinePass()(editable)  # types and shapes are known only where a function is called
+    opset = _settle_opset(editable)
+
+    # Shape inference stops at an operator that ONNX does not know. So a node that lacked a shape
+    # gets another chance once those before it are replaced, and so do the nodes that forms add.
+    is_changed, goes_on = False, True
+    while goes_on:
+        _fix_names(editable)
+        waiting = [(n, form) for n in editable.graph.all_nodes() if (form := form_of(n))]
+        inferred = infer(ir.to_proto(editable), {}, with_declared=True) if waiting else {}
+        refusals, goes_on = [], False
+        for node, form in waiting:
+            try:
+                goes_on |= _replace(Builder(node, opset, inferred), form)
+            except NoFormError as error:
+                label = quoted(node.name or node.outputs[0].name or "")
+                refusals.append(f"{node.op_type} {label} cannot be rewritten: {error}.")
+        is_changed |= goes_on
+    if refusals and not (partly and is_changed):
+        raise NoFormError(refusals[0])
+    if not is_changed:
+        return model
+
+    for domain in {domain for domain, _ in forms} - _domains_of(editable) - {""}:
+        editable.opset_imports.pop(domain, None)
+    lowered = ir.serde.serialize_model(editable)
+    put_weights_back(lowered, model)
+    return lowered
+
+
+def _replace(build: Builder, form: Form) -> bool:
+    node, graph = build.node, build.node.graph
+    assert graph is not None
+    old = [value for value in node.outputs if value.uses() or value.is_graph_output()]
+    new: list[ir.Value] = []
+    try:
+        if (outputs := form(build)) is None:
+            _needed(build.nodes, [])
+            return False
+        results = dict(zip(node.outputs, outputs, strict=False))
+        for value in old:
+            if (result := results.get(value)) is None:
+                raise NoFormError(f'its output "{value.name}" has no plain form')
+            # The result takes the output's name, so it cannot be something else as well.
+            is_own = result.producer() in build.nodes and result not in new
+            new.append(result if is_own else build.op("Identity", result))
+    except NoFormError:
+        _needed(build.nodes, [])
+        raise
+    nodes = _needed(build.nodes, new)
+    for index, each in enumerate(nodes):
+        each.name = f"{node.name}/{each.op_type}_{index}"
+        for position, output in enumerate(each.outputs):
+            output.name = f"{each.name}_output_{position}"
+    ir.convenience.replace_nodes_and_values(graph, node, [node], nodes, old, new)
+    return True
+
+
+def _needed(nodes: Sequence[ir.Node], results: Sequence[ir.Value]) -> list[ir.Node]:
+    """The nodes that lead to `results`. The others are cut from their inputs."""
+    needed = []
+    for node in reversed(nodes):
+        if any(output.uses() or output in results for output in node.outputs):
+            needed.append(node)
+        else:
+            node.resize_inputs(0)
+    return needed[::-1]
+
+
+def _fix_names(model: ir.Model) -> None:
+    # An empty name omits an optional output, and the pass would ask for it by naming it.
+    omitted = [v for node in model.graph.all_nodes() for v in node.outputs if v.name == ""]
+    NameFixPass()(model)
+    for value in omitted:
+        value.name = ""
+
+
+def _domains_of(model: ir.Model) -> set[str]:
+    graphs = [model.graph, *(function.graph for function in model.functions.values())]
+    return {node.domain for graph in graphs for node in graph.all_nodes()}
+
+
+def _settle_opset(model: ir.Model) -> int:
+    imports = model.opset_imports
+    opset = max(imports.pop(domain, 0) for domain in STANDARD_DOMAINS)
+    imports[""] = opset if "" in _domains_of(model) or opset >= 11 else _FREE_OPSET
+    return imports[""]
