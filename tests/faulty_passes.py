@@ -72,14 +72,14 @@ def _other_softmax_axis(op, call, _):
     return relax.op.nn.softmax(call.args[0], axis=-2) if op == "relax.nn.softmax" else None
 
 
-def _stretching_matmul(factor, dtype):
+def _stretching(factor, dtype, ops=("matmul",)):
     def stretch(op, call, _):
-        return call * relax.const(factor, dtype) if op == "relax.matmul" else None
+        return call * relax.const(factor, dtype) if op.rpartition(".")[2] in ops else None
 
-    return rewriting("StretchedMatmul", stretch)
+    return rewriting("Stretched", stretch)
 
 
-def wrongly_fused(module):
+def wrongly_fused(module, factor=1.01):
     """Spoils a Tanh, but as a fusion would: only if nothing else needs its input."""
     body = module["main"].body
     bindings = [each for block in body.blocks for each in block.bindings]
@@ -87,9 +87,26 @@ def wrongly_fused(module):
 
     def fuse(op, call, _):
         is_inner = op == "relax.tanh" and not any(call.args[0].same_as(v) for v in returned)
-        return call * relax.const(1.01, "float32") if is_inner else None
+        return call * relax.const(factor, "float32") if is_inner else None
 
     return rewriting("WronglyFused", fuse)(module)
+
+
+def slightly_wrongly_fused(module):
+    return wrongly_fused(module, 1.002)
+
+
+def _narrow_range(op, call, _):
+    return relax.op.clip(call, -127, 127) if op == "relax.quantize" else None
+
+
+narrow_range = rewriting("NarrowRange", _narrow_range)
+
+
+def raises_for_a_named_cpu(module):
+    if "mcpu" in tvm.target.Target.current().attrs:
+        raise ValueError("not for this CPU")
+    return module
 
 
 def sorts(module):
@@ -100,8 +117,10 @@ def always_raises(module):
     raise ValueError("not written yet")
 
 
-stretched_half = _stretching_matmul(1.05, "float16")
-stretched_single = _stretching_matmul(1.0002, "float32")
+stretched_half = _stretching(1.05, "float16")
+stretched_single = _stretching(1.0002, "float32")
+stretched_functions = _stretching(1.03, "float16", ("softmax", "layer_norm", "sigmoid"))
+stretched_sum = _stretching(1.001, "float32")
 relu_for_gelu = rewriting("ReluForGelu", _sign_for_erf)
 other_softmax_axis = rewriting("OtherSoftmaxAxis", _other_softmax_axis)
 tanh_gelu = rewriting("TanhGelu", _tanh_for_erf)

@@ -1,6 +1,7 @@
 """One case, several faults."""
 
 import itertools
+import re
 import tomllib
 
 import pytest
@@ -26,8 +27,11 @@ def summary(result):
 @pytest.mark.parametrize("graph", [IN_A_ROW, SIDE_BY_SIDE], ids=["in a row", "side by side"])
 @pytest.mark.parametrize(("batch", "mode"), [("2", "static"), ("N", "dynamic")])
 def test_three_faults_are_three_findings(lab, graph, batch, mode):
+    # TVM cannot import that MaxPool with a symbolic dim.
+    graph = re.sub(rf"{re.escape(POOL)} \((.)\)", r'Resize <mode = "nearest"> (\1, , s)', graph)
+    graph = graph.replace("<int64 e", "<float[3] s = {1, 1, 1.7}, int64 e")
     result = lab.survey(graph % batch, shape_mode=mode)
-    assert summary(result) == THREE
+    assert summary(result) == [*THREE[:2], ("mismatch", "Resize")]
     assert result.searched == "all"
     assert 0 < result.checked < 1
 

@@ -90,7 +90,8 @@ def test_names_from_a_model_stay_text(project):
     assert not list(project.path.rglob("pwned"))
     issue = (project.path / "tvm-results" / case["reproducer"] / "ISSUE.md").read_text()
     assert "Feature request: support the Celu operator" in issue.splitlines()[0]
-    assert issue.count("\n````") == 4
+    assert issue.count("\n````") == 2
+    assert "y = Celu (value_0)" in issue
 
 
 def test_workarounds_are_reported_and_the_case_stays_red(project):

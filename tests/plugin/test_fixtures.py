@@ -78,7 +78,7 @@ def test_no_models(tvm_case):
     statuses = project.statuses()
     assert statuses["test_own.py::test_marked[zoo/relu.onnx-opset13-N=4-static]"] == "passed"
     assert statuses["test_own.py::test_fault::opset18-static"] == "unsupported"
-    assert sum("test_given" in case_id for case_id in statuses) == 2
+    assert sum("test_given::" in case_id for case_id in statuses) == 2
     assert project.ids("test_own.py::test_fault") == ["test_own.py::test_fault"]
 
 

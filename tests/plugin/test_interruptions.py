@@ -48,7 +48,7 @@ def explain(*_):
     Path("stalled").touch()
     time.sleep(600)
 
-Explainer.explain = explain
+Explainer.find_cause = explain
 """
 
 

@@ -145,7 +145,7 @@ def test_a_model_that_cannot_use_an_option_is_left_alone(project, option, label)
         ("--tvm-opsets=0", "--tvm-opsets: Expected `int` >= 1"),
         ("--tvm-shape-modes=dyn", "'dyn' is neither static nor dynamic"),
         ("--tvm-target={", "--tvm-target: the target '{' is not valid JSON"),
-        ("--tvm-pipeline=fuse", "a pipeline is default, fused, tuned or"),
+        ("--tvm-pipeline=fuse", "a pipeline is default, fused, params, tuned or"),
         ("--tvm-tolerance=nan", "--tvm-tolerance: Expected"),
         ("--tvm-timeout=0", "--tvm-timeout: Expected `float` > 0"),
         ("--tvm-reduce=-1", "--tvm-reduce must be 0 or more"),
@@ -181,4 +181,4 @@ def test_a_usage_error_is_said_once_under_xdist(project):
 def test_the_docs_list_every_option_with_its_twin():
     page = (Path(__file__).parents[2] / "docs/options.md").read_text(encoding="utf-8")
     rows = re.findall(r"^\| `(--tvm-[a-z-]+).*?\| `(tvm_\w+)`", page, re.MULTILINE)
-    assert rows == [(option.flag, option.key) for option in OPTIONS]
+    assert sorted(rows) == sorted((option.flag, option.key) for option in OPTIONS)

@@ -15,6 +15,7 @@ from pytest_tvm.isolation.checker import Checker
 from pytest_tvm.models.graph import all_nodes, function_of, label_of
 from pytest_tvm.models.loading import parse_text
 from pytest_tvm.models.validity import later_opset_values
+from pytest_tvm.zoo.settings import parse_target
 
 #: Two, so that a pipeline that breaks one operator is not taken for one that breaks all.
 _TRIVIAL_OPS = ("Neg", "Cos")
@@ -56,9 +57,15 @@ class Blame:
 
     def _blame_toolchain(self, verdict: Verdict, finding: Finding) -> Verdict:
         toolchain = finding.trial.toolchain
-        # The llvm target needs nothing outside TVM. Another may need a compiler.
-        plain = replace(toolchain, target="llvm")
-        if toolchain != plain and not self._trivial_fault(finding, plain, _TRIVIAL_OPS[0]):
+
+        def fails(other: Toolchain) -> bool:
+            return bool(self._trivial_fault(finding, other, _TRIVIAL_OPS[0]))
+
+        # An llvm target needs nothing outside TVM. Another may need a compiler, or be refused.
+        target = parse_target(toolchain.target)
+        is_llvm = (target if isinstance(target, str) else target.get("kind")) == "llvm"
+        is_users = toolchain.is_users and not fails(replace(toolchain, pipeline="default"))
+        if not (is_llvm or is_users or fails(replace(toolchain, target="llvm"))):
             trivial = self._trivial_fault(finding, toolchain, _TRIVIAL_OPS[0]) or finding
             message = (
                 f"the toolchain (target {toolchain.target}, pipeline {toolchain.pipeline}) fails "

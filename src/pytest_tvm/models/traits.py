@@ -50,4 +50,4 @@ def view_in(model: ModelProto, node: NodeProto, feed: Values | None = None) -> N
         value = array_of(constants[name]) if name in constants else known.get(name)
         return value if isinstance(value, np.ndarray) else None
 
-    return NodeView(node, shapes.get, value_of)
+    return NodeView(node, shapes.get, value_of, opset_of(model))

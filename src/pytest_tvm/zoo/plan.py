@@ -66,7 +66,7 @@ def refuse_too_many(models: Iterable[tuple[Model, Sequence[Layer]]]) -> None:
         if signature := model.signature:
             choices = _shape_choices(signature, layers)
             sets = sum(math.prod(map(len, sizes.values())) for _, sizes in choices)
-            _, *axes = _axes(signature, layers)
+            axes = _axes(signature, layers)[1:]
             counts[model.file.label] = sets * math.prod(map(len, axes))
     if sum(counts.values()) > MAX_CASES:
         most = max(counts, key=counts.__getitem__)

@@ -35,6 +35,8 @@ def _from_axis(axis: int) -> Operator:
 
 
 def _softmax_terms(view: NodeView, output: list[int]) -> float:
+    if view.opset and view.opset < 13:  # it flattened every axis from `axis` on
+        return math.prod(view.shape(0)[view.attributes.get("axis", 1) :])
     return view.size_along(view.attributes.get("axis", -1))
 
 

@@ -20,6 +20,8 @@ class NodeView:
     node: NodeProto
     shape_of: Callable[[str], list[int] | None]
     value_of: Callable[[str], NDArray[Any] | None]
+    #: Of the standard operators. None if it is not known.
+    opset: int | None = None
 
     @cached_property
     def attributes(self) -> dict[str, Any]:

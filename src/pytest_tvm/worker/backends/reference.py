@@ -1,15 +1,19 @@
 """What a model should give: by onnxruntime, and by onnx.reference where that has no kernel."""
 
 import contextlib
+import math
 import re
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from onnx import ModelProto, helper
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 
 from pytest_tvm.core.case import Values
 from pytest_tvm.core.trial import ONNXRUNTIME, Sample, shapes_of
+from pytest_tvm.models.compare import Array, widen
 from pytest_tvm.models.cutting import Cutter, ancestors
 from pytest_tvm.models.graph import constants_of, frozen, opset_of
 from pytest_tvm.models.inference import infer
@@ -77,11 +81,26 @@ class Reference:
         return {n: values[n] if n in values else array_of(constants[n]) for n in wanted}
 
 
+class Erf(OpRun):
+    """onnx.reference's own has only float32's digits, whatever the type."""
+
+    def _run(self, x: Array) -> tuple[Array]:
+        return (np.vectorize(math.erf, otypes="d")(widen(x)).astype(x.dtype),)
+
+
+class _Evaluator(ReferenceEvaluator):
+    """A subclass, because that is what reaches the bodies of operators such as Gelu."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        options["new_ops"] = [Erf]
+        super().__init__(*args, **options)
+
+
 def second_opinion(model: ModelProto, feed: Values) -> Values | None:
     """onnx.reference's outputs, if it can give them."""
     try:
         with np.errstate(all="ignore"):
-            outputs = ReferenceEvaluator(with_weights(model)).run(None, feed)
+            outputs = _Evaluator(with_weights(model)).run(None, feed)
     except Exception:  # it lacks many operators and types
         return None
     values = [each if isinstance(each, list) else np.asarray(each) for each in outputs]

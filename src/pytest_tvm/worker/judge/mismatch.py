@@ -1,11 +1,13 @@
 """The verdict on outputs that differ, from the rulings on single nodes."""
 
 import contextlib
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from onnx import NodeProto
+from onnx import GraphProto, NodeProto
 
 from pytest_tvm.core.case import Values
 from pytest_tvm.core.finding import Finding, Symptom
@@ -22,7 +24,7 @@ from pytest_tvm.models.compare import (
     name_outputs,
 )
 from pytest_tvm.models.cutting import ancestors
-from pytest_tvm.models.graph import label_of, reads, writes
+from pytest_tvm.models.graph import all_nodes, label_of, reads, writes
 from pytest_tvm.models.operators import operator_of
 from pytest_tvm.models.operators.operator import Rounding
 from pytest_tvm.models.traits import traits_of
@@ -41,6 +43,8 @@ from pytest_tvm.worker.judge.rounding import nudged
 
 #: How many times the rounding that was seen may be multiplied to explain a difference.
 ROUNDING_MARGIN = 4
+#: Up to this many times the tolerance, right nodes make a right model in any type.
+_NEAR = 10
 
 
 def judge(finding: Finding, builds: Builds) -> Verdict:
@@ -56,19 +60,30 @@ def judge(finding: Finding, builds: Builds) -> Verdict:
         return verdict_of(_charged(finding, culprit, inspection))
     if inspection and not isinstance(actual, Difference):
         actual = {name: as_array_like(sample.expected[name], actual[name]) for name in failing}
-        if verdict := _excuse(finding, inspection, actual):
-            return verdict
+        verdicts = _excuses(finding, inspection, actual)
+        pairs = zip(finding.differences, verdicts, strict=True)
+        if not (unexplained := [difference for difference, verdict in pairs if not verdict]):
+            return max(filter(None, verdicts), key=lambda v: (v.status.is_red, v.status.is_skip))
+        finding = _about(finding, unexplained)
     if reason := _noise_in_the_reference(finding):
         return _put_down_to_rounding(finding, reason)
     return verdict_of(finding)
+
+
+def _about(finding: Finding, differences: list[Difference]) -> Finding:
+    symptom = replace(finding.symptom, detail=differences[0].kind)
+    message = describe(differences)
+    return replace(finding, symptom=symptom, differences=tuple(differences), message=message)
 
 
 def _charged(finding: Finding, found: Ruling, inspection: Inspection) -> Finding:
     culprit = narrowed(finding.trial, found)
     symptom, node = _symptom(culprit), culprit.node
     notes = ["only the handling of NaN differs"] if symptom.detail == "nan" else []
-    if culprit.accuracy and symptom.detail != "nan" and math.isfinite(culprit.accuracy.tvm or 0):
-        notes.append(f"at {culprit.name}, on equal inputs, {culprit.accuracy}")
+    # Narrowing drops attributes, so its figures would be another node's.
+    accuracy = (found.inner or found).accuracy
+    if accuracy and symptom.detail != "nan" and math.isfinite(accuracy.tvm or 0):
+        notes.append(f"at {culprit.name}, on equal inputs, {accuracy}")
     is_disputed = culprit.standing is Standing.DISPUTED
     notes += [culprit.reason] if culprit.reason and not is_disputed else []
     notes += [_outvoted(each) for each in inspection.having(Standing.OUTVOTED)[:1]]
@@ -106,18 +121,47 @@ def _outvoted(ruling: Ruling) -> str:
     return f"the reference is wrong at {ruling.name}, and TVM right: {ruling.reason}"
 
 
-def _excuse(finding: Finding, inspection: Inspection, actual: Values) -> Verdict | None:
-    """The verdict where no node is wrong. None if the outputs' difference is still unexplained."""
+def _excuses(finding: Finding, inspection: Inspection, actual: Values) -> list[Verdict | None]:
+    """One for each output, since what excuses one says nothing of another."""
+    model = finding.model
+    steps = [n for n in model.graph.node if _quantizes(n)]
+    entries = sorted({name for node in steps for name in reads(node)} & inspection.values.keys())
+    fused = functools.cache(lambda: values_in_tvm(finding.trial, model, finding.sample, entries))
+    return [
+        _excuse(
+            _about(finding, [each]),
+            inspection.behind(model.graph, each.output),
+            {each.output: actual[each.output]},
+            fused,
+        )
+        for each in finding.differences
+    ]
+
+
+def _quantizes(node: NodeProto) -> bool:
+    nodes = all_nodes(GraphProto(node=[node]))
+    return any(operator_of(each).rounding is Rounding.QUANTIZING for each in nodes)
+
+
+def _excuse(
+    finding: Finding, inspection: Inspection, actual: Values, fused: Callable[[], Values]
+) -> Verdict | None:
+    """The verdict where no node is wrong. None if the output's difference is still unexplained.
+
+    `fused` gives TVM's values with only what goes into quantisation steps exposed.
+    """
     for ruling in inspection.having(Standing.UNDEFINED):
         return Verdict(Status.INCONCLUSIVE, f"{finding.message}. At {ruling.name} {ruling.reason}")
-    outvoted = inspection.having(Standing.OUTVOTED)
+    outvoted, graph = inspection.having(Standing.OUTVOTED), finding.model.graph
     is_checked = not inspection.having(Standing.UNCHECKED)
     coarse = {a.dtype.name for a in arrays_in(inspection.values) if is_coarse(a.dtype)}
-    steps = [n for n in finding.model.graph.node if operator_of(n).rounding is Rounding.QUANTIZING]
+    steps = any(_quantizes(graph.node[index]) for index in ancestors(graph, actual))
     # Exposing values keeps TVM from fusing, so the rulings hold only if it changed nothing.
     tolerance = max((TOLERANCES.get(name, 0.0) for name in coarse), default=0.0) or None
-    is_same_program = not compare(actual, inspection.values, tolerance)
-    if steps and not is_same_program and _fusion_is_wrong(finding, inspection, steps, tolerance):
+    is_same_program = not compare(actual, inspection.values) or (
+        not compare(actual, inspection.values, tolerance) and _explains(finding, inspection.values)
+    )
+    if steps and not is_same_program and _fusion_is_wrong(graph, inspection, fused(), tolerance):
         return verdict_of(
             finding.noting("each node is right alone, so the fault lies in their fusion")
         )
@@ -129,15 +173,19 @@ def _excuse(finding: Finding, inspection: Inspection, actual: Values) -> Verdict
         return None
     trial = finding.trial
     is_users = trial.tolerance is not None or not trial.output_tolerances.keys().isdisjoint(actual)
-    if (
-        is_same_program
-        and (steps or coarse)
-        and not (is_users or inspection.having(Standing.UNLUCKY))
-    ):
-        why = "quantisation steps flipped" if steps else f"{min(coarse)} rounds differently in TVM"
+    [difference] = finding.differences
+    is_near = (difference.error or math.inf) <= _NEAR * (difference.allowed or 0)
+    is_shown_right = is_same_program and not inspection.having(Standing.UNLUCKY)
+    if is_shown_right and (steps or coarse or is_near) and not is_users:
+        why = (
+            f"{min(coarse)} rounds differently in TVM" if coarse else "the model magnifies rounding"
+        )
+        why = "quantisation steps flipped" if steps else why
         note = f"{why}, but each node is as near the exact result as its type allows"
         return Verdict(Status.PASSED, notes=(f"{note} ({finding.message})",))
     reason = "each node agrees with the reference when both get the same inputs"
+    if inspection.having(Standing.UNLUCKY):
+        reason = "no node is further off than an unlucky order of summing could take it"
     if measured := [each for each in inspection.rulings if each.accuracy]:
         worst = max(measured, key=lambda each: (each.accuracy and each.accuracy.tvm) or 0)
         reason += f". The furthest off is {worst.name}: {worst.accuracy}"
@@ -145,17 +193,15 @@ def _excuse(finding: Finding, inspection: Inspection, actual: Values) -> Verdict
 
 
 def _fusion_is_wrong(
-    finding: Finding, inspection: Inspection, steps: list[NodeProto], tolerance: float | None
+    graph: GraphProto, inspection: Inspection, fused: Values, tolerance: float | None
 ) -> bool:
     """A flipped step hides any error behind it, so look at what goes into the steps.
 
     With only those values exposed, TVM still fuses the rest. The first that differs from the
     unfused run differs either in its last digits, or by a fault.
     """
-    model = finding.model
-    entries = {name for node in steps for name in reads(node)} & inspection.values.keys()
-    fused = values_in_tvm(finding.trial, model, finding.sample, sorted(entries))
-    for name in (name for node in model.graph.node for name in writes(node) if name in fused):
+    both = fused.keys() & inspection.values.keys()
+    for name in (name for node in graph.node for name in writes(node) if name in both):
         if compare_value(name, inspection.values[name], fused[name], 0.0):
             return bool(compare_value(name, inspection.values[name], fused[name], tolerance))
     return False

@@ -25,7 +25,7 @@ from pytest_tvm.models.cutting import (
     lifted,
     used_values,
 )
-from pytest_tvm.models.graph import copy_of, label_of, reads, writes
+from pytest_tvm.models.graph import all_nodes, copy_of, label_of, reads, writes
 from pytest_tvm.models.traits import traits_of, view_in
 from pytest_tvm.worker.backends.compiler import Compilation
 from pytest_tvm.worker.backends.onnxruntime_session import RefusalError
@@ -67,9 +67,13 @@ class Ruling:
     difference: Difference | None = None
     reason: str = ""
     accuracy: Accuracy | None = None
+    #: For an If: the ruling in its branch that decided this one.
+    inner: "Ruling | None" = None
 
     @property
     def name(self) -> str:
+        if self.inner:
+            return self.inner.name
         return f"{self.node.op_type} {quoted(label_of(self.node))}"
 
 
@@ -86,6 +90,15 @@ class Inspection:
         return [
             each for standing in standings for each in self.rulings if each.standing is standing
         ]
+
+    def behind(self, graph: GraphProto, output: str) -> "Inspection":
+        """The part of it that can affect one output."""
+        nodes = list(
+            all_nodes(GraphProto(node=[graph.node[i] for i in ancestors(graph, [output])]))
+        )
+        names = {output, *(name for node in nodes for name in writes(node))}
+        rulings = [each for each in self.rulings if names.issuperset(writes(each.node))]
+        return Inspection(rulings, {n: value for n, value in self.values.items() if n in names})
 
     def culprit(self, output: str) -> Ruling | None:
         """The node behind a difference in that output."""
@@ -112,8 +125,33 @@ def inspect(
     for names in (everything, tensors):  # TVM cannot return every kind of value
         if found := values_in_tvm(trial, model, sample, names):
             actual = {name: as_array_like(expected[name], each) for name, each in found.items()}
-            return Inspection(list(_rulings(model, sample.feed, expected, actual, outputs)), actual)
+            rulings = list(_rulings(model, sample.feed, expected, actual, outputs))
+            return Inspection([_through_branch(trial, each, actual) for each in rulings], actual)
     return None
+
+
+def _through_branch(trial: Trial, ruling: Ruling, actual: Values) -> Ruling:
+    """An If stands as the nodes of its branch do, provided that they give its result in TVM.
+
+    Their values are added to `actual`.
+    """
+    if ruling.node.op_type != "If" or not ruling.difference or trial.toolchain.steps.tunes:
+        return ruling
+    name, branch = ruling.difference.output, _taken_branch(ruling)
+    inner = branch and inspect(
+        trial, lifted(ruling.single, 0, branch), Sample(ruling.feed, None), [name]
+    )
+    if not inner or compare_value(name, inner.values[name], actual[name]):
+        return ruling
+    actual |= inner.values | actual
+    if culprit := inner.culprit(name):
+        return replace(ruling, standing=culprit.standing, inner=culprit)
+    doubts = inner.having(
+        Standing.UNDEFINED, Standing.UNCHECKED, Standing.OUTVOTED, Standing.UNLUCKY
+    )
+    if not doubts:
+        return replace(ruling, standing=Standing.RIGHT, reason="")
+    return replace(ruling, standing=doubts[0].standing, reason=doubts[0].reason, inner=doubts[0])
 
 
 def values_in_tvm(trial: Trial, model: ModelProto, sample: Sample, names: list[str]) -> Values:
@@ -137,10 +175,8 @@ def narrowed(trial: Trial, wrong: Ruling) -> Ruling:
 
     if trial.toolchain.steps.tunes:  # each try would tune again
         return wrong
-    if wrong.node.op_type == "If":
-        branch = _taken_branch(wrong)
-        inner = branch and still_wrong(lifted(wrong.single, 0, branch))
-        return narrowed(trial, inner) if inner else wrong
+    if wrong.inner:
+        return narrowed(trial, wrong.inner)
     for index in reversed(range(len(wrong.node.attribute))):
         plainer = copy_of(wrong.single)
         del plainer.graph.node[0].attribute[index]
@@ -198,7 +234,7 @@ def _rule(single: ModelProto, local: Sample, name: str, actual: Value) -> Ruling
             ruling if is_harmless else replace(ruling, standing=Standing.UNDEFINED, reason=reason)
         )
     if off and off.total and isinstance(recast, np.ndarray):
-        accuracy = accuracy_of(single, feed, name, expected, recast)
+        accuracy = accuracy_of(single, local, name, recast)
         ruling = replace(ruling, accuracy=accuracy if accuracy.tvm is not None else None)
         if accuracy.is_possible:
             off = None

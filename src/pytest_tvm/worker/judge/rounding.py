@@ -8,9 +8,19 @@ import numpy as np
 from onnx import ModelProto
 
 from pytest_tvm.core.case import Values
-from pytest_tvm.models.compare import Array, arrays_in, distance, epsilon, is_float, scale_of, widen
+from pytest_tvm.core.trial import ONNXRUNTIME, Sample
+from pytest_tvm.models.compare import (
+    TOLERANCES,
+    Array,
+    arrays_in,
+    distance,
+    epsilon,
+    is_float,
+    scale_of,
+    widen,
+)
 from pytest_tvm.models.operators import operator_of
-from pytest_tvm.models.operators.operator import Rounding
+from pytest_tvm.models.operators.operator import Operator, Rounding
 from pytest_tvm.models.traits import view_in
 from pytest_tvm.worker.backends.onnxruntime_session import RefusalError
 from pytest_tvm.worker.backends.reference import Reference
@@ -21,6 +31,8 @@ _MOST_DRIFT = 0.05
 _SLACK = 4
 #: Units in the last place that an approximated function may lose.
 _FUNCTION_ULPS = 16
+#: So many errors do not share a sign by chance.
+_MANY_VALUES = 16
 
 
 @dataclass(frozen=True)
@@ -42,7 +54,7 @@ class Accuracy:
 
 
 def nudged(feed: Values, random: np.random.Generator, direction: int = 0) -> Values:
-    """Each float moved by about two units in the last place: all up, all down, or at random."""
+    """Each float moved by about two units in the last place: `direction` times, or at random."""
 
     def nudge(array: Array) -> Array:
         signs = direction or random.choice([-1, 1], array.shape)
@@ -56,16 +68,20 @@ def nudged(feed: Values, random: np.random.Generator, direction: int = 0) -> Val
     }
 
 
-def accuracy_of(
-    single: ModelProto, feed: Values, name: str, expected: Array, actual: Array
-) -> Accuracy:
-    """`single` holds one node, and `name` is its output. `expected` is the reference's value."""
-    node = single.graph.node[0]
+def accuracy_of(single: ModelProto, local: Sample, name: str, actual: Array) -> Accuracy:
+    """`single` holds one node, `local` is the reference's run of it, and `name` its output."""
+    node, feed, expected = single.graph.node[0], local.feed, local.expected[name]
     operator = operator_of(node)
     floats = [a.dtype for a in (*arrays_in(feed), expected) if is_float(a.dtype)]
-    unit = max(map(epsilon, floats), default=epsilon(np.dtype("f")))
+    if not floats or (not local.source.startswith(ONNXRUNTIME) and _has_formula(operator)):
+        floats.append(np.dtype("f"))  # ONNX writes the constants of its formulas in float32
+    unit = max(map(epsilon, floats))
     if not is_float(expected.dtype) or (operator.rounding is Rounding.QUANTIZING and expected.ndim):
-        is_flip = operator.rounding is Rounding.QUANTIZING and _is_flip(expected, actual, unit)
+        is_flip = (
+            operator.rounding is Rounding.QUANTIZING
+            and _is_rare_step(expected, actual, unit)
+            and _lies_on_ties(single, feed, name, actual)
+        )
         return Accuracy(is_flip, is_flip)
     # Numbers too small for a normal float may be flushed to zero, or rounded coarsely.
     floor = max(
@@ -77,17 +93,22 @@ def accuracy_of(
     if operator.rounding is Rounding.NONE:
         return Accuracy(False, False)
     exact = (in_wider_floats(single, feed) or {}).get(name)
-    is_exact = exact is not None and exact.shape == expected.shape
+    # No type is wider than float64.
+    is_exact = exact is not None and exact.shape == expected.shape and expected.itemsize < 8
     exact = _without_overflow(exact, expected) if exact is not None and is_exact else expected
     # Agreeing with the reference is never a fault, whatever the wider types give.
     gap = np.minimum(distance(exact, actual), distance(expected, actual))
-    usual, possible = _allowances(single, feed, name, expected, unit)
+    terms = max(operator.terms(view_in(single, node, feed), list(expected.shape)), 1)
+    usual, possible = _allowances(single, feed, name, expected, unit, terms)
     # Without an exact result, the reference's own error is part of the gap.
     usual, possible = ((each + last_digits) * (1 if is_exact else 2) for each in (usual, possible))
-    if operator.rounding in (Rounding.FUNCTION, Rounding.NONLINEAR) and (gap > usual).any():
+    if _has_formula(operator) and (gap > usual).any():
         conditioning = _SLACK * _sensitivity(single, feed, name, expected)
         usual, possible = usual + conditioning, possible + conditioning
     verdicts = bool((gap <= usual).all()), bool((gap <= np.maximum(usual, possible)).all())
+    bias = _drift(terms, unit) + max(_SLACK * unit, TOLERANCES.get(expected.dtype.name, 0.0))
+    if _is_biased(exact, actual, bias, unit) and _is_biased(expected, actual, bias, unit):
+        verdicts = False, False
     if not is_exact:
         return Accuracy(*verdicts)
     with np.errstate(over="ignore"):
@@ -98,16 +119,14 @@ def accuracy_of(
 
 
 def _allowances(
-    single: ModelProto, feed: Values, name: str, expected: Array, unit: float
+    single: ModelProto, feed: Values, name: str, expected: Array, unit: float, terms: float
 ) -> tuple[Array, Array]:
     """What each element usually loses at most, and what it possibly could."""
     node = single.graph.node[0]
     operator, size, scale = operator_of(node), _finite_size(expected), scale_of(expected)
     if operator.rounding in (Rounding.ARITHMETIC, Rounding.QUANTIZING):
         return np.zeros(()), np.zeros(())
-    terms = max(operator.terms(view_in(single, node, feed), list(expected.shape)), 1)
-    # Each addition loses at most half a unit of the sum so far.
-    worst = min(terms * unit / 2, _MOST_DRIFT)
+    worst = _drift(terms, unit)
     if operator.rounding is Rounding.LINEAR:
         total = (in_wider_floats(single, feed, absolute=True) or {}).get(name)
         is_known = total is not None and total.shape == size.shape
@@ -128,6 +147,30 @@ def _allowances(
     return usual, _FUNCTION_ULPS * base + worst * (scale + operator.ends_in_logarithm)
 
 
+def _has_formula(operator: Operator) -> bool:
+    return operator.rounding in (Rounding.FUNCTION, Rounding.NONLINEAR)
+
+
+def _drift(terms: float, unit: float) -> float:
+    """Each addition loses at most half a unit of the sum so far."""
+    return min(terms * unit / 2, _MOST_DRIFT)
+
+
+def _is_biased(right: Array, actual: Array, bias: float, unit: float) -> bool:
+    """Whether nearly all large values are too large, or too small, by more than that share.
+
+    Rounding may take one value far off, but it does not take many different ones the same way.
+    """
+    values, places = np.unique(widen(right), return_index=True)
+    size = _finite_size(values)
+    is_large = size > size.max(initial=0.0) / 8
+    if is_large.sum() < _MANY_VALUES:
+        return False
+    excess = (widen(actual).ravel()[places] - values)[is_large] * np.sign(values[is_large])
+    allowed = bias * size[is_large] + unit  # an approximation's error need not shrink with it
+    return bool(max((excess > allowed).mean(), (-excess > allowed).mean()) >= 0.9)
+
+
 def _finite_size(array: Array) -> Array:
     return np.nan_to_num(np.abs(widen(array)), posinf=0.0)
 
@@ -136,11 +179,28 @@ def _without_overflow(exact: Array, expected: Array) -> Array:
     return np.where(np.isfinite(widen(expected)), exact, widen(expected))
 
 
-def _is_flip(expected: Array, actual: Array, unit: float) -> bool:
+def _is_rare_step(expected: Array, actual: Array, unit: float) -> bool:
     """x / scale and x * (1 / scale) round apart in a rare element, by one step."""
     gap = np.abs(widen(expected) - widen(actual))
     rare = max(gap.size >= 100, gap.size * max(1e-3, 100 * unit))
     return bool(gap.max() <= 1 and np.count_nonzero(gap) <= rare)
+
+
+def _lies_on_ties(single: ModelProto, feed: Values, name: str, actual: Array) -> bool:
+    """Whether the input's last digits can tip each step that differs. True if that is unknown."""
+    node = single.graph.node[0]
+    data = feed.get(node.input[0])
+    # A scale that is taken from the data would move with it.
+    if len(node.input) == 1 or data is None or not is_float(data.dtype):
+        return True
+    random, ends = np.random.default_rng(0), []
+    for direction in (_SLACK, -_SLACK):
+        try:
+            moved = feed | nudged({node.input[0]: data}, random, direction)
+            ends.append(widen(Reference(single).run(moved)[name]))
+        except RefusalError:
+            return True
+    return bool(((np.minimum(*ends) <= widen(actual)) & (widen(actual) <= np.maximum(*ends))).all())
 
 
 def _sensitivity(single: ModelProto, feed: Values, name: str, expected: Array) -> Array:
