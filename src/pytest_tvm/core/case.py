@@ -87,6 +87,8 @@ class Case:
     explore_static: bool = True
     #: Hypothesis drew its shapes or inputs, so it is no error if onnxruntime rejects them.
     is_example: bool = False
+    #: The operators that a generated graph holds.
+    operators: tuple[str, ...] = ()
     #: A verdict that is known without running anything.
     settled: tuple[Status, str] | None = None
 

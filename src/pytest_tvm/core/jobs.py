@@ -239,5 +239,9 @@ class RunScript(Job[int]):
         return Limits(self.seconds)
 
 
+class ConvertedOperators(Job[frozenset[str]]):
+    """The operators for which TVM's frontend has a converter."""
+
+
 class LoadedFiles(Job[list[str]]):
     """The code that the worker has loaded, outside Python's own library."""

@@ -49,6 +49,18 @@ class Known:
         return is_alike and _goes_by(self.cause, fault)
 
 
+@dataclass(frozen=True, kw_only=True)
+class KnownCauses(Known):
+    """What a generated graph is held to: the causes that any such graph has had."""
+
+    causes: frozenset[str]
+    status: Status = Status.SKIPPED
+    cause: None = None
+
+    def has(self, fault: Failure, first: Failure) -> bool:
+        return fault.cause in self.causes
+
+
 def _goes_by(cause: str, fault: Failure) -> bool:
     """Today, or in an earlier release of the plugin."""
     patterns = fault.former_causes

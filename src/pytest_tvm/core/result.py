@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from pytest_tvm.core.generated import is_generated
+
 
 class Status(enum.StrEnum):
     """How a case ended. A "fault" is TVM's; an "error" is red, but someone else's."""
@@ -172,10 +174,14 @@ class Result(Struct, frozen=True, kw_only=True):
     provisional: bool = False
     #: How each earlier attempt failed, where pytest-rerunfailures ran the test again.
     failed_attempts: list[str] = []
+    #: The operators that a generated graph holds.
+    operators: list[str] = []
 
     @property
     def is_recordable(self) -> bool:
         """Whether a baseline may accept it."""
+        if is_generated(self.model) and self.status.is_red and not self.cause:
+            return False
         return not self.provisional and self.status is not Status.PLUGIN_ERROR
 
 
@@ -203,6 +209,20 @@ class Run(Struct, frozen=True, kw_only=True):
     baseline: BaselineUsed | None = None
 
 
+class GeneratedGraphs(Struct, frozen=True, kw_only=True):
+    """What --tvm-generate ran. The cases that passed are counted here, and listed nowhere."""
+
+    graphs: int = 0
+    passed: int = 0
+    #: The cases for which --tvm-generate-seconds left no time.
+    left_out: int = 0
+    #: In how many graphs each operator stood.
+    operators: dict[str, int] = {}
+    #: For each of the user's pipelines: in how many passing cases it changed the module, or not.
+    changed_by: dict[str, int] = {}
+    unchanged_by: dict[str, int] = {}
+
+
 class Report(Struct, frozen=True, kw_only=True):
     format: int = 1
     #: Library versions. Where merged runs disagree, the values are joined by ", ".
@@ -212,4 +232,5 @@ class Report(Struct, frozen=True, kw_only=True):
     gone: list[str] = []
     #: Folders that a merge was given, and that held no results.
     missing: list[str] = []
+    generated: GeneratedGraphs | None = None
     cases: list[Result]

@@ -13,7 +13,8 @@ import msgspec
 from pytest_tvm.core.case import Case
 from pytest_tvm.core.errors import CaseUsageError, InvalidModelError, PluginError, UsageError
 from pytest_tvm.core.finding import Finding
-from pytest_tvm.core.jobs import CheckToolchain, LoadedFiles, PrintIr
+from pytest_tvm.core.generated import is_generated
+from pytest_tvm.core.jobs import CheckToolchain, ConvertedOperators, LoadedFiles, PrintIr
 from pytest_tvm.core.known import Known
 from pytest_tvm.core.outdir import OutDir
 from pytest_tvm.core.result import Culprit, Fault, Result, Status
@@ -93,6 +94,14 @@ class Engine:
                 raise CaseUsageError(f"Loading the target and pipeline crashed: {log}") from None
         return self._unavailable[toolchain]
 
+    def converted_operators(self) -> frozenset[str]:
+        if operators := self._worker.run(ConvertedOperators()):
+            return operators
+        raise UsageError(
+            f"--tvm-generate cannot read which operators TVM {self.environment['tvm']} converts. "
+            "Update pytest-tvm, or use a release of TVM that it supports."
+        )
+
     def check(
         self, model: Model, case: Case, *, keep_runs: bool, own: OwnComparison | None
     ) -> Verdict:
@@ -102,7 +111,7 @@ class Engine:
                 verdict = Verdict(*case.settled)
             elif case.explore:
                 verdict = self._explore(model, case, own)
-            elif self._cache and not (keep_runs or own):
+            elif self._cache and not (keep_runs or own or is_generated(case.label)):
                 verdict = self._through_cache(self._cache, model, case)
             else:
                 verdict = self._examine(model, case, keep_runs, own)
@@ -148,12 +157,15 @@ class Engine:
             if signature
             else {},
             log=verdict.log,
+            operators=list(case.operators),
             provisional=model.has_changed(),
             checked=float(verdict.status in (Status.PASSED, Status.INCONCLUSIVE)),
         )
         if verdict.finding is None:
             return result
-        if not verdict.finding.cause and not (known and known.status is verdict.status):
+        # Whether a generated graph's failure is news, only its cause can tell.
+        is_quiet = is_generated(case.label) or (known and known.status is verdict.status)
+        if not verdict.finding.cause and not is_quiet:
             notes = [*result.notes, "the test ended before this failure was explained"]
             announce(msgspec.structs.replace(result, notes=notes, provisional=True))
         began = time.perf_counter()

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.generated import is_generated
 from pytest_tvm.core.known import Known
 from pytest_tvm.core.outdir import OutDir
 from pytest_tvm.core.result import Status
@@ -66,12 +67,13 @@ class Explainer:
         seconds, cause = 0 if self.is_out_of_time else self._seconds, work.finding.cause
         if cause is None:
             return
+        name, is_drawn = f"repro/{cause}", is_generated(first.trial.label)
         with self._on_the_clock(work):
-            work.check_added_pass()
-            if with_remedies:
+            if not (is_drawn and self._out.wrote(f"{name}/{record.FILE_NAME}")):
+                work.check_added_pass()
+            if with_remedies and not is_drawn:
                 remedies = Remedies(self._checker, first, work.scratch, REMEDY_BUDGETS * seconds)
                 work.finding = remedies.search(work.finding, self._progress)
-            name = f"repro/{cause}"
             with self._out.lock(cause):
                 is_written = self._out.wrote(f"{name}/{record.FILE_NAME}")
                 if not is_written and (
@@ -95,7 +97,9 @@ class Explainer:
             work.note("no reproducer: a step outside TVM crashed or hit a limit")
         except OSError as error:
             work.note(f"no reproducer: it cannot be written: {error}")
-        self._pool -= time.monotonic() - began
+        # A hunt is meant to fail often, and without time a known cause would look like a new one.
+        if not is_generated(work.finding.trial.label):
+            self._pool -= time.monotonic() - began
 
     def _write(
         self, work: Investigation, name: str, first: Finding, model_path: Path, seconds: float

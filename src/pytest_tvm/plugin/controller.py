@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_tvm.plugin.declare import names_models
+from pytest_tvm.plugin.declare import adds_cases
 from pytest_tvm.plugin.shared_facts import facts_for
 
 if TYPE_CHECKING:
@@ -39,7 +39,8 @@ class Controller:
         if self._config.pluginmanager.hasplugin("tvm-recorder"):
             # xdist's controller holds no items. Elsewhere, a test may be collected twice.
             total = len({item.nodeid for item in session.items}) or session.testscollected
-            self._recorder().take_summary({"cut_short": len(self._ended) < total})
+            recorder = self._recorder()
+            recorder.take_summary({"cut_short": len(self._ended) + recorder.left_out < total})
 
     @_xdist_hook
     def pytest_configure_node(self, node: Any) -> None:
@@ -47,7 +48,7 @@ class Controller:
 
     @_xdist_hook
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
-        if config.getoption("dist") != "load" or not names_models(config):
+        if config.getoption("dist") != "load" or not adds_cases(config):
             return None
         from pytest_tvm.plugin.scheduler import OpsetsTogether
 
@@ -55,7 +56,7 @@ class Controller:
 
     @_xdist_hook
     def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
-        if ids and names_models(self._config) and not self._config.option.setuponly:
+        if ids and adds_cases(self._config) and not self._config.option.setuponly:
             self._recorder().begin()
 
     @_xdist_hook
@@ -70,11 +71,12 @@ class Controller:
 
     def _is_zoo_case(self, report: pytest.TestReport) -> bool:
         """Its check runs during setup, so a crash may come before any report."""
-        if not names_models(self._config):
+        if not adds_cases(self._config):
             return False
+        from pytest_tvm.core.generated import is_generated
         from pytest_tvm.zoo.sources import is_source_name
 
-        return is_source_name(report.nodeid.partition("::")[0])
+        return is_generated(report.nodeid) or is_source_name(report.nodeid.partition("::")[0])
 
     def _recorder(self) -> "Recorder":
         from pytest_tvm.plugin.recorder import recorder_of

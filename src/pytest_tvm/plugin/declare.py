@@ -76,6 +76,14 @@ def names_models(config: pytest.Config) -> bool:
     return bool(config.getoption("tvm_models") or ini_value(config, "tvm_models"))
 
 
+def adds_cases(config: pytest.Config) -> bool:
+    """Whether there is a zoo, or graphs to generate."""
+    graphs = config.getoption("tvm_generate")
+    return names_models(config) or bool(
+        ini_value(config, "tvm_generate") if graphs is None else graphs
+    )
+
+
 def ini_value(config: pytest.Config, key: str) -> Any:
     try:
         value = config.getini(key)

@@ -32,7 +32,10 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
-    if not declare.names_models(config):
+    for name in ("seconds", "ops"):
+        if config.getoption(f"tvm_generate_{name}") is not None and not _has_graph_count(config):
+            raise pytest.UsageError(f"--tvm-generate-{name} needs --tvm-generate=N.")
+    if not declare.adds_cases(config):
         return
     if config.pluginmanager.hasplugin("dsession"):  # xdist's controller collects nothing
         from pytest_tvm.plugin.recorder import recorder_of
@@ -71,6 +74,11 @@ def tvm_check(pytestconfig: pytest.Config) -> "TvmCheck":
     from pytest_tvm.plugin.fixtures import TvmCheck
 
     return TvmCheck(_harness(pytestconfig))
+
+
+def _has_graph_count(config: pytest.Config) -> bool:
+    given = config.getoption("tvm_generate"), declare.ini_value(config, "tvm_generate")
+    return given != (None, None)
 
 
 def _harness(config: pytest.Config) -> "Harness":

@@ -112,17 +112,22 @@ class Harness:
         hooks = self.item.ihook if isinstance(self.item, pytest.Function) else self.config.hook
         case = with_hook_inputs(hooks, model, case, view)
         own = hook_comparison(hooks, view)
-        try:
+        with self.stopping_on_bad_usage():
             self.begin()
             verdict = self.engine.check(model, case, keep_runs=keep_runs, own=own)
             _ = self.engine.environment
+        return verdict
+
+    @contextlib.contextmanager
+    def stopping_on_bad_usage(self) -> Generator[None]:
+        try:
+            yield
         except CaseUsageError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         except UsageError as error:  # no other case could do better
             self.tell_recorder(error=str(error))
             self.item.session.shouldstop = "TVM cases cannot run"
             pytest.fail("TVM cases cannot run: the reason is at the end.", pytrace=False)
-        return verdict
 
     def conclude(self, model: Model, case: Case, verdict: Verdict, case_id: str) -> Result:
         baseline, environment = self.baseline, self.engine.environment

@@ -80,11 +80,15 @@ class Options:
     explore: int
     explore_nonfinite: bool
     tune_trials: int
+    generate: int
+    generate_seconds: float | None
+    generate_ops: tuple[str, ...]
 
     @property
     def matrix(self) -> str:
         settings = [layer.settings for layer in (*self.ini, *self.command_line)]
-        return hashlib.sha256(repr((settings, self.explore)).encode()).hexdigest()[:12]
+        facts = settings, self.explore, *self.generate_ops
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
 
 
 @contextlib.contextmanager
@@ -119,7 +123,11 @@ def read_options(config: pytest.Config) -> Options:
         explore=at_least("explore", 0, 0),
         explore_nonfinite=get("explore-nonfinite", False),
         tune_trials=at_least("tune-trials", 1, 8),
+        generate=at_least("generate", 0, 0),
+        generate_seconds=get("generate-seconds"),
+        generate_ops=tuple(_words(get("generate-ops", []))),
     )
+    at_least("generate-seconds", 0, 0)
     if options.update_baseline and not options.baseline:
         raise UsageError("--tvm-update-baseline needs --tvm-baseline=FILE.")
     if options.cache and not config.pluginmanager.hasplugin("cacheprovider"):

@@ -12,15 +12,17 @@ import msgspec
 import pytest
 
 from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.generated import is_generated
 from pytest_tvm.core.releases import ffi_advice
 from pytest_tvm.core.result import BaselineUsed, Report, Result, Run, Status
 from pytest_tvm.core.text import printable, printable_lines
 from pytest_tvm.engine.reproducer.record import FILE_NAME
-from pytest_tvm.plugin.declare import names_models
+from pytest_tvm.plugin.declare import adds_cases
 from pytest_tvm.plugin.folders import out_of
 from pytest_tvm.plugin.options import Options, read_options, shown_path, usage_errors
 from pytest_tvm.report.baseline import Baseline, read_baseline
 from pytest_tvm.report.baseline_file import update_lock
+from pytest_tvm.report.generated import GraphCounter
 from pytest_tvm.report.history import Listing
 from pytest_tvm.report.news import news_kind
 from pytest_tvm.report.store import JOURNAL, Journal, read_report, write_reports
@@ -81,12 +83,18 @@ class Recorder:
         self._ids: dict[str, set[str]] = {}
         self._attempts: dict[str, list[str]] = {}
         self._results: dict[str, Result] = {}
+        self._graphs = GraphCounter()
         self._environment: dict[str, str] = {}
         self._summary: dict[str, Any] = {}
         self._report: Report | None = None
         self._has_page = False
         self._problems: list[str] = []
         self._messages: list[str] = []
+
+    @property
+    def left_out(self) -> int:
+        """How many tests were collected, and then had no time by --tvm-generate-seconds."""
+        return self._graphs.left_out
 
     def begin(self) -> None:
         """Clear the last run's results, so that they cannot pass for this one's."""
@@ -108,6 +116,7 @@ class Recorder:
         found = self._results.get(report.nodeid)
         if not (found and found.provisional):
             model = report.nodeid if ".py::" in report.nodeid else report.nodeid.partition("::")[0]
+            model = report.nodeid.rpartition("::")[0] if is_generated(report.nodeid) else model
             found = msgspec.structs.replace(
                 found or Result(id=report.nodeid, model=model, status=Status.CRASH),
                 status=Status.CRASH,
@@ -120,6 +129,7 @@ class Recorder:
 
     def take_summary(self, summary: dict[str, Any]) -> None:
         """What a process that collected tests knows of the whole run."""
+        self._graphs.left_out += summary.get("left_out", 0)
         self._summary |= {key: value for key, value in summary.items() if value}
 
     # The innermost wrapper, so that it ends before the terminal's asks for the summary.
@@ -185,6 +195,7 @@ class Recorder:
     def _add(self, test: str, results: list[Result], reproducers: dict[str, Any]) -> None:
         if attempts := self._attempts.get(test):
             results[0] = msgspec.structs.replace(results[0], failed_attempts=attempts)
+        results = [result for result in results if not self._graphs.take(result)]
         self._ids.setdefault(test, set()).update(result.id for result in results)
         self._results.update({result.id: result for result in results})
         try:
@@ -231,7 +242,8 @@ class Recorder:
                 gone = self._baseline(self._options.baseline).gone(tvm, cases)
         except UsageError as error:
             self._complain(str(error))
-        return msgspec.structs.replace(self._new_report(complete=complete), cases=cases, gone=gone)
+        head = self._new_report(complete=complete)
+        return msgspec.structs.replace(head, cases=cases, gone=gone, generated=self._graphs.total())
 
     def _baseline(self, path: Path) -> Baseline:
         """Read anew each time: a long run must not undo edits that were made meanwhile."""
@@ -257,7 +269,9 @@ class Recorder:
 
     def _refuse_an_empty_green(self, report: Report) -> None:
         cases = report.cases
-        if names_models(self._config) and cases and all(case.status.is_skip for case in cases):
+        if report.generated and report.generated.passed:
+            return
+        if adds_cases(self._config) and cases and all(case.status.is_skip for case in cases):
             self._complain(
                 "Every selected case was skipped, so nothing was checked. "
                 f"{printable(cases[0].id)} is {one_line(cases[0])}"

@@ -1,22 +1,22 @@
-"""--tvm-models: the zoo's cases join pytest's collection."""
+"""--tvm-models and --tvm-generate: their cases join pytest's collection."""
 
 import contextlib
 import os
 from collections.abc import Generator, Iterator
-from pathlib import Path
 from typing import Any
 
 import pytest
 
 from pytest_tvm.core.case import Case
 from pytest_tvm.core.errors import InvalidModelError, UsageError
+from pytest_tvm.core.generated import is_generated
 from pytest_tvm.core.toolchain import Toolchain
-from pytest_tvm.core.verdict import Verdict
 from pytest_tvm.models.loading import digest_of
 from pytest_tvm.plugin.arguments import is_selector, narrowed
-from pytest_tvm.plugin.fixtures import TvmCase
-from pytest_tvm.plugin.harness import Harness, harness_of
-from pytest_tvm.plugin.selection import PLANNED
+from pytest_tvm.plugin.declare import names_models
+from pytest_tvm.plugin.generated import UNDRAWN, GeneratedItem, Graphs
+from pytest_tvm.plugin.harness import Harness
+from pytest_tvm.plugin.items import CaseItem
 from pytest_tvm.plugin.shared_facts import model_sources
 from pytest_tvm.plugin.startup import runs_cases
 from pytest_tvm.report.baseline import Baseline
@@ -37,58 +37,30 @@ class ModelNode(pytest.Collector):
             yield CaseItem.from_parent(self, name=case.name, model=self._model, case=case)
 
 
-class CaseItem(pytest.Item):
-    """One case of the zoo."""
-
-    def __init__(self, *, model: Model, case: Case, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.stash[PLANNED] = model, case
-        self._case = case
-        self._verdict: Verdict | None = None
-        self.add_marker(pytest.mark.tvm)
-
-    def setup(self) -> None:
-        """The check runs here, because only in setup can a broken model show as an error."""
-        if self.config.option.setuponly:
-            return
-        harness, model = harness_of(self.config), self.stash[PLANNED][0]
-        self._verdict = harness.check(model, self._case, TvmCase(harness, model, self._case))
-        if self._verdict.status.is_error:
-            self.runtest()
-
-    def runtest(self) -> None:
-        verdict, self._verdict = self._verdict, None
-        assert verdict
-        harness = harness_of(self.config)
-        harness.enforce(
-            harness.conclude(self.stash[PLANNED][0], self._case, verdict, self._case.id)
-        )
-
-    def reportinfo(self) -> tuple[Path, int, str]:
-        details = self._case.name.replace("-", ", ").replace("opset", "opset ", 1)
-        path = self.config.rootpath / self._case.label
-        return path, 0, f"{path.name} [{details}]"
-
-
 class ZooCollection:
-    """Finds and plans the zoo, and adds its models to the session."""
+    """Plans the zoo and the generated graphs, and adds them to the session."""
 
     def __init__(self, harness: Harness) -> None:
         self._harness = harness
         self._planned: Planned = []
+        self._graphs: Graphs | None = None
+        self._generated: list[tuple[int, Case]] = []
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
         config, harness = session.config, self._harness
         # pytest cannot resolve these itself: they may lie in an archive, or hold brackets.
-        selectors = [arg for arg in config.args if is_selector(arg)]
+        selectors = [arg for arg in config.args if is_selector(arg) or is_generated(arg)]
         if config.args and not selectors and all("::" in arg for arg in config.args):
             return  # only Python tests were named
         config.args[:] = [arg for arg in config.args if arg not in selectors]
         try:
-            self._planned = narrowed(self._plan(config), selectors, config)
+            self._select(config, selectors)
             if runs_cases(config):
                 cases = [case for _, cases in self._planned for case in cases if not case.settled]
+                if self._graphs:
+                    self._graphs.refuse_unconverted()
+                    cases += self._graphs.templates
                 for toolchain in dict.fromkeys(case.toolchain for case in cases):
                     harness.engine.why_unavailable(toolchain)  # refuses a mistyped one at once
                 if not hasattr(config, "workerinput"):  # the controller does it for its workers
@@ -96,7 +68,8 @@ class ZooCollection:
         except UsageError as error:
             if not hasattr(config, "workerinput"):
                 raise pytest.UsageError(str(error)) from None
-            self._planned, config.args[:] = [], []  # the controller says it once for all workers
+            # The controller says it once for all workers.
+            self._planned, self._generated, config.args[:] = [], [], []
             harness.tell_recorder(error=f"ERROR: {error}")
 
     @pytest.hookimpl(wrapper=True)
@@ -115,7 +88,38 @@ class ZooCollection:
                         collector, name=label, nodeid=label, path=path, model=model, cases=cases
                     )
                 )
+            report.result += [
+                GeneratedItem.from_parent(
+                    collector,
+                    name=case.id,
+                    nodeid=case.id,
+                    case=case,
+                    graphs=self._graphs,
+                    number=number,
+                )
+                for number, case in self._generated
+            ]
         return report
+
+    def _select(self, config: pytest.Config, selectors: list[str]) -> None:
+        """Once an argument names a case or a model, the rest is not asked for."""
+        options = self._harness.options
+        of_graphs = list(filter(is_generated, selectors))
+        of_models = [each for each in selectors if not is_generated(each)]
+        if of_graphs and not options.generate:
+            raise UsageError(f"{of_graphs[0]} is a generated graph, so it needs --tvm-generate=N.")
+        if not names_models(config):
+            if of_models:
+                raise UsageError(f"{of_models[0]} names a model, so it needs --tvm-models.")
+            for layer in options.command_line:
+                refuse_unusable(layer, [UNDRAWN])
+        elif of_models or not of_graphs:
+            self._planned = narrowed(self._plan(config), of_models, config)
+        if options.generate and (of_graphs or not of_models):
+            self._graphs = Graphs(self._harness)
+            config.pluginmanager.register(self._graphs, "tvm-generated")
+            others = sum(len(cases) for _, cases in self._planned)
+            self._generated = self._graphs.plan(of_graphs, others)
 
     def _plan(self, config: pytest.Config) -> Planned:
         harness, options = self._harness, self._harness.options

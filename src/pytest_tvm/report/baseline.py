@@ -9,12 +9,14 @@ from typing import Any
 import msgspec
 
 from pytest_tvm.core.errors import UsageError
-from pytest_tvm.core.known import Known
+from pytest_tvm.core.generated import PREFIX, is_generated
+from pytest_tvm.core.known import Known, KnownCauses
 from pytest_tvm.core.releases import numbers, release_of
-from pytest_tvm.core.result import BaselineVerdict, Difference, Result, Status
+from pytest_tvm.core.result import BaselineVerdict, Difference, Fault, Result, Status
 from pytest_tvm.core.text import shorten
 from pytest_tvm.report import changes
 from pytest_tvm.report.baseline_file import BaselineTables, CaseLine, ModelLine, TableKey
+from pytest_tvm.report.generated import held_to_causes
 from pytest_tvm.report.history import History, Listing, opset_of
 from pytest_tvm.zoo.labels import UNREADABLE, is_hub_source, is_under
 
@@ -29,6 +31,7 @@ class Baseline:
         for case_id in filter(self._file.cases.get, self._file.cases):
             path_, _, name = case_id.partition("::")
             self._names[path_].append(name)
+        self._causes: dict[str, frozenset[str]] = {}
         self.follow([], {})
 
     def follow(self, roots: Collection[str], zoo: Mapping[str, Listing]) -> None:
@@ -53,6 +56,8 @@ class Baseline:
         self, case_id: str, tvm: str, differences: Sequence[Difference] = ()
     ) -> Known | None:
         """What the case is held to. None if `differences` are far worse."""
+        if is_generated(case_id):
+            return KnownCauses(causes=self._generated_causes(tvm))
         line = self._held_to(case_id, tvm)[2]
         if line is None or changes.worsening(*_errors(line, differences)):
             return None
@@ -60,6 +65,10 @@ class Baseline:
 
     def judge(self, result: Result, environment: dict[str, str]) -> Result:
         """The result with its baseline verdict, and with what moved if that is news."""
+        if is_generated(result.id):
+            notes = [n for f in result.findings for n in self._file.notes.get(_id_of(f), ())]
+            result = msgspec.structs.replace(result, notes=[*result.notes, *notes])
+            return held_to_causes(result, self._generated_causes(result.tvm))
         old_id, release, line = self._held_to(result.id, result.tvm)
         known, findings = line and _known(line), result.findings
         verdict = _verdict(line, result)
@@ -113,6 +122,12 @@ class Baseline:
         for result in results:
             if not result.is_recordable:
                 continue
+            if is_generated(result.id):  # another seed may meet a cause again, so none is dropped
+                for fault in result.findings:
+                    if fault.cause and _id_of(fault) not in cases:
+                        line = CaseLine(fault.status, message=_first_words(fault.message))
+                        lines.setdefault(("cases", _id_of(fault)), line)
+                continue
             if result.model_sha256 and "::" not in result.model:
                 lines.pop(("models", result.model), None)
                 was, now = models.get(result.model), self._zoo.get(result.model, Listing())
@@ -146,6 +161,12 @@ class Baseline:
                 names = _displaced(names, was, now, history.opsets.get(path), ran[path])
             ended += [f"{path}::{name}" for name in names]
         return ended
+
+    def _generated_causes(self, tvm: str) -> frozenset[str]:
+        if tvm not in self._causes:
+            ids = (i for i in self._file.cases if is_generated(i) and self._line(i, tvm)[1])
+            self._causes[tvm] = frozenset(each.removeprefix(PREFIX) for each in ids)
+        return self._causes[tvm]
 
     def _searched(self, path: str) -> bool:
         return any(
@@ -186,6 +207,15 @@ def read_baseline(path: Path, *, may_be_missing: bool) -> Baseline:
             return Baseline(path, None)
         hint = " --tvm-update-baseline creates it." if isinstance(error, FileNotFoundError) else ""
         raise UsageError(f"Cannot read the baseline {path}: {error.strerror}.{hint}") from None
+
+
+def _id_of(fault: Fault) -> str:
+    """A generated graph's fault has a table for its cause, where a zoo's case has its own."""
+    return f"{PREFIX}{fault.cause}"
+
+
+def _first_words(message: str) -> str:
+    return shorten(message.partition("\n")[0], 100)
 
 
 def _path(case_id: str) -> str:
@@ -250,13 +280,11 @@ def _is_outdated(line: CaseLine | None, result: Result) -> bool:
 
 
 def _line_for(result: Result) -> CaseLine:
-    message = "" if result.status is Status.PASSED else result.message.partition("\n")[0]
+    message = "" if result.status is Status.PASSED else _first_words(result.message)
     error = changes.error_of(result.differences)
     also = [each.cause for each in result.findings[1:] if each.cause]
     looked = result.searched != "first"
-    return CaseLine(
-        result.status, result.cause, error, shorten(message, 100), also if looked else None
-    )
+    return CaseLine(result.status, result.cause, error, message, also if looked else None)
 
 
 def _verdict(line: CaseLine | None, result: Result) -> BaselineVerdict | None:

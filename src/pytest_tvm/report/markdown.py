@@ -35,8 +35,8 @@ def render_summary(report: Report, gaps: Sequence[str] = ()) -> str:
     blocks = [f"## {SIGNS[headline.tone]} pytest-tvm: {headline.text}"]
     if warning := news.interruption(report, [_code(gap) for gap in gaps]):
         blocks.append(f"> **Incomplete.** {warning}")
-    blocks += [_totals(report.cases), describe_runs(report.runs, _code)]
-    for text, has_fired in news.pipeline_effects(report.cases)[:MOST_EXAMPLES]:
+    blocks += [_totals(report), describe_runs(report.runs, _code)]
+    for text, has_fired in news.pipeline_effects(report)[:MOST_EXAMPLES]:
         blocks.append(_code(text) if has_fired else f"> **Warning:** {_code(text)}")
 
     for topic in news.gather_news(report.cases):
@@ -59,9 +59,10 @@ def render_summary(report: Report, gaps: Sequence[str] = ()) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def _totals(cases: list[Result]) -> str:
+def _totals(report: Report) -> str:
+    cases = report.cases
     text = f"{count(len(cases), 'case')} of {count(count_models(cases), 'model')}"
-    if tally := news.tally(cases):
+    if tally := news.tally(report):
         text += ": " + ", ".join(f"{number:,} {status}" for status, number in tally.items())
     if cached := sum(case.cached for case in cases):
         text += f" ({cached:,} cached)"

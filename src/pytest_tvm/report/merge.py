@@ -14,6 +14,7 @@ from pytest_tvm.core.releases import release_of
 from pytest_tvm.core.result import Fault, Report, Result, Run
 from pytest_tvm.core.text import printable, slug
 from pytest_tvm.engine.reproducer.record import FILE_NAME, read_record
+from pytest_tvm.report.generated import added_up
 from pytest_tvm.report.store import has_results, read_report, write_reports
 
 T = TypeVar("T", Result, Fault)
@@ -46,6 +47,7 @@ def merge(target: Path, folders: Sequence[Path]) -> tuple[Report, list[str]]:
             runs=runs,
             gone=sorted({case_id for _, report in reports for case_id in report.gone}),
             missing=list(dict.fromkeys(missing)),
+            generated=added_up([report.generated for _, report in reports if report.generated]),
             cases=[cases[key] for key in sorted(cases)],
         )
         write_reports(out, merged, gaps_in(merged))

@@ -91,7 +91,7 @@ def headline(report: Report, gaps: Sequence[str] = ()) -> Headline:
         return Headline(text, "bad")
 
     known = sum(case.baseline == "known" for case in report.cases)
-    passed = sum(case.status is Status.PASSED for case in report.cases)
+    passed = tally(report).get(Status.PASSED)
     if not (text or known or passed):
         return Headline("Every case was skipped" if report.cases else "No case ran", "warn")
     if not text:
@@ -114,10 +114,14 @@ def interruption(report: Report, gaps: Sequence[str] = ()) -> str:
     return " ".join([f"{which} stopped early. Only the cases that finished are here.", *missing])
 
 
-def pipeline_effects(cases: Iterable[Result]) -> list[tuple[str, bool]]:
+def pipeline_effects(report: Report) -> list[tuple[str, bool]]:
     """For each of the user's pipelines: a sentence on what it changed, and whether it did."""
     changes: dict[str, list[bool]] = defaultdict(list)
-    for case in cases:
+    if graphs := report.generated:
+        for has_changed, counts in ((True, graphs.changed_by), (False, graphs.unchanged_by)):
+            for name, number in counts.items():
+                changes[name] += [has_changed] * number
+    for case in report.cases:
         if case.pipeline_changed is not None:
             changes[case.pipeline].append(case.pipeline_changed)
     return [
@@ -130,8 +134,9 @@ def pipeline_effects(cases: Iterable[Result]) -> list[tuple[str, bool]]:
     ]
 
 
-def tally(cases: Iterable[Result]) -> dict[Status, int]:
-    counts = Counter(case.status for case in cases)
+def tally(report: Report) -> dict[Status, int]:
+    counts = Counter(case.status for case in report.cases)
+    counts[Status.PASSED] += report.generated.passed if report.generated else 0
     return {status: counts[status] for status in Status if counts[status]}
 
 

@@ -70,7 +70,7 @@ def _faults(result: Result, out: PurePath) -> list[str]:
 def closing_lines(report: Report) -> list[tuple[str, dict[str, bool]]]:
     """Each line with its colour, as pytest's terminal writer takes it."""
     lines: list[tuple[str, dict[str, bool]]] = []
-    for status, number in tally(report.cases).items():
+    for status, number in tally(report).items():
         cases = [case for case in report.cases if case.status is status]
         counts = {
             "known": sum(case.baseline == "known" for case in cases),
@@ -86,15 +86,15 @@ def closing_lines(report: Report) -> list[tuple[str, dict[str, bool]]]:
     behind = {each.cause for case in report.cases for each in case.findings[1:]}
     if behind := behind - {case.cause for case in report.cases}:
         lines.append((f"behind those: {count(len(behind), 'more cause')}", {}))
-    lines += _pipelines(report.cases)
+    lines += _pipelines(report)
     return lines + [(printable(line), {}) for line in _news(report)]
 
 
-def _pipelines(cases: list[Result]) -> list[tuple[str, dict[str, bool]]]:
+def _pipelines(report: Report) -> list[tuple[str, dict[str, bool]]]:
     """A pass that never fires would make a green gate."""
     return [
         (printable(text if fired else f"warning: {text}"), {"yellow": not fired})
-        for text, fired in pipeline_effects(cases)
+        for text, fired in pipeline_effects(report)
     ]
 
 

@@ -26,7 +26,7 @@ from pytest_tvm.core.result import Status
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.worker import inner_values, ir
 from pytest_tvm.worker.backends import environment
-from pytest_tvm.worker.backends.compiler import Compilation
+from pytest_tvm.worker.backends.compiler import Compilation, converted_operators
 from pytest_tvm.worker.builds import Builds
 from pytest_tvm.worker.judge.mismatch import judge
 from pytest_tvm.worker.prepare import variations
@@ -86,6 +86,8 @@ class _Handlers:
                 return environment.missing_cpu_features(finding.trial.toolchain.target)
             case jobs.RunScript(script, folder):
                 return subprocess.call([sys.executable, script], cwd=folder)
+            case jobs.ConvertedOperators():
+                return converted_operators()
             case jobs.LoadedFiles():
                 return environment.loaded_files()
         raise TypeError(f"no handler for {job}")

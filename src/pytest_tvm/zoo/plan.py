@@ -77,7 +77,7 @@ def refuse_too_many(models: Iterable[tuple[Model, Sequence[Layer]]]) -> None:
         )
 
 
-def _pick(layers: Sequence[Layer], field: str, default: Any = None) -> Any:
+def setting_in(layers: Sequence[Layer], field: str, default: Any = None) -> Any:
     values = (getattr(layer.settings, field) for layer in reversed(layers))
     return next((value for value in values if value is not None), default)
 
@@ -88,20 +88,20 @@ def _axes(
     """The shape modes, pipelines, targets, rewrites and opsets, each without repeats."""
     modes: list[ShapeMode] = ["static"]
     if signature.is_symbolic:
-        modes = [m for m in ("static", "dynamic") if m in _pick(layers, "shape_modes", [m])]
-    opsets = _pick(layers, "opsets", ["native"])
+        modes = [m for m in ("static", "dynamic") if m in setting_in(layers, "shape_modes", [m])]
+    opsets = setting_in(layers, "opsets", ["native"])
     return (
         modes,
-        list(dict.fromkeys(_pick(layers, "pipelines", ["default"]))),
-        list(dict.fromkeys(_pick(layers, "targets", ["llvm"]))),
-        list(dict.fromkeys(_pick(layers, "rewrites", ["none"]))),
+        list(dict.fromkeys(setting_in(layers, "pipelines", ["default"]))),
+        list(dict.fromkeys(setting_in(layers, "targets", ["llvm"]))),
+        list(dict.fromkeys(setting_in(layers, "rewrites", ["none"]))),
         list(dict.fromkeys(None if o in ("native", signature.opset) else o for o in opsets)),
     )
 
 
 def plan_cases(model: Model, layers: Sequence[Layer], base: dict[str, Any]) -> list[Case]:
     """`layers` come weakest first. `base` holds the Case fields that are the same for all."""
-    pick = functools.partial(_pick, layers)
+    pick = functools.partial(setting_in, layers)
     signature = model.signature
     template = Case(label=model.file.label, path=model.file.path, name=UNREADABLE, **base)
     skip = pick("skip")

@@ -90,14 +90,19 @@ class Compilation:
         return self._names
 
 
+def converted_operators() -> frozenset[str]:
+    """Empty if TVM's table has moved."""
+    converters = getattr(onnx_frontend, "_get_convert_map", None)
+    return frozenset([*converters(), "If", "Constant"] if converters else [])
+
+
 def unsupported_ops(model: ModelProto) -> list[str]:
     """TVM itself names only those outside If branches. Empty if its table has moved."""
-    converters = getattr(onnx_frontend, "_get_convert_map", None)
-    if converters is None:
+    if not (converted := converted_operators()):
         return []
     graphs = [model.graph, *(GraphProto(node=f.node) for f in called_functions(model, model.graph))]
     used = {node.op_type for graph in graphs for node in all_nodes(graph)}
-    return sorted(used - set(converters()) - {"If", "Constant"})
+    return sorted(used - converted)
 
 
 def lacks_shape(module: Module) -> bool:

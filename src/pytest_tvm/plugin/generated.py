@@ -1,0 +1,174 @@
+"""--tvm-generate: graphs that are planned by number, and drawn only when their turn comes."""
+
+import os
+import time
+import traceback
+from collections.abc import Generator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import onnx.defs
+import pytest
+
+from pytest_tvm.core.case import Case
+from pytest_tvm.core.errors import UsageError, suggest
+from pytest_tvm.core.generated import PREFIX, graph_label
+from pytest_tvm.core.outdir import write_atomically
+from pytest_tvm.core.result import Status
+from pytest_tvm.core.toolchain import Toolchain
+from pytest_tvm.models.graph import all_nodes
+from pytest_tvm.models.signature import Signature, signature_of
+from pytest_tvm.plugin.harness import Harness
+from pytest_tvm.plugin.items import CaseItem
+from pytest_tvm.zoo.plan import MAX_CASES, Model, plan_cases, setting_in
+from pytest_tvm.zoo.sources import ModelFile
+
+#: Stands for a graph until it is drawn.
+UNDRAWN = Model(ModelFile(PREFIX, Path(), ()), Signature(None, {}, ()), 0)
+
+
+class Graphs:
+    """The generated graphs of one run. Only the one that is being checked is on disk."""
+
+    def __init__(self, harness: Harness) -> None:
+        self._harness = harness
+        self._options = options = harness.options
+        self._layers = [*options.ini, *options.command_line]
+        self._wanted = _operators_called(options.generate_ops)
+        self._last: tuple[str, Model, dict[str, Any]] | None = None
+        self._deadline: float | None = None
+        self._left_out = 0
+        base = {"toolchain": Toolchain(tune_trials=options.tune_trials), "is_example": True}
+        #: The cases that each graph has. Whether it has symbolic dims is not known yet.
+        self.templates = [
+            replace(case, name=case.name.replace("-static", "", 1))
+            for case in plan_cases(UNDRAWN, self._layers, base)
+        ]
+
+    def plan(self, selectors: list[str], other_cases: int) -> list[tuple[int, Case]]:
+        """Each case with its graph's number. `selectors` are ids, with or without their end."""
+        graphs, seed = self._options.generate, self.templates[0].seed
+        total = graphs * len(self.templates) + other_cases
+        if total > MAX_CASES:
+            raise UsageError(
+                f"--tvm-generate={graphs} brings this run to {total:,} cases, and the limit is "
+                f"{MAX_CASES:,}. Opsets, targets, pipelines and rewrites multiply: ask for fewer."
+            )
+        ids = {
+            (label, case.name): (number, case)
+            for number in range(graphs)
+            for label in [graph_label(seed, number)]
+            for case in self.templates
+        }
+        if selectors:
+            ids = {key: ids[key] for each in selectors for key in self._selected(each, ids)}
+        return [(number, replace(case, label=key[0])) for key, (number, case) in ids.items()]
+
+    def refuse_unconverted(self) -> None:
+        converted = self._converted if self._wanted else ()
+        if missing := [name for name in self._wanted if name not in converted]:
+            raise UsageError(
+                f"--tvm-generate-ops: TVM {self._harness.engine.environment['tvm']} does not "
+                f"convert {', '.join(missing)}, so no graph could pass. Leave that out."
+            )
+
+    def draw(self, number: int, case: Case) -> tuple[Model, Case]:
+        if not self._last or self._last[0] != case.label:
+            self._discard()
+            with self._harness.stopping_on_bad_usage():
+                self._last = case.label, *self._draw(number, case, self._converted)
+        return self._last[1], replace(case, **self._last[2])
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> bool | None:
+        """Once the time is up, the other graphs pass by without a report."""
+        seconds = self._options.generate_seconds
+        if seconds is None or not isinstance(item, GeneratedItem):
+            return None
+        if self._deadline is None:
+            self._deadline = time.monotonic() + seconds
+        elif time.monotonic() > self._deadline:
+            self._left_out += 1
+            return True
+        return None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        try:
+            return (yield)
+        finally:
+            self._discard()
+            self._harness.tell_recorder(left_out=self._left_out)
+
+    @cached_property
+    def _converted(self) -> frozenset[str]:
+        return self._harness.engine.converted_operators()
+
+    def _draw(
+        self, number: int, case: Case, operators: frozenset[str]
+    ) -> tuple[Model, dict[str, Any]]:
+        """The model, and the fields that it gives to each of its cases."""
+        from pytest_tvm.models.generating import generate  # type: ignore[import-not-found,unused-ignore]
+
+        path = self._harness.out.scratch / f"generated-{os.getpid()}" / f"{number}.onnx"
+        file = ModelFile(case.label, path, ())
+        try:
+            drawn = generate(case.seed, number, operators, self._wanted)
+        except UsageError:
+            raise
+        except Exception:
+            problem = f"pytest-tvm could not draw this graph:\n{traceback.format_exc(-4)}"
+            return Model(file, None, 0), {"settled": (Status.PLUGIN_ERROR, problem)}
+        data, signature = drawn.model.SerializeToString(), signature_of(drawn.model)
+        write_atomically(path, data)
+        may_be_dynamic = "dynamic" in setting_in(self._layers, "shape_modes", ["dynamic"])
+        return Model(file, signature, len(data)), {
+            "path": path,
+            "feeds": drawn.feeds,
+            "shape_mode": "dynamic" if signature.is_symbolic and may_be_dynamic else "static",
+            "operators": tuple(sorted({node.op_type for node in all_nodes(drawn.model.graph)})),
+        }
+
+    def _discard(self) -> None:
+        if self._last:
+            self._last[1].file.path.unlink(missing_ok=True)
+
+    def _selected(self, selector: str, ids: dict[tuple[str, str], Any]) -> list[tuple[str, str]]:
+        graph, _, name = selector.removeprefix(PREFIX).partition("::")
+        keys = [(PREFIX + graph, case.name) for case in self.templates if name in ("", case.name)]
+        if not keys or keys[0] not in ids:
+            first, last = ("::".join(key) for key in (min(ids), max(ids)))
+            raise UsageError(
+                f"No case is called {selector!r}. With this --tvm-seed and --tvm-generate, "
+                f"they run from {first} to {last}."
+            )
+        return keys
+
+
+class GeneratedItem(CaseItem):
+    """One case of a generated graph. Its parent is the session: a collector each would be slow."""
+
+    def __init__(self, *, graphs: Graphs, number: int, **kwargs: Any) -> None:
+        super().__init__(model=UNDRAWN, **kwargs)
+        self._graphs = graphs
+        self._number = number
+
+    def subject(self) -> tuple[Model, Case]:
+        return self._graphs.draw(self._number, self._case)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.config.rootpath / "generated", 0, self.name
+
+
+def _operators_called(names: tuple[str, ...]) -> list[str]:
+    """As ONNX spells them, and sorted, so that the way of typing them decides no graph."""
+    if not names:
+        return []
+    known = {schema.name.lower(): schema.name for schema in onnx.defs.get_all_schemas()}
+    for name in names:
+        if name.lower() not in known:
+            hint = suggest(name, known.values())
+            raise UsageError(f"--tvm-generate-ops: ONNX has no operator {name!r}.{hint}")
+    return sorted({known[name.lower()] for name in names})

@@ -1,0 +1,79 @@
+"""Generated graphs in a report: those that pass are a count, and those that fail are causes."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+
+import msgspec
+
+from pytest_tvm.core.generated import is_generated
+from pytest_tvm.core.result import GeneratedGraphs, Result, Status
+
+
+class GraphCounter:
+    """Counts generated cases as they finish. One that runs again counts once."""
+
+    def __init__(self) -> None:
+        self._graphs: set[str] = set()
+        self._operators: Counter[str] = Counter()
+        #: By id: the pipeline, and whether it changed the module.
+        self._passed: dict[str, tuple[str, bool | None]] = {}
+        self.left_out = 0
+
+    def take(self, result: Result) -> bool:
+        """Whether the count is all that is kept of it."""
+        if not is_generated(result.model):
+            return False
+        if result.model not in self._graphs:
+            self._graphs.add(result.model)
+            self._operators.update(result.operators)
+        self._passed.pop(result.id, None)
+        if result.status is Status.PASSED and not result.failed_attempts:
+            self._passed[result.id] = result.pipeline, result.pipeline_changed
+        return result.id in self._passed
+
+    def total(self) -> GeneratedGraphs | None:
+        if not self._graphs:
+            return None
+        passes = self._passed.values()
+        return GeneratedGraphs(
+            graphs=len(self._graphs),
+            passed=len(passes),
+            left_out=self.left_out,
+            operators=_most_first(self._operators),
+            changed_by=Counter(name for name, changed in passes if changed),
+            unchanged_by=Counter(name for name, changed in passes if changed is False),
+        )
+
+
+def added_up(parts: Collection[GeneratedGraphs]) -> GeneratedGraphs | None:
+    def joined(counts: Iterable[dict[str, int]]) -> dict[str, int]:
+        return _most_first(sum(map(Counter, counts), Counter[str]()))
+
+    if not parts:
+        return None
+    return GeneratedGraphs(
+        graphs=sum(part.graphs for part in parts),
+        passed=sum(part.passed for part in parts),
+        left_out=sum(part.left_out for part in parts),
+        operators=joined(part.operators for part in parts),
+        changed_by=joined(part.changed_by for part in parts),
+        unchanged_by=joined(part.unchanged_by for part in parts),
+    )
+
+
+def held_to_causes(result: Result, known: Collection[str]) -> Result:
+    """With its baseline verdict. No graph has a past of its own, so only its causes count."""
+    if not result.status.is_red:
+        return result
+    findings = [
+        msgspec.structs.replace(each, baseline="known" if each.cause in known else "new")
+        for each in result.findings
+    ]
+    is_known = result.is_recordable and all(each.cause in known for each in findings)
+    return msgspec.structs.replace(
+        result, findings=findings, baseline="known" if is_known else "new"
+    )
+
+
+def _most_first(counts: Counter[str]) -> dict[str, int]:
+    return dict(sorted(counts.items(), key=lambda pair: (-pair[1], pair[0])))
