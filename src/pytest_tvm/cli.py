@@ -13,7 +13,7 @@ from pytest_tvm.core.text import count
 from pytest_tvm.engine.reproducer.versions import default_cache, replay
 from pytest_tvm.report.diff import diff_reports
 from pytest_tvm.report.merge import gaps_in, merge
-from pytest_tvm.report.news import headline, interruption
+from pytest_tvm.report.news import headline, interruption, tally
 from pytest_tvm.report.store import read_report
 
 
@@ -55,7 +55,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def _merge(options: argparse.Namespace) -> bool:
     report, complaints = merge(options.out, options.folders)
-    print(f"{count(len(report.cases), 'case')} in {options.out}. {headline(report).text}.")
+    cases = sum(tally(report).values())
+    print(f"{count(cases, 'case')} in {options.out}. {headline(report).text}.")
     for complaint in complaints:
         print(f"pytest-tvm: {complaint}", file=sys.stderr)
     return bool(complaints)

@@ -20,6 +20,7 @@ from pytest_tvm.engine.reproducer.record import FILE_NAME
 from pytest_tvm.plugin.declare import adds_cases
 from pytest_tvm.plugin.folders import out_of
 from pytest_tvm.plugin.options import Options, read_options, shown_path, usage_errors
+from pytest_tvm.plugin.repeats import without_repeats
 from pytest_tvm.report.baseline import Baseline, read_baseline
 from pytest_tvm.report.baseline_file import update_lock
 from pytest_tvm.report.generated import GraphCounter
@@ -166,6 +167,13 @@ class Recorder:
             session.exitstatus = pytest.ExitCode.OK
         if self._problems and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_terminal_summary")
+    def pytest_around_the_summary(
+        self, terminalreporter: pytest.TerminalReporter
+    ) -> Generator[None]:
+        with without_repeats(terminalreporter, self._report):
+            yield
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         warnings = [f"warning: {printable(each)}" for each in self._summary.get("warnings", ())]

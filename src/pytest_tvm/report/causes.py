@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import msgspec
 
+from pytest_tvm.core.generated import is_generated
+from pytest_tvm.core.gravity import Gravity, gravity_of
 from pytest_tvm.core.result import Fault, Result, Status
 
 
@@ -20,6 +22,15 @@ class Cause:
     is_known: bool
     #: How many of those models have no other fault.
     frees: int
+
+    @property
+    def gravity(self) -> Gravity:
+        return _gravity(self.example)
+
+    @property
+    def is_generated(self) -> bool:
+        """Whether only generated graphs have it."""
+        return all(is_generated(case.model) for case in self.cases)
 
 
 @dataclass(frozen=True)
@@ -50,10 +61,25 @@ def cause_key(case: Result) -> Hashable:
     return case.cause or (case.status, case.message)
 
 
+def _gravity(case: Result) -> Gravity:
+    return gravity_of(case.status, case.message, case.notes)
+
+
+def precedence(cases: list[Result]) -> int:
+    """What blocks the user's own models leads, then generated faults by gravity. NaN is last."""
+    gravity = _gravity(cases[0])
+    is_ranked = gravity is Gravity.NAN_ONLY or all(is_generated(case.model) for case in cases)
+    return gravity.rank if is_ranked else -1
+
+
 def best_example(cases: list[Result]) -> Result:
-    return min(
-        cases, key=lambda case: (not case.reproducer, case.baseline == "known", -len(case.moved))
-    )
+    def flaws(case: Result) -> tuple[object, ...]:
+        # A small graph that has this fault first shows it best.
+        is_behind = bool(case.findings) and case.findings[0].cause != case.cause
+        clutter = (is_behind, len(case.operators)) if is_generated(case.model) else ()
+        return not case.reproducer, case.baseline == "known", -len(case.moved), clutter
+
+    return min(cases, key=flaws)
 
 
 def count_models(cases: Iterable[Result]) -> int:
@@ -73,12 +99,22 @@ def group_by_cause(cases: Iterable[Result]) -> list[Cause]:
             best_example(group),
             count_models(group),
             is_known=all(case.baseline == "known" for case in group),
-            frees=count_models(case for case in group if len(blockers[case.model]) == 1),
+            frees=count_models(
+                c for c in group if len(blockers[c.model]) == 1 and not is_generated(c.model)
+            ),
         )
         for group in groups.values()
     ]
     return sorted(
-        causes, key=lambda c: (c.is_known, -c.frees, -c.models, -len(c.cases), c.example.id)
+        causes,
+        key=lambda c: (
+            c.is_known,
+            precedence(c.cases),
+            -c.frees,
+            -c.models,
+            -len(c.cases),
+            c.example.id,
+        ),
     )
 
 
@@ -86,7 +122,7 @@ def rank_missing_operators(cases: Iterable[Result]) -> list[MissingOperator]:
     blocked: dict[str, list[Result]] = defaultdict(list)
     lacked_by: dict[str, set[str]] = defaultdict(set)
     for case in cases:
-        if case.status is Status.UNSUPPORTED:
+        if case.status is Status.UNSUPPORTED and not is_generated(case.model):
             for op in case.unsupported_ops:
                 blocked[op].append(case)
                 lacked_by[case.model].add(op)

@@ -3,15 +3,20 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+import msgspec
+
 from pytest_tvm.core.known import Known
 from pytest_tvm.core.releases import release_of
 from pytest_tvm.core.result import Report, Result, Status
-from pytest_tvm.core.text import printable
+from pytest_tvm.core.text import count, printable
+from pytest_tvm.report.causes import Cause, cause_key
 from pytest_tvm.report.changes import error_of, library_changes, model_changes, worsening
+from pytest_tvm.report.generated import generated_causes, own_cases
 from pytest_tvm.report.history import History, Listing
 from pytest_tvm.report.news import FLAKY, has_several_tvms
 
 REGRESSIONS = "Regressions"
+_UNMET = "Causes that the generated graphs did not meet this time"
 _HEADINGS = (
     REGRESSIONS,
     "New cases that fail",
@@ -19,6 +24,7 @@ _HEADINGS = (
     "Lost coverage",
     "Fixes",
     FLAKY,
+    _UNMET,
 )
 Pair = tuple[Result | None, Result | None]
 
@@ -27,16 +33,48 @@ def diff_reports(old: Report, new: Report) -> tuple[str, bool]:
     """The changes as text, and whether one of them is a regression."""
     has_legs = has_several_tvms(old.cases) or has_several_tvms(new.cases)
     found: dict[str, list[list[str]]] = defaultdict(list)
+    if new.generated:
+        heading = REGRESSIONS if old.generated else "New cases that fail"
+        for title, causes in ((heading, _only_in(new, old)), (_UNMET, _only_in(old, new))):
+            if causes:
+                found[title] += map(_describe_cause, causes)
+    old, new = (msgspec.structs.replace(each, cases=own_cases(each)) for each in (old, new))
     history = History(_listings(old), _listings(new))
     for pair in _pairs(old, new, history):
-        if heading := _heading(*pair):
-            found[heading].append(_describe(*pair, history, has_legs))
+        if kind := _heading(*pair):
+            found[kind].append(_describe(*pair, history, has_legs))
     lines = []
     for heading in filter(found.get, _HEADINGS):
         lines += ["", f"{heading} ({len(found[heading])})"]
         lines += [f"  {line}" for entry in found[heading] for line in entry]
     lines = library_changes(old.environment, new.environment) + (lines or ["No case changed."])
     return "\n".join(map(printable, lines)).strip("\n"), REGRESSIONS in found
+
+
+def _only_in(report: Report, other: Report) -> list[Cause]:
+    """Generated graphs compare by cause, since another seed gives other graphs.
+
+    TVM rewords its errors between releases, so there the status and the operator must do.
+    """
+
+    def outline(case: Result) -> object:
+        return case.status, case.culprit and case.culprit.op
+
+    theirs = [cause.example for cause in generated_causes(other)]
+    keys, outlines = set(map(cause_key, theirs)), set(map(outline, theirs))
+    releases = {case.tvm for case in theirs}
+    return [
+        cause
+        for cause in generated_causes(report)
+        if cause_key(cause.example) not in keys
+        and (cause.example.tvm in releases or outline(cause.example) not in outlines)
+    ]
+
+
+def _describe_cause(cause: Cause) -> list[str]:
+    case = cause.example
+    reach = f"{count(cause.models, 'generated graph')}, such as {case.id}"
+    return [f"{case.cause or case.status} in {reach}", f"    {case.message.partition(chr(10))[0]}"]
 
 
 def _heading(before: Result | None, after: Result | None) -> str | None:

@@ -6,7 +6,10 @@ from collections.abc import Collection, Iterable
 import msgspec
 
 from pytest_tvm.core.generated import is_generated
-from pytest_tvm.core.result import GeneratedGraphs, Result, Status
+from pytest_tvm.core.gravity import Gravity
+from pytest_tvm.core.result import GeneratedGraphs, Report, Result, Status
+from pytest_tvm.core.text import count
+from pytest_tvm.report.causes import Cause, count_models, group_by_cause
 
 
 class GraphCounter:
@@ -73,6 +76,30 @@ def held_to_causes(result: Result, known: Collection[str]) -> Result:
     return msgspec.structs.replace(
         result, findings=findings, baseline="known" if is_known else "new"
     )
+
+
+def own_cases(report: Report) -> list[Result]:
+    """The cases of the user's models and tests."""
+    return [case for case in report.cases if not is_generated(case.model)]
+
+
+def generated_causes(report: Report) -> list[Cause]:
+    """News first, and then the gravest."""
+    return group_by_cause(case for case in report.cases if is_generated(case.model))
+
+
+def count_causes(causes: list[Cause], noun: str = "cause") -> str:
+    wrong = sum(cause.gravity is Gravity.WRONG_RESULT for cause in causes)
+    return count(len(causes), noun) + (f" ({count(wrong, 'wrong result')})" if wrong else "")
+
+
+def extent(report: Report) -> str:
+    """Such as "12 cases of 3 models and 800 generated graphs"."""
+    cases = own_cases(report)
+    parts = [count(report.generated.graphs, "generated graph")] if report.generated else []
+    if cases or not parts:
+        parts.insert(0, f"{count(len(cases), 'case')} of {count(count_models(cases), 'model')}")
+    return " and ".join(parts)
 
 
 def _most_first(counts: Counter[str]) -> dict[str, int]:

@@ -10,17 +10,18 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup, escape
 
+from pytest_tvm.core.generated import is_generated
 from pytest_tvm.core.result import Report, Result, Status
 from pytest_tvm.core.text import count, printable, printable_lines, shorten
 from pytest_tvm.report import news
 from pytest_tvm.report.causes import (
     cause_key,
-    count_models,
     each_fault,
     group_by_cause,
     rank_missing_operators,
 )
 from pytest_tvm.report.drawing import draw
+from pytest_tvm.report.generated import extent, generated_causes, own_cases
 from pytest_tvm.report.grid import ModelVerdict, build_grid
 from pytest_tvm.report.provenance import describe_runs, earliest_start
 from pytest_tvm.report.reproducer_files import ReproducerFiles
@@ -40,6 +41,7 @@ VERDICT_TONES = {
 def render_html(report: Report, folder: Path, gaps: Sequence[str] = ()) -> str:
     """The page for `folder`, whose reproducers it shows and links to."""
     page = _environment().get_template("report.html.jinja")
+    own, examples = own_cases(report), [cause.example for cause in generated_causes(report)]
     return page.render(
         report=report,
         headline=news.headline(report, gaps),
@@ -47,12 +49,15 @@ def render_html(report: Report, folder: Path, gaps: Sequence[str] = ()) -> str:
         provenance=describe_runs(report.runs),
         started=earliest_start(report.runs),
         tally=news.tally(report),
-        models=count_models(report.cases),
+        extent=extent(report),
+        own_cases=len(own),
         cached=sum(case.cached for case in report.cases),
-        topics=news.gather_news(report.cases),
-        grid=build_grid(report.cases, report.gone),
+        topics=news.gather_news(own),
+        grid=build_grid(own, report.gone),
         causes=group_by_cause(report.cases),
         operators=rank_missing_operators(report.cases),
+        faulty={case.culprit.op: case for case in reversed(examples) if case.culprit},
+        undecided=[c for c in report.cases if is_generated(c.model) and c.status.is_skip],
         files=ReproducerFiles(folder),
         several_tvms=news.has_several_tvms(report.cases),
         case_numbers={_identity(case): number for number, case in enumerate(report.cases)},

@@ -12,10 +12,10 @@ from pytest_tvm.report import news
 from pytest_tvm.report.causes import (
     Cause,
     MissingOperator,
-    count_models,
     group_by_cause,
     rank_missing_operators,
 )
+from pytest_tvm.report.generated import extent
 from pytest_tvm.report.provenance import describe_runs
 
 #: GitHub drops a summary over 1 MiB. There are ten lists at most, and each gets its own share,
@@ -52,6 +52,9 @@ def render_summary(report: Report, gaps: Sequence[str] = ()) -> str:
     if operators := rank_missing_operators(report.cases):
         blocks.append("### Unsupported operators, by the models they block")
         blocks.append(_list(operators, _operator, "operator"))
+    if graphs := report.generated:
+        tried = ", ".join(f"{_code(op)} {number:,}" for op, number in graphs.operators.items())
+        blocks += ["### Operators tried, and in how many generated graphs", tried]
     if libraries := list(report.environment.items()):
         versions = _list(libraries, lambda pair: f"- {_code(' '.join(pair))}", "version")
         blocks.append(_folded("Versions", versions))
@@ -61,11 +64,13 @@ def render_summary(report: Report, gaps: Sequence[str] = ()) -> str:
 
 def _totals(report: Report) -> str:
     cases = report.cases
-    text = f"{count(len(cases), 'case')} of {count(count_models(cases), 'model')}"
+    text = extent(report)
     if tally := news.tally(report):
         text += ": " + ", ".join(f"{number:,} {status}" for status, number in tally.items())
     if cached := sum(case.cached for case in cases):
         text += f" ({cached:,} cached)"
+    if report.generated and report.generated.left_out:
+        text += f". There was no time for {count(report.generated.left_out, 'more case')}"
     return text + "."
 
 

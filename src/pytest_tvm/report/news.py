@@ -7,8 +7,9 @@ from typing import Literal
 
 from pytest_tvm.core.result import Report, Result, Status
 from pytest_tvm.core.text import count
-from pytest_tvm.report.causes import best_example, cause_key, count_models, each_fault
+from pytest_tvm.report.causes import best_example, cause_key, count_models, each_fault, precedence
 from pytest_tvm.report.changes import WAS
+from pytest_tvm.report.generated import count_causes, generated_causes, own_cases
 
 Kind = Literal["new", "changed", "failing", "lost", "fixed", "mended", "flaky"]
 Tone = Literal["bad", "warn", "good"]
@@ -75,19 +76,22 @@ def gather_news(cases: Iterable[Result]) -> list[Topic]:
 
 
 def headline(report: Report, gaps: Sequence[str] = ()) -> Headline:
-    kinds = Counter(map(news_kind, report.cases))
+    kinds = Counter(map(news_kind, own_cases(report)))
+    found = [cause for cause in generated_causes(report) if not cause.is_known]
+    noun = "new cause" if any(cause.example.baseline for cause in found) else "cause"
     lost = kinds["lost"] + len(report.gone)
     phrases = [
         (kinds["new"], count(kinds["new"], "new failure")),
         (kinds["changed"], count(kinds["changed"], "changed failure")),
         (kinds["failing"], count(kinds["failing"], "failure")),
+        (len(found), f"{count_causes(found, noun)} in generated graphs"),
         (kinds["fixed"], f"{kinds['fixed']:,} fixed"),
         (kinds["mended"], f"{kinds['mended']:,} with fewer faults"),
         (kinds["flaky"], f"{kinds['flaky']:,} passed only when run again"),
         (lost, f"{count(lost, 'case')} no longer checked"),
     ]
     text = ", ".join(phrase for number, phrase in phrases if number)
-    if kinds["new"] or kinds["changed"] or kinds["failing"]:
+    if found or kinds["new"] or kinds["changed"] or kinds["failing"]:
         return Headline(text, "bad")
 
     known = sum(case.baseline == "known" for case in report.cases)
@@ -146,7 +150,14 @@ def has_several_tvms(cases: Iterable[Result]) -> bool:
 
 def _topic(kind: Kind, groups: list[list[Result]]) -> Topic:
     stories = [Story(group, best_example(group), count_models(group)) for group in groups]
-    stories.sort(key=lambda story: (-story.models, -len(story.cases), story.example.id))
+    stories.sort(
+        key=lambda story: (
+            precedence(story.cases),
+            -story.models,
+            -len(story.cases),
+            story.example.id,
+        )
+    )
     return Topic(
         kind, TITLES[kind], stories, len({(c.id, c.tvm) for group in groups for c in group})
     )

@@ -4,11 +4,13 @@ from pathlib import PurePath
 
 from pytest_tvm.core.result import Fault, Report, Result, Status
 from pytest_tvm.core.text import count, printable, printable_lines, quoted, shorten
-from pytest_tvm.report.causes import cause_key
+from pytest_tvm.report.causes import Cause, cause_key
+from pytest_tvm.report.generated import count_causes, generated_causes, own_cases
 from pytest_tvm.report.news import gather_news, headline, pipeline_effects, tally
 
 _LABEL_WIDTH = 14
 _LISTED = 15
+_LISTED_CAUSES, _LISTED_OPERATORS = 100, 6
 #: Beyond this a result is plainly wrong, and no tolerance is the answer.
 _MOST_SUGGESTED_TOLERANCE = 0.01
 _SHOWS_LOG = (Status.CRASH, Status.TIMEOUT, Status.OUT_OF_MEMORY, Status.PLUGIN_ERROR)
@@ -69,7 +71,7 @@ def _faults(result: Result, out: PurePath) -> list[str]:
 
 def closing_lines(report: Report) -> list[tuple[str, dict[str, bool]]]:
     """Each line with its colour, as pytest's terminal writer takes it."""
-    lines: list[tuple[str, dict[str, bool]]] = []
+    lines = _generated(report)
     for status, number in tally(report).items():
         cases = [case for case in report.cases if case.status is status]
         counts = {
@@ -90,6 +92,33 @@ def closing_lines(report: Report) -> list[tuple[str, dict[str, bool]]]:
     return lines + [(printable(line), {}) for line in _news(report)]
 
 
+def _generated(report: Report) -> list[tuple[str, dict[str, bool]]]:
+    if not (graphs := report.generated):
+        return []
+    causes = generated_causes(report)
+    news = [cause for cause in causes if not cause.is_known]
+    title = f"{count(graphs.graphs, 'generated graph')}: {count_causes(causes)}"
+    if len(news) < len(causes):
+        title += f", {len(causes) - len(news):,} of them known"
+    lines = [_cause_line(cause) for cause in news[:_LISTED_CAUSES]]
+    if news[_LISTED_CAUSES:]:
+        lines.append(f"  and {len(news) - _LISTED_CAUSES:,} more")
+    tried = [f"{op} {number:,}" for op, number in graphs.operators.items()]
+    if len(tried) > 2 * _LISTED_OPERATORS:
+        tried[_LISTED_OPERATORS:-_LISTED_OPERATORS] = ["…"]
+    lines.append(f"{count(len(graphs.operators), 'operator')} tried: {', '.join(tried)}")
+    if graphs.left_out:
+        lines.append(f"--tvm-generate-seconds left out {count(graphs.left_out, 'case')}")
+    return [(title, {"bold": True}), *((printable(line), {}) for line in [*lines, ""])]
+
+
+def _cause_line(cause: Cause) -> str:
+    case = cause.example
+    message = shorten(case.message.partition("\n")[0], 70)
+    name, reach = case.cause or case.status, count(cause.models, "graph")
+    return f"  {cause.gravity.value:<13}{name:<42} {reach:>10}  {message}"
+
+
 def _pipelines(report: Report) -> list[tuple[str, dict[str, bool]]]:
     """A pass that never fires would make a green gate."""
     return [
@@ -103,7 +132,7 @@ def _news(report: Report) -> list[str]:
         return []
     lines = [
         f"{topic.kind}: {case.id} ({'; '.join([case.status, *case.moved, *case.failed_attempts])})"
-        for topic in gather_news(report.cases)
+        for topic in gather_news(own_cases(report))
         for story in topic.stories
         for case in story.cases
     ]

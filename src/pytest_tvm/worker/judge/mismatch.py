@@ -11,6 +11,7 @@ from onnx import GraphProto, NodeProto
 
 from pytest_tvm.core.case import Values
 from pytest_tvm.core.finding import Finding, Symptom
+from pytest_tvm.core.gravity import NAN_NOTE
 from pytest_tvm.core.result import Culprit, Difference, Status
 from pytest_tvm.core.verdict import Verdict, verdict_of
 from pytest_tvm.models.compare import (
@@ -79,7 +80,7 @@ def _about(finding: Finding, differences: list[Difference]) -> Finding:
 def _charged(finding: Finding, found: Ruling, inspection: Inspection) -> Finding:
     culprit = narrowed(finding.trial, found)
     symptom, node = _symptom(culprit), culprit.node
-    notes = ["only the handling of NaN differs"] if symptom.detail == "nan" else []
+    notes = [NAN_NOTE] if symptom.detail == "nan" else []
     # Narrowing drops attributes, so its figures would be another node's.
     accuracy = (found.inner or found).accuracy
     if accuracy and symptom.detail != "nan" and math.isfinite(accuracy.tvm or 0):
