@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, ClassVar, Generic, Literal, TypeVar
 
 from pytest_tvm.core.case import Case, Limits, Values
 from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.latency import Latency
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.trial import Trial
@@ -25,6 +26,8 @@ class Job(Generic[T]):
 
     #: Whether it runs TVM or a user's pipeline, after which a worker is no longer fresh.
     uses_tvm: ClassVar[bool] = False
+    #: Whether the jobs of other xdist workers must wait while it runs.
+    needs_quiet: ClassVar[bool] = False
     #: Whether it must have a fresh worker.
     alone: bool = False
 
@@ -127,6 +130,24 @@ class RunTrial(Job[Verdict]):
         if answer.finding is None or (answer.status is Status.MISMATCH and not self.alone):
             return False
         return not self.is_probe or answer.finding.position.stage == "run"
+
+
+@dataclass(frozen=True)
+class Measure(Job[Latency | str]):
+    """Time a trial that has passed, for about `seconds`. A string says why that cannot be done."""
+
+    uses_tvm = needs_quiet = True
+    trial: Trial
+    threads: int
+    seconds: float
+    alone: bool = False
+
+    @property
+    def subject(self) -> Trial:
+        return self.trial
+
+    def spends_worker(self, answer: Latency | str) -> bool:
+        return isinstance(answer, str)
 
 
 @dataclass(frozen=True)

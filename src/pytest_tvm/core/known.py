@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.latency import Timing
 from pytest_tvm.core.result import Fault, Result, Status
 
 Failure = Result | Fault | Finding
@@ -19,6 +20,7 @@ class Known:
     cause: str | None
     #: Its other causes. None if that run did not look past the first.
     also: Sequence[str] | None = None
+    timing: Timing | None = None
 
     def has(self, fault: Failure, first: Failure) -> bool:
         """`first` is the case's first fault in this run, which may be `fault` itself."""

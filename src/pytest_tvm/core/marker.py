@@ -33,6 +33,7 @@ class Mark(ctypes.Structure):
         ("sample", ctypes.c_int),
         ("step", ctypes.c_char * 200),
         ("pass_number", ctypes.c_int),
+        ("progress", ctypes.c_char * 200),
         ("since", ctypes.c_double),
         ("seconds", ctypes.c_double * len(STAGES)),
     )
@@ -49,6 +50,7 @@ class Marker:
         self.mark.seconds[:] = [0.0] * len(STAGES)
         self.mark.since = time.monotonic()
         self.step(None)
+        self.say("")
 
     def stage(self, name: str) -> None:
         self._clock()
@@ -61,6 +63,13 @@ class Marker:
     def step(self, name: str | None, pass_number: int = -1) -> None:
         self.mark.step = (name or "").encode()[:199]
         self.mark.pass_number = pass_number
+
+    def say(self, progress: str) -> None:
+        """Tell the user how a long job is getting on."""
+        self.mark.progress = progress.encode(errors="replace")[:199]
+
+    def progress(self) -> str:
+        return str(self.mark.progress.decode(errors="ignore"))
 
     def position(self) -> Position:
         mark = self.mark

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from pytest_tvm.core.generated import is_generated
+from pytest_tvm.core.latency import Latency
 
 
 class Status(enum.StrEnum):
@@ -28,6 +29,7 @@ class Status(enum.StrEnum):
     TIMEOUT = "timeout", "fault"
     OUT_OF_MEMORY = "out-of-memory", "fault"
     MISMATCH = "mismatch", "fault"
+    SLOWER = "slower", "fault"
     INVALID_MODEL = "invalid-model", "error"
     PLUGIN_ERROR = "plugin-error", "error"
     UNCONVERTIBLE = "unconvertible", "skip"
@@ -174,6 +176,7 @@ class Result(Struct, frozen=True, kw_only=True):
     provisional: bool = False
     #: How each earlier attempt failed, where pytest-rerunfailures ran the test again.
     failed_attempts: list[str] = []
+    latency: Latency | None = None
     #: The operators that a generated graph holds.
     operators: list[str] = []
 

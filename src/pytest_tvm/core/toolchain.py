@@ -1,6 +1,7 @@
 """How a model is compiled, and for what."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from pytest_tvm.core.pipelines import BUILT_IN_PIPELINES, Pipeline, users_pipeline
 
@@ -15,6 +16,8 @@ class Toolchain:
     #: The compiler that links for another architecture. None finds it from the target's triple.
     cc: str | None = None
     tune_trials: int = 8
+    #: Where the records of tuning are kept for the next compile.
+    records: Path | None = None
     #: Whether to leave out the pass that the plugin adds to every pipeline.
     is_bare: bool = False
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pytest_tvm.core.case import ShapeMode, Shapes, Values
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.result import Status
-from pytest_tvm.core.trial import Sample
+from pytest_tvm.core.trial import Sample, Trial
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,8 @@ class Verdict:
     next_sample: int | None = None
     #: Each sample with TVM's outputs for it, if they were asked for. A failing one comes first.
     runs: tuple[tuple[Sample, Values], ...] = ()
+    #: What was examined. None if nothing ran, or many trials did.
+    trial: Trial | None = None
 
     def charging(self, finding: Finding) -> "Verdict":
         return replace(self, status=finding.status, message=finding.message, finding=finding)

@@ -31,7 +31,7 @@ from pytest_tvm.engine.reproducer.script import pipeline_file
 from pytest_tvm.models.loading import file_digest, file_stamp
 from pytest_tvm.zoo.stored import stored_files
 
-MAX_PASSES, MAX_FILE_LISTS = 20_000, 50
+MAX_PASSES, MAX_FILE_LISTS, MAX_TUNINGS = 20_000, 50, 2_000
 _LIBRARIES = ("tvm", "tvm_ffi", "onnx", "onnxruntime", "numpy", "sitecustomize")
 _VARIABLES = ("TVM_", "ORT_", "LD_", "DYLD_", "CUDA_VISIBLE", "CC", "CXX")
 
@@ -112,7 +112,11 @@ class PassCache:
         if self._has_new_digests:
             alive = {file: known for file, known in self._digests.items() if Path(file).exists()}
             self._write(self._folder / "digests", alive)
-        for name, limit in (("passes", MAX_PASSES), ("files", MAX_FILE_LISTS)):
+        for name, limit in (
+            ("passes", MAX_PASSES),
+            ("files", MAX_FILE_LISTS),
+            ("tuning", MAX_TUNINGS),
+        ):
             with contextlib.suppress(OSError):  # another run may be pruning too
                 entries = list((self._folder / name).iterdir())
                 if len(entries) > limit:

@@ -24,12 +24,14 @@ from pytest_tvm.engine.blame import Blame
 from pytest_tvm.engine.cache import PassCache
 from pytest_tvm.engine.every_fault import FaultSearch, Survey
 from pytest_tvm.engine.explain import Explainer
+from pytest_tvm.engine.latency import Timer
 from pytest_tvm.engine.own_comparison import OwnComparison, review_by
 from pytest_tvm.engine.reduce.reducer import Progress
 from pytest_tvm.engine.trials import Trials
 from pytest_tvm.isolation.checker import Checker
 from pytest_tvm.isolation.client import Worker, WorkerDiedError
 from pytest_tvm.isolation.processes import GB, reserved_memory, usable_memory
+from pytest_tvm.isolation.turns import Turns
 from pytest_tvm.models.loading import digest_of
 from pytest_tvm.zoo.plan import Model
 
@@ -66,12 +68,16 @@ class Engine:
         self._options = options
         self._progress = progress
         self._worker = worker
+        worker.progress = progress
+        worker.turns = Turns(options.scratch / "turns") if options.processes > 1 else None
         self._checker = Checker(worker)
         self._trials = Trials(self._checker)
         self._blame = Blame(self._checker)
         self._unavailable: dict[Toolchain, str | None] = {}
         folder = options.cache_folder if options.use_cache else None
         self._cache = folder and PassCache(folder, options.start)
+        self._tuning_records = (folder or options.scratch) / "tuning"
+        self._timer = Timer(worker, keeps_tuning=bool(folder))
         self._last_digest: tuple[Model, str] | None = None
         self._environment: dict[str, str] = {}
         explainer = Explainer(self._checker, out, options.start, options.reduce_seconds, progress)
@@ -105,13 +111,13 @@ class Engine:
     def check(
         self, model: Model, case: Case, *, keep_runs: bool, own: OwnComparison | None
     ) -> Verdict:
-        began = time.perf_counter()
+        began, case = time.perf_counter(), self._with_records(case)
         try:
             if case.settled:
                 verdict = Verdict(*case.settled)
             elif case.explore:
                 verdict = self._explore(model, case, own)
-            elif self._cache and not (keep_runs or own or is_generated(case.label)):
+            elif self._cache and not (keep_runs or own or case.measure or is_generated(case.label)):
                 verdict = self._through_cache(self._cache, model, case)
             else:
                 verdict = self._examine(model, case, keep_runs, own)
@@ -161,6 +167,9 @@ class Engine:
             provisional=model.has_changed(),
             checked=float(verdict.status in (Status.PASSED, Status.INCONCLUSIVE)),
         )
+        if case.measure and verdict.trial and verdict.status is Status.PASSED:
+            with self._room_for(model):
+                return self._timer.timed(result, verdict.trial, case, known)
         if verdict.finding is None:
             return result
         # Whether a generated graph's failure is news, only its cause can tell.
@@ -198,7 +207,7 @@ class Engine:
         """The module after the import and after the pipeline, as far as TVM comes."""
         with contextlib.suppress(NoVerdictError):
             if not case.settled and not self.why_unavailable(case.toolchain):
-                trial = self._trials.for_case(case)
+                trial = self._trials.for_case(self._with_records(case))
                 for job in (PrintIr(trial, "pipeline"), PrintIr(trial, "import")):
                     with contextlib.suppress(WorkerDiedError):
                         return self._worker.run(job)
@@ -207,6 +216,11 @@ class Engine:
     def close(self) -> None:
         if self._cache:
             self._cache.close()
+
+    def _with_records(self, case: Case) -> Case:
+        if not case.toolchain.steps.tunes:
+            return case
+        return replace(case, toolchain=replace(case.toolchain, records=self._tuning_records))
 
     def _examine(
         self, model: Model, case: Case, keep_runs: bool, own: OwnComparison | None
@@ -217,7 +231,7 @@ class Engine:
             preparing = {"reference": time.perf_counter() - began}
             verdict = self._checker.examine(trial, review_by(own, trial), keep_runs=keep_runs)
             verdict = self._blame.reviewed(verdict)
-        return replace(verdict, seconds=preparing | verdict.seconds)
+        return replace(verdict, seconds=preparing | verdict.seconds, trial=trial)
 
     def _survey(self, model: Model, first: Finding, known: Known | None) -> Survey:
         if first.cause:

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ from pytest_tvm.core.trial import Trial
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.isolation.processes import GB, kill_tree, memory_bytes
 from pytest_tvm.isolation.protocol import Death, Replace, Reply, Request
+from pytest_tvm.isolation.turns import Turns
 
 #: Forking after the import is known to be safe on Linux only.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
@@ -44,6 +46,9 @@ class Worker:
         #: Jobs run here, and find the user's pipelines here too.
         self.folder = folder
         self._threads = threads
+        #: Set where other xdist workers share the machine.
+        self.turns: Turns | None = None
+        self.progress: Callable[[str], None] = lambda text: None
         self._host: subprocess.Popen[bytes] | None = None
         self._environment: dict[str, str] | None = None
         self._preloaded: set[str] = set()
@@ -98,9 +103,10 @@ class Worker:
         search_path = [*sys.path, str(self.folder)]  # pytest adds to it while it collects
         payload = pickle.dumps((job, self.folder, search_path), pickle.HIGHEST_PROTOCOL)
         try:
-            _ = self.environment
-            self._send(Request(payload, job.limits.seconds, memory_bytes(job.limits)))
-            reply: Reply | None = self._receive()
+            with self.turns.take(alone=job.needs_quiet) if self.turns else contextlib.nullcontext():
+                _ = self.environment
+                self._send(Request(payload, job.limits.seconds, memory_bytes(job.limits)))
+                reply = self._await_reply(job)
         except BaseException:  # after Ctrl-C or pytest-timeout, its answer would come unasked
             self.close()
             raise
@@ -174,6 +180,13 @@ class Worker:
         with contextlib.suppress(OSError):  # the next read shows that the host is gone
             pickle.dump(message, self._host.stdin, pickle.HIGHEST_PROTOCOL)
             self._host.stdin.flush()
+
+    def _await_reply(self, job: Job[T]) -> Reply | None:
+        message: Reply | str | None = self._receive()
+        while isinstance(message, str):
+            self.progress(f"{job.subject.label}: {message}" if job.subject else message)
+            message = self._receive()
+        return message
 
     def _receive(self) -> Any:
         assert self._host is not None

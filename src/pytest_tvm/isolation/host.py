@@ -15,6 +15,7 @@ import signal
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from multiprocessing.connection import wait
 from pathlib import Path
 from typing import IO, Any
@@ -44,14 +45,14 @@ class Host:
         self._marker = Marker(self._context.RawValue(Mark))
         self._start_worker()
 
-    def run(self, request: Request) -> Reply:
+    def run(self, request: Request, tell: Callable[[str], None]) -> Reply:
         if not self._worker.is_alive():
             self.replace_worker()
         os.truncate(self._log, 0)
         self._marker.restart()
         try:
             self._connection.send_bytes(request.job)
-            body: bytes | Death = self._watch(request) or self._connection.recv_bytes()
+            body: bytes | Death = self._watch(request, tell) or self._connection.recv_bytes()
         except (EOFError, OSError):
             self._worker.join(5)
             body = Death("crash", _describe_exit(self._worker.exitcode), self._marker.position())
@@ -80,10 +81,10 @@ class Host:
         self._worker.start()
         theirs.close()
 
-    def _watch(self, request: Request) -> Death | None:
+    def _watch(self, request: Request, tell: Callable[[str], None]) -> Death | None:
         """Wait until the worker answers, dies or breaks a limit."""
         deadline = time.monotonic() + request.seconds
-        polls = 0
+        polls, told = 0, ""
         while not wait([self._connection], _POLL_SECONDS):
             if not self._worker.is_alive():
                 raise EOFError
@@ -92,6 +93,8 @@ class Host:
             position = self._marker.position()
             if time.monotonic() > deadline:
                 return Death("timeout", "", position)
+            if told != self._marker.progress():
+                tell(told := self._marker.progress())
             polls += 1
             if self._resident_bytes(with_children=polls % 20 == 0) > request.memory_bytes:
                 return Death("memory", "", position)
@@ -141,7 +144,7 @@ def _serve(requests: IO[bytes], replies: IO[bytes], scratch: Path) -> None:
         while True:
             request = pickle.load(requests)
             if isinstance(request, Request):
-                _send(replies, host.run(request))
+                _send(replies, host.run(request, lambda text: _send(replies, text)))
                 continue
             with contextlib.suppress(Exception):  # the job that needs a module will say so
                 list(map(importlib.import_module, request.imports))

@@ -8,7 +8,7 @@ from pytest_tvm.core.marker import Position
 
 @dataclass(frozen=True)
 class Request:
-    """A job for the worker, and the limits that the host holds it to."""
+    """A job for the worker, and its limits. Strings that tell of progress may precede the reply."""
 
     #: A pickled (job, working folder, sys.path). The host passes it on unread.
     job: bytes

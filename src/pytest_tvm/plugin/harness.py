@@ -132,12 +132,9 @@ class Harness:
     def conclude(self, model: Model, case: Case, verdict: Verdict, case_id: str) -> Result:
         baseline, environment = self.baseline, self.engine.environment
         differences = verdict.finding.differences if verdict.finding else ()
-        is_trusted = baseline and not self.config.option.runxfail
-        known = (
-            baseline.recorded(case_id, environment["tvm"], differences)
-            if baseline and is_trusted
-            else None
-        )
+        known = baseline.recorded(case_id, environment["tvm"], differences) if baseline else None
+        if self.config.option.runxfail and verdict.finding:
+            known = None
         return self._keep(
             self.engine.conclude(model, case, verdict, case_id, known, self._announce)
         )

@@ -11,6 +11,7 @@ import msgspec
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.generated import PREFIX, is_generated
 from pytest_tvm.core.known import Known, KnownCauses
+from pytest_tvm.core.latency import timing_to_record
 from pytest_tvm.core.releases import numbers, release_of
 from pytest_tvm.core.result import BaselineVerdict, Difference, Fault, Result, Status
 from pytest_tvm.core.text import shorten
@@ -134,8 +135,8 @@ class Baseline:
                 if not was or was.sha256 != result.model_sha256:
                     model = ModelLine(result.model_sha256, result.model_inputs, now.opset)
                     lines["models", result.model] = model
-            if _is_outdated(cases.get(result.id), result):
-                lines["cases", result.id] = _line_for(result)
+            if new := self._new_line(cases.get(result.id), result, tvm):
+                lines["cases", result.id] = new
         renames: dict[TableKey, TableKey] = {
             (section, old): (section, new)
             for section, pairs in (("cases", new_ids), ("models", new_paths))
@@ -144,6 +145,19 @@ class Baseline:
         if lines or renames:
             file.save(release, renames, lines)
         return bool(lines or renames)
+
+    def _new_line(self, old: CaseLine | None, result: Result, tvm: str) -> CaseLine | None:
+        """None if `old`, the line of this very release, says the same."""
+        if result.status is Status.SLOWER:  # what is accepted is its new time
+            result = msgspec.structs.replace(result, status=Status.PASSED)
+        held, timing = old or self._held_to(result.id, tvm)[2], None
+        if result.status is Status.PASSED:
+            timing = timing_to_record(
+                held.latency if held else None, result.latency, is_first=not old
+            )
+        if old and old.latency == timing and not _is_outdated(old, result):
+            return None
+        return msgspec.structs.replace(_line_for(result), latency=timing)
 
     def _ended(self, tvm: str, results: Iterable[Result]) -> list[str]:
         """Ids that no run could have any more. One that merely was not asked for is not ended."""
@@ -263,7 +277,7 @@ def _errors(line: CaseLine, now: Sequence[Difference]) -> tuple[float | None, fl
 
 
 def _known(line: CaseLine) -> Known:
-    return Known(line.status, line.cause, line.also)
+    return Known(line.status, line.cause, line.also, line.latency)
 
 
 def _is_outdated(line: CaseLine | None, result: Result) -> bool:

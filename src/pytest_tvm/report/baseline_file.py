@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.latency import Timing
 from pytest_tvm.core.locks import locked
 from pytest_tvm.core.outdir import check_format, write_atomically
 from pytest_tvm.core.releases import is_release
@@ -38,6 +39,7 @@ class CaseLine(Struct, frozen=True, omit_defaults=True):
     message: str = ""
     #: The causes behind the first. None if the run did not look for any.
     also: list[str] | None = None
+    latency: Timing | None = None
 
 
 class ModelLine(Struct, frozen=True, omit_defaults=True):

@@ -14,7 +14,18 @@ from pytest_tvm.report.baseline_file import TableKey
 from pytest_tvm.report.changes import LIBRARIES
 
 #: What an update may write on a release's line. Any other key there is the user's.
-_OUR_KEYS = {"status", "cause", "also", "error", "message", "sha256", "opset", "inputs", *LIBRARIES}
+_OUR_KEYS = {
+    "status",
+    "cause",
+    "also",
+    "error",
+    "latency",
+    "message",
+    "sha256",
+    "opset",
+    "inputs",
+    *LIBRARIES,
+}
 _PLACES = {(): 0, ("libraries",): 1, ("models",): 2, ("cases",): 3}
 _Lines = list[tuple[Key | None, Item]]
 

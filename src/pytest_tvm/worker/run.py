@@ -51,6 +51,7 @@ def run(job: RunTrial, builds: Builds) -> Verdict:
                 continue
             build = builds.get(trial, sample)
             was_changed = was_changed or build.source.was_changed
+            notes += build.source.notes
             marker.stage("run")
             if job.watch_kernels:
                 build.program.watch_kernels()

@@ -29,6 +29,7 @@ from pytest_tvm.worker.backends import environment
 from pytest_tvm.worker.backends.compiler import Compilation, converted_operators
 from pytest_tvm.worker.builds import Builds
 from pytest_tvm.worker.judge.mismatch import judge
+from pytest_tvm.worker.measure import measure
 from pytest_tvm.worker.prepare import variations
 from pytest_tvm.worker.prepare.preparer import Preparer
 from pytest_tvm.worker.prepare.step_past import step_past
@@ -69,6 +70,8 @@ class _Handlers:
                 return inner_values.symbolic_shapes(finding)
             case jobs.RunTrial():
                 return run(job, self._builds)
+            case jobs.Measure():
+                return measure(job, self._builds)
             case jobs.Judge(finding):
                 return judge(finding, self._builds)
             case jobs.DumpIr(finding, folder):

@@ -23,6 +23,7 @@ from pytest_tvm.models.graph import all_nodes, called_functions
 from pytest_tvm.models.weights import with_weights
 from pytest_tvm.worker.backends.environment import device_for, make_target
 from pytest_tvm.worker.backends.passes import PassWatcher
+from pytest_tvm.worker.tuning_records import kept_records
 
 Module = Any
 
@@ -36,8 +37,10 @@ class Compilation:
         self.transformed: Module | None = None
         #: Whether a user's pipeline has changed the module.
         self.was_changed: bool | None = None
+        self.notes: list[str] = []
         self._names: dict[str, Any] = {"tvm": tvm, "relax": relax, "from_onnx": from_onnx}
         self._names |= {"target": make_target(toolchain.target), "weights": []}
+        self._names["print"] = lambda text, flush: marker.say(text)
         try:
             self._run(self._steps.setup)
         except Exception as error:  # importing runs the user's code
@@ -67,7 +70,9 @@ class Compilation:
         before = self.decomposed()
         if is_users:  # a plain function is watched as if it were a pass
             watcher.before(before, name)
-        module = self._run(self._steps.transform, mod=before.clone())["mod"]
+        with kept_records(self.toolchain, before.script, tvm.__version__) as records:
+            names = self._run(self._steps.transform, mod=before.clone(), records=records)
+        module, self.notes = names["mod"], names.get("notes", [])
         if not isinstance(module, tvm.IRModule):
             raise TypeError(f"{name} returned {type(module).__name__}, not an IRModule")
         if is_users:

@@ -1,8 +1,11 @@
 """onnxruntime."""
 
 import ctypes
+import functools
 import os
 import re
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -35,17 +38,20 @@ class RefusalError(Exception):
 class Session:
     """A session that runs each node as written, unless `optimise` is set."""
 
-    def __init__(self, model: ModelProto, *, optimise: bool = False) -> None:
+    def __init__(
+        self, model: ModelProto, *, optimise: bool = False, timed_threads: int = 0
+    ) -> None:
+        """With `timed_threads` it runs on that many, and keeps its memory as in production."""
         options = ort.SessionOptions()
         options.log_severity_level = 4
-        options.enable_cpu_mem_arena = False
+        options.enable_cpu_mem_arena = bool(timed_threads)
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if not optimise:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         self._files: dict[Path, Any] = {}
         self._huge: list[Any] = []  # the session does not keep them alive
         model = self._map_weights(model, options)
-        options.intra_op_num_threads = (
+        options.intra_op_num_threads = timed_threads or (
             int(os.environ.get("TVM_NUM_THREADS", 1)) if self._files else 1
         )
         try:
@@ -68,6 +74,28 @@ class Session:
         except Exception as error:
             raise RefusalError(error) from None
         return dict(zip(self._names, outputs, strict=True))
+
+    def stopwatch(self, feed: Values) -> Callable[[], float]:
+        """Each call runs the model twice, and gives the seconds of the second run."""
+        run = functools.partial(self.run, feed)
+        if self.speaks_numpy and all(isinstance(each, np.ndarray) for each in feed.values()):
+            binding = self._session.io_binding()  # so that nothing is copied
+            for name, array in feed.items():
+                binding.bind_cpu_input(name, array)
+            for name in self._names:
+                binding.bind_output(name)
+            run = functools.partial(self._session.run_with_iobinding, binding)
+
+        def time_a_run() -> float:
+            try:
+                run()
+                began = time.perf_counter()
+                run()
+            except Exception as error:
+                raise RefusalError(error) from None
+            return time.perf_counter() - began
+
+        return time_a_run
 
     def _map_weights(self, model: ModelProto, options: Any) -> ModelProto:
         """Hand over the weights as mapped files: no copy, no 2 GB limit, no rule on links."""

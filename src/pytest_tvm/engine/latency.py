@@ -1,0 +1,112 @@
+"""Timing a case that has passed, and holding it to its time in the baseline."""
+
+import hashlib
+import os
+import re
+import time
+
+from msgspec import structs
+
+from pytest_tvm.core.case import Case
+from pytest_tvm.core.generated import is_generated
+from pytest_tvm.core.jobs import Measure
+from pytest_tvm.core.known import Known
+from pytest_tvm.core.latency import NOT_TIMED, Latency, Timing, compare, describe_change, figure
+from pytest_tvm.core.result import Result, Status
+from pytest_tvm.core.toolchain import Toolchain
+from pytest_tvm.core.trial import Trial
+from pytest_tvm.core.verdict import NoVerdictError
+from pytest_tvm.isolation.client import Worker, WorkerDiedError
+
+#: For the first measurement, and for each that must confirm a change.
+_SECONDS = (0.3, 0.6, 1.2)
+_DEATHS = {
+    "crash": "the measurement crashed",
+    "timeout": "the measurement took longer than --tvm-timeout",
+    "memory": "the measurement took more than --tvm-memory",
+}
+
+
+class Timer:
+    """Adds its latency to a passing result, and makes it `slower` if it is."""
+
+    def __init__(self, worker: Worker, *, keeps_tuning: bool) -> None:
+        self._worker = worker
+        self._keeps_tuning = keeps_tuning
+
+    def timed(self, result: Result, trial: Trial, case: Case, known: Known | None) -> Result:
+        if case.is_example or is_generated(case.label):  # no report lists each of these
+            return result
+        began, old = time.perf_counter(), known.timing if known else None
+        latency = self._confirmed(trial, result.model_sha256, old, case.slowdown)
+        spent = round(time.perf_counter() - began, 4)
+        times = {"measure": spent, "total": round(result.seconds["total"] + spent, 4)}
+        result = structs.replace(result, seconds=result.seconds | times)
+        if isinstance(latency, str):
+            return _noting(result, NOT_TIMED + latency)
+        result = _noting(structs.replace(result, latency=latency), *self._caveats(trial.toolchain))
+        if not (old and (latency.change or latency.doubt)):
+            return result
+        text = describe_change(old, latency.timing)
+        if latency.change == "slower":
+            return structs.replace(result, status=Status.SLOWER, message=text)
+        if latency.change == "faster":
+            return _noting(result, text)
+        ratios = f"its ratio to onnxruntime was {figure(old.ratio)}, and is {figure(latency.ratio)}"
+        return _noting(result, f"cannot tell whether it is slower: {latency.doubt}; {ratios}")
+
+    def _confirmed(
+        self, trial: Trial, model: str, old: Timing | None, slowdown: float
+    ) -> Latency | str:
+        """A change counts only if each of three measurements shows it."""
+        changes = []
+        for turn, seconds in enumerate(_SECONDS):
+            # The second is in a fresh worker: where its memory lies can slow a whole process.
+            latency = self._measure(Measure(trial, _threads(), seconds, alone=turn == 1), model)
+            if isinstance(latency, str) or not (old and latency.workload):
+                return latency
+            change, doubt = compare(old, latency.timing, slowdown)
+            changes.append(change)
+            if change not in ("slower", "faster"):
+                break
+            if change != changes[0]:
+                return latency
+        assert isinstance(latency, Latency)
+        return structs.replace(latency, change=change, doubt=doubt)
+
+    def _measure(self, job: Measure, model: str) -> Latency | str:
+        try:
+            latency = self._worker.run(job)
+        except WorkerDiedError as error:
+            return _DEATHS[error.death.kind]
+        except NoVerdictError as error:
+            return error.verdict.message
+        if isinstance(latency, str):
+            return latency
+        toolchain = job.trial.toolchain
+        device = re.sub(r":\d+", "", toolchain.device)  # a server may get another port each night
+        facts = repr((model, device, latency.workload)).encode()
+        is_chance = toolchain.device == "qemu" or (toolchain.steps.tunes and not self._keeps_tuning)
+        return structs.replace(
+            latency, workload="" if is_chance else hashlib.sha256(facts).hexdigest()[:8]
+        )
+
+    def _caveats(self, toolchain: Toolchain) -> list[str]:
+        caveats = []
+        if toolchain.device == "qemu":
+            caveats.append("its time is the emulator's: it means little, and no baseline holds it")
+        elif toolchain.device != "local":
+            caveats.append("TVM was timed on the device with its own threads, onnxruntime here")
+        if toolchain.steps.tunes and not self._keeps_tuning:
+            caveats.append("each tuning gives another time, so a baseline needs --tvm-cache for it")
+        return caveats
+
+
+def _threads() -> int:
+    """One, unless the user asks: the time on several depends on what else the machine does."""
+    asked = os.environ.get("TVM_NUM_THREADS", "").strip()
+    return max(1, int(asked)) if asked.isdecimal() else 1
+
+
+def _noting(result: Result, *notes: str) -> Result:
+    return structs.replace(result, notes=[*result.notes, *notes])
