@@ -2,6 +2,7 @@
 
 import msgspec
 
+from pytest_tvm.core.latency import KernelShare, Latency
 from pytest_tvm.core.result import (
     Culprit,
     Difference,
@@ -54,6 +55,23 @@ def report(*cases, complete=True, **fields):
         "runs": [Run(environment=ENVIRONMENT, complete=complete)],
     }
     return Report(cases=list(cases), **defaults | fields)
+
+
+def latency(tvm_ms=10.0, onnxruntime_ms=1.0, kernels=(("conv2d", 0.7), ("matmul", 0.3)), **fields):
+    defaults = {"threads": 1, "cpu": "Z80", "onnxruntime": "1.24.1", "workload": "0123abcd"}
+    return Latency(
+        tvm_ms=tvm_ms,
+        onnxruntime_ms=onnxruntime_ms,
+        ratio=tvm_ms / onnxruntime_ms,
+        slowest=[KernelShare(*each) for each in kernels],
+        **defaults | fields,
+    )
+
+
+def timed(model, pipeline, *times, status="passed", opset=17, **fields):
+    id_ = f"{model}::opset{opset}-static-{pipeline}"
+    fields = {"latency": latency(*times)} | fields
+    return case(model, status, id=id_, opset=opset, pipeline=pipeline, **fields)
 
 
 def mismatch(model="zoo/unet.onnx", **fields):

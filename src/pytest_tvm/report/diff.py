@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 import msgspec
 
+from pytest_tvm.core.case import Case
 from pytest_tvm.core.known import Known
+from pytest_tvm.core.latency import compare, describe_change
 from pytest_tvm.core.releases import release_of
 from pytest_tvm.core.result import Report, Result, Status
 from pytest_tvm.core.text import count, printable
@@ -17,6 +19,7 @@ from pytest_tvm.report.news import FLAKY, has_several_tvms
 
 REGRESSIONS = "Regressions"
 _UNMET = "Causes that the generated graphs did not meet this time"
+_RETIMED = "Slower or faster, but not measured again to confirm it"
 _HEADINGS = (
     REGRESSIONS,
     "New cases that fail",
@@ -24,6 +27,7 @@ _HEADINGS = (
     "Lost coverage",
     "Fixes",
     FLAKY,
+    _RETIMED,
     _UNMET,
 )
 Pair = tuple[Result | None, Result | None]
@@ -82,6 +86,12 @@ def _heading(before: Result | None, after: Result | None) -> str | None:
         return FLAKY
     if before is None:
         return "New cases that fail" if after and after.status.is_red else None
+    if before.status is Status.SLOWER:  # its results were right
+        if after and after.status is Status.SLOWER:
+            return None
+        before = msgspec.structs.replace(before, status=Status.PASSED)
+    if after and after.status is Status.PASSED and _retiming(before, after):
+        return _RETIMED
     if after is None or after.status.is_skip:
         return "Lost coverage" if before.status is Status.PASSED else None
     if not before.status.is_red:
@@ -92,6 +102,14 @@ def _heading(before: Result | None, after: Result | None) -> str | None:
     if not known.has_all(after) or _worsening(before, after):
         return "Changed failures"
     return "Fixes" if known.mended_in(after) else None
+
+
+def _retiming(before: Result, after: Result) -> list[str]:
+    if not (before.latency and after.latency and after.latency.workload):
+        return []
+    old, new = before.latency.timing, after.latency.timing
+    is_news = compare(old, new, Case.slowdown)[0] in ("slower", "faster")
+    return [describe_change(old, new)] if is_news and after.status is Status.PASSED else []
 
 
 def _known(before: Result, after: Result) -> Known:
@@ -161,4 +179,5 @@ def _describe(
         lines += [f"    mended: {cause}" for cause in known.mended_in(after)]
         moved = model_changes(history, before.model_sha256, before.model_inputs, after)
         lines += [f"    {change}" for change in _worsening(before, after) + moved]
+        lines += [f"    {change}" for change in _retiming(before, after)]
     return lines

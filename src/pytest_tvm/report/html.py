@@ -11,9 +11,10 @@ import jinja2
 from markupsafe import Markup, escape
 
 from pytest_tvm.core.generated import is_generated
+from pytest_tvm.core.latency import figure
 from pytest_tvm.core.result import Report, Result, Status
 from pytest_tvm.core.text import count, printable, printable_lines, shorten
-from pytest_tvm.report import news
+from pytest_tvm.report import latency, news
 from pytest_tvm.report.causes import (
     cause_key,
     each_fault,
@@ -58,6 +59,7 @@ def render_html(report: Report, folder: Path, gaps: Sequence[str] = ()) -> str:
         operators=rank_missing_operators(report.cases),
         faulty={case.culprit.op: case for case in reversed(examples) if case.culprit},
         undecided=[c for c in report.cases if is_generated(c.model) and c.status.is_skip],
+        plots=latency.build_plots(report.cases),
         files=ReproducerFiles(folder),
         several_tvms=news.has_several_tvms(report.cases),
         case_numbers={_identity(case): number for number, case in enumerate(report.cases)},
@@ -81,6 +83,7 @@ def _environment() -> jinja2.Environment:
         cause_anchor=_cause_anchor,
         counted=count,
         draw=draw,
+        figure=figure,
         identity=_identity,
         each_fault=each_fault,
         lines=lambda text: escape(printable_lines(text)),
@@ -96,6 +99,7 @@ def _environment() -> jinja2.Environment:
         style=Markup(_read("report.css")),
         script=Markup("\n".join(['"use strict";', *map(_read, SCRIPTS)])),
         gone_title=news.GONE_TITLE,
+        latency=latency,
         verdict_tones=VERDICT_TONES,
     )
     return environment

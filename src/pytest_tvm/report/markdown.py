@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from pytest_tvm.core.result import Report, Result
 from pytest_tvm.core.text import count, markdown_code, shorten
-from pytest_tvm.report import news
+from pytest_tvm.report import latency, news
 from pytest_tvm.report.causes import (
     Cause,
     MissingOperator,
@@ -22,6 +22,7 @@ from pytest_tvm.report.provenance import describe_runs
 #: so that a flood of one kind of news cannot push out another.
 LIST_BYTES = 100_000
 MOST_ENTRIES = 100
+MOST_TIMED = 15
 MOST_EXAMPLES = 5
 LONGEST_TEXT = 300
 SIGNS: dict[news.Tone, str] = {"bad": "❌", "warn": "⚠️", "good": "✅"}
@@ -45,6 +46,11 @@ def render_summary(report: Report, gaps: Sequence[str] = ()) -> str:
     if report.gone:
         blocks.append(f"### {news.GONE_TITLE} ({len(report.gone):,})")
         blocks.append(_list(report.gone, lambda id_: f"- {_code(id_)}", "case"))
+    blocks += [f"> **Warning:** {_code(gap)}" for gap in latency.gaps(report.cases)[:MOST_EXAMPLES]]
+    if plots := latency.build_plots(report.cases):
+        means = [f"- {_code(each)}" for each in latency.overview(plots)[:MOST_EXAMPLES]]
+        timed = _list(latency.ranked_lines(plots), _timed, "case", MOST_TIMED)
+        blocks += ["### Latency", "\n".join(means), _folded("By model", timed)]
     known = group_by_cause(case for case in report.cases if case.baseline == "known")
     if known:
         title = f"Known failures: {count(len(known), 'cause')}"
@@ -94,6 +100,10 @@ def _story(story: news.Story, with_tvm: bool) -> str:
     return "\n  - ".join([f"- {_outcome(case)}", *details])
 
 
+def _timed(line: tuple[str, str]) -> str:
+    return "- " + ": ".join(map(_code, line))
+
+
 def _known_cause(cause: Cause) -> str:
     reach = f"{count(len(cause.cases), 'case')} of {count(cause.models, 'model')}"
     return f"- {_outcome(cause.example)} ({reach}, such as {_code(cause.example.model)})"
@@ -115,10 +125,12 @@ def _operator(operator: MissingOperator) -> str:
     return f"- {_code(operator.op)} blocks {count(len(operator.models), 'model')}: {examples}"
 
 
-def _list(items: Sequence[T], describe: Callable[[T], str], noun: str) -> str:
+def _list(
+    items: Sequence[T], describe: Callable[[T], str], noun: str, most: int = MOST_ENTRIES
+) -> str:
     entries: list[str] = []
     room = LIST_BYTES
-    for entry in map(describe, items[:MOST_ENTRIES]):
+    for entry in map(describe, items[:most]):
         room -= len(entry.encode()) + 1
         if room < 0:
             break

@@ -4,6 +4,7 @@ from pathlib import PurePath
 
 from pytest_tvm.core.result import Fault, Report, Result, Status
 from pytest_tvm.core.text import count, printable, printable_lines, quoted, shorten
+from pytest_tvm.report import latency
 from pytest_tvm.report.causes import Cause, cause_key
 from pytest_tvm.report.generated import count_causes, generated_causes, own_cases
 from pytest_tvm.report.news import gather_news, headline, pipeline_effects, tally
@@ -28,6 +29,9 @@ def failure_text(result: Result, out: PurePath) -> str:
     if error and error <= _MOST_SUGGESTED_TOLERANCE:
         rows.append(("", f"--tvm-tolerance={error:g} would pass this output"))
     rows += [("culprit", _culprit(result)), ("shapes", _shapes(result))]
+    if result.latency:
+        rows.append(("latency", latency.times_of(result.latency)))
+        rows.append(("kernels", latency.kernels_of(result.latency)))
     if result.baseline:
         rows += [("baseline", result.baseline), *(("", line) for line in result.moved)]
     rows += [("note", note) for note in result.notes]
@@ -80,7 +84,7 @@ def closing_lines(report: Report) -> list[tuple[str, dict[str, bool]]]:
             "with notes": sum(bool(case.notes) for case in cases) * (status is Status.PASSED),
         }
         details = [f"{amount:,} {word}" for word, amount in counts.items() if amount]
-        if status.is_fault:
+        if status.is_fault and status is not Status.SLOWER:
             details.insert(0, count(len(set(map(cause_key, cases))), "cause"))
         is_news = status.is_red and counts["known"] < number
         colour = "green" if status is Status.PASSED else "red" if is_news else "yellow"
@@ -88,7 +92,7 @@ def closing_lines(report: Report) -> list[tuple[str, dict[str, bool]]]:
     behind = {each.cause for case in report.cases for each in case.findings[1:]}
     if behind := behind - {case.cause for case in report.cases}:
         lines.append((f"behind those: {count(len(behind), 'more cause')}", {}))
-    lines += _pipelines(report)
+    lines += _pipelines(report) + _latency(report.cases)
     return lines + [(printable(line), {}) for line in _news(report)]
 
 
@@ -125,6 +129,15 @@ def _pipelines(report: Report) -> list[tuple[str, dict[str, bool]]]:
         (printable(text if fired else f"warning: {text}"), {"yellow": not fired})
         for text, fired in pipeline_effects(report)
     ]
+
+
+def _latency(cases: list[Result]) -> list[tuple[str, dict[str, bool]]]:
+    plots = latency.build_plots(cases)
+    timed = [f"  {case_id}: {text}" for case_id, text in latency.ranked_lines(plots)]
+    more = [f"  and {len(timed) - _LISTED:,} more"] if len(timed) > _LISTED else []
+    lines = ["", "latency:", *timed[:_LISTED], *more, *latency.overview(plots)] if plots else []
+    warnings = [f"warning: {gap}" for gap in latency.gaps(cases)[:_LISTED]]
+    return [(printable(line), {"yellow": line in warnings}) for line in lines + warnings]
 
 
 def _news(report: Report) -> list[str]:
