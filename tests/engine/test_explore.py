@@ -43,7 +43,9 @@ def test_dynamic_mode_compiles_once(lab):
     # This pipeline fails if it runs twice in one process.
     pipeline = "faulty_passes:poisons_the_next"
     lab.worker.retire()
-    case = lab.case(BATCHED_RELU, explore=30, shape_mode="dynamic", pipeline=pipeline)
+    case = lab.case(
+        BATCHED_RELU, explore=30, shape_mode="dynamic", pipeline=pipeline, explore_static=False
+    )
     verdict = explore(lab, case)[0]
     assert (verdict.status, verdict.notes) == ("passed", ())
     # An example that is drawn twice counts once.

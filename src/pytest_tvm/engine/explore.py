@@ -26,6 +26,7 @@ from pytest_tvm.engine.reduce.reducer import Progress
 from pytest_tvm.engine.trials import Trials
 from pytest_tvm.isolation.checker import Checker
 from pytest_tvm.models.loading import load_model
+from pytest_tvm.models.signature import signature_of
 from pytest_tvm.models.usage import Usage
 from pytest_tvm.zoo.plan import settings_lines
 
@@ -33,6 +34,9 @@ Example = tuple[Shapes, dict[str, InputSetting]]
 _SHRINK_SECONDS = 120
 _MOSTLY = 0.9
 _LISTED_ELEMENTS = 32
+#: With frozen dims each example is compiled anew, so they get one for this many symbolic ones.
+_EXAMPLES_PER_FROZEN = 10
+_MOST_DIMS_AT_ONE = 8
 
 
 class Explorer:
@@ -76,15 +80,45 @@ class Explorer:
             verdict = self._examine(self._case)
         if verdict.status.is_error or verdict.status in (Status.SKIPPED, Status.UNCONVERTIBLE):
             return verdict
-        example = self._remembered_failure() or self._search()
-        if example is not None:
-            failure = self._examine(self._as_case(example))
-            if failure.status.is_fault:
-                self._remember(example)
-                notes.append(f"pin it in tvm-zoo.toml:\n{self._pin(example, failure)}")
-                return failure.noting(*notes)
+        if failure := self._simplest_failure(notes):
+            return failure
+        if verdict.status.is_fault:
+            return verdict
+        summary = self._summary(verdict, notes)
+        if self._case.shape_mode == "static" or not self._case.explore_static:
+            return summary
+        examples = self._case.explore // _EXAMPLES_PER_FROZEN
+        self._case = replace(self._case, shape_mode="static", explore=examples)
+        self._seen, self._tally, self._first, self._deadline = {}, Counter(), None, float("inf")
+        if failure := self._simplest_failure(notes):
+            return failure.noting("it was found with frozen dims; the dynamic build passes")
+        message = f"{summary.message}; with frozen dims, {self._tally[Status.PASSED]} more passed"
+        return replace(summary, message=message, notes=tuple(notes))
+
+    def _simplest_failure(self, notes: list[str]) -> Verdict | None:
+        example = self._remembered_failure() or self._search() or self._failure_at_size_one()
+        if example is None:
+            return None
+        failure = self._examine(self._as_case(example))
+        if not failure.status.is_fault:
             notes.append("one example failed, but not when it ran alone")
-        return verdict if verdict.status.is_fault else self._summary(verdict, notes)
+            return None
+        self._remember(example)
+        return failure.noting(*notes, f"pin it in tvm-zoo.toml:\n{self._pin(example, failure)}")
+
+    def _failure_at_size_one(self) -> Example | None:
+        """Passes treat a frozen 1 specially. Hypothesis would try it, but mostly with zeros."""
+        is_frozen = self._case.shape_mode == "static"
+        dims = signature_of(load_model(self._case.path)).dims if is_frozen else []
+        choices = [tuple(dims), *((dim,) for dim in dims[:_MOST_DIMS_AT_ONE])]
+        for ones in filter(None, dict.fromkeys(choices)):
+            sets = (ShapeSet(dims=dict.fromkeys(ones, 1)),)
+            case = replace(self._case, shape_sets=sets, feeds=(), is_example=True)
+            verdict = self._examine(case, is_probe=True)
+            if verdict.finding:
+                return verdict.finding.sample.shapes, {}
+            self._tally[verdict.status] += 1
+        return None
 
     def _examine(self, case: Case, *, is_probe: bool = False) -> Verdict:
         try:
@@ -110,6 +144,8 @@ class Explorer:
         return replace(self._case, shape_sets=sets, inputs=inputs, feeds=(), is_example=True)
 
     def _search(self) -> Example | None:
+        if not self._case.explore:
+            return None
         usage = Usage(load_model(self._case.path))
         names = [name for name in usage.signature.inputs if name not in self._case.inputs]
         examples = st.tuples(

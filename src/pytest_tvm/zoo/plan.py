@@ -146,7 +146,8 @@ def plan_cases(model: Model, layers: Sequence[Layer], base: dict[str, Any]) -> l
     ]
     if template.explore:
         explored = replace(cases[0], explore=template.explore, explore_static="static" in modes)
-        cases.append(replace(explored, shape_mode=modes[-1]))
+        toolchains = dict.fromkeys(case.toolchain for case in cases)
+        cases += [replace(explored, toolchain=each, shape_mode=modes[-1]) for each in toolchains]
     return list(_named(cases, signature))
 
 

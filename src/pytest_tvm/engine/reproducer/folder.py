@@ -19,7 +19,7 @@ from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.trial import Sample
 from pytest_tvm.engine.blame import with_local_functions_named
 from pytest_tvm.engine.reduce.steps import Reduced
-from pytest_tvm.engine.reproducer import issue, record
+from pytest_tvm.engine.reproducer import issue, record, regression
 from pytest_tvm.engine.reproducer.privacy import without_local_paths, without_metadata
 from pytest_tvm.engine.reproducer.record import Original
 from pytest_tvm.engine.reproducer.script import (
@@ -187,6 +187,8 @@ class FolderWriter:
             reduction=shown.reduction,
             graph=_outline(shown.model, shown.sample, shown.culprit),
         )
+        model = without_metadata(_with_typed_outputs(shown))
+        regression.write_regression_test(shown, model, self._folder)
         issue.write_issue(shown, described, self._folder, self._attachments, self._start)
         encoded = msgspec.json.format(msgspec.json.encode(described))
         (self._folder / record.FILE_NAME).write_bytes(encoded + b"\n")

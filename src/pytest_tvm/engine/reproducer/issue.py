@@ -8,12 +8,15 @@ import onnx.printer
 from onnx import helper
 
 from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.gravity import Gravity, gravity_of
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import printable, printable_lines, shorten
+from pytest_tvm.engine.reproducer import regression
 from pytest_tvm.engine.reproducer.privacy import without_local_paths, without_metadata
 from pytest_tvm.engine.reproducer.record import Record
 from pytest_tvm.engine.reproducer.rendering import render
 from pytest_tvm.engine.reproducer.script import pipeline_folder
+from pytest_tvm.engine.reproducer.specification import specification_of
 from pytest_tvm.models.graph import fed_inputs, opset_of, small_array
 from pytest_tvm.models.signature import declared_type
 from pytest_tvm.models.validity import flaw_in
@@ -58,6 +61,9 @@ def write_issue(
         "ISSUE.md.jinja",
         title=_title(finding),
         finding=finding,
+        gravity=_gravity(finding).name,
+        specification=specification_of(finding),
+        regression_test=(folder / regression.FILE_NAME).exists() and regression.FILE_NAME,
         record=record,
         toolchain=toolchain,
         opset=opset_of(finding.model),
@@ -112,12 +118,20 @@ def _graph_text(finding: Finding) -> str | None:
     return shorten("\n".join(shorten(printable(line), 200) for line in lines), 6000)
 
 
+def _gravity(finding: Finding) -> Gravity:
+    return gravity_of(finding.status, finding.message, finding.notes)
+
+
 def _title(finding: Finding) -> str:
     symptom, culprit = finding.symptom, finding.culprit
     subject = _plain(finding.subject or culprit.op or "A model")
     if finding.status is Status.UNSUPPORTED:
         wanted = f"the {subject} operator" if culprit.op else "local functions"
         return f"[Bug] [Relax][ONNX] Feature request: support {wanted}"
+    if _gravity(finding) is Gravity.STATED_LIMIT:
+        limit = shorten(_plain(finding.message.partition(": ")[2].partition(". ")[0]), 80)
+        where = _plain(finding.raiser) if finding.raiser else subject
+        return f"[Bug] [Relax][ONNX] Feature request: lift a limit in {where} ({limit.strip('. ')})"
     if symptom.traits and not finding.subject:
         subject += f" ({_plain(', '.join(symptom.traits))})"
     what = _HEADLINES.get(finding.status) or _MISMATCHES.get(symptom.detail, "gives wrong outputs")

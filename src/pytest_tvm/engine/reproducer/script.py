@@ -70,10 +70,10 @@ def render_script(finding: Finding, model: ModelProto, folder: Path) -> tuple[st
     values = [*sample.feed.values(), *sample.expected.values()]
     is_live = sample.source == ONNXRUNTIME and all(map(_is_numpy_native, values))
     is_live = is_live and weight_bytes(model) < GB
-    literals = {ascii(name): _literal(value) for name, value in sample.feed.items()}
+    literals = {ascii(name): array_literal(value) for name, value in sample.feed.items()}
     is_inline = all(literals.values())
     attachments = [] if text else ["model.onnx"]
-    outputs = [_literal(value) for value in sample.expected.values()]
+    outputs = [array_literal(value) for value in sample.expected.values()]
     has_outputs = is_live or all(outputs)
     attachments += [] if is_inline and has_outputs else ["test_data_set_0/"]
     source = pipeline_folder(trial.toolchain, folder)
@@ -98,7 +98,7 @@ def render_script(finding: Finding, model: ModelProto, folder: Path) -> tuple[st
         steps=trial.toolchain.steps,
         pipeline_folder=source and ascii(source.as_posix()),
         tolerances=[
-            _tolerance(trial, o.name, sample.expected.get(o.name)) for o in model.graph.output
+            tolerance_for(trial, o.name, sample.expected.get(o.name)) for o in model.graph.output
         ],
         bulk_limit=_bulk_limit(sample),
         timeout=trial.limits.seconds + _START_UP_SECONDS
@@ -132,7 +132,7 @@ def _is_numpy_native(value: Value) -> bool:
     return not isinstance(value, np.ndarray) or value.dtype.type.__module__ == "numpy"
 
 
-def _literal(value: Value) -> str | None:
+def array_literal(value: Value) -> str | None:
     is_simple = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
     if not is_simple or not _is_numpy_native(value) or value.size > _INLINE_ELEMENTS:
         return None
@@ -144,7 +144,7 @@ def _literal(value: Value) -> str | None:
     return f'np.array([{numbers}], "{value.dtype}"){shape}'
 
 
-def _tolerance(trial: Trial, name: str, value: Value) -> float:
+def tolerance_for(trial: Trial, name: str, value: Value) -> float:
     chosen = trial.output_tolerances.get(name, trial.tolerance)
     first = value[0] if isinstance(value, list) and value else value
     usual = TOLERANCES.get(first.dtype.name, 0.0) if isinstance(first, np.ndarray) else 0.0
