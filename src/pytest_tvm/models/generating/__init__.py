@@ -1,6 +1,5 @@
 """Valid random graphs, each of which follows from a seed and its number."""
 
-import contextlib
 import functools
 import random
 from collections.abc import Collection
@@ -21,25 +20,32 @@ def generate(
     """A graph of `operators` that holds one of `wanted`, if any are. It is a pure function."""
     deck = _deck(seed, frozenset(wanted or operators))
     dice = Dice(random.Random(f"{seed} {number}"))
-    if wanted and deck:
-        return draw_graph(dice, deck[number % len(deck)], operators)
-    # A converter may be newer than the drawers.
-    for turn in range(number, number + len(deck)):
-        with contextlib.suppress(UndrawableError):
-            return draw_graph(dice, deck[turn % len(deck)], operators)
+    for place in range(number, number + len(deck)):
+        rounds, index = divmod(place, len(deck))
+        op, first_turn = deck[index]
+        try:
+            return draw_graph(dice, op, operators, first_turn + rounds * _turns(op))
+        except UndrawableError:  # a converter may be newer than the drawers
+            if wanted:
+                raise
     names = ", ".join(sorted(wanted or operators))
     raise UsageError(f"No graph can be drawn from {names}. Name standard ONNX operators.")
 
 
 @functools.lru_cache(4)
-def _deck(seed: int, operators: frozenset[str]) -> list[str]:
-    """Graphs take turns at the operators, so that none is left out by chance."""
-    deck = [op for op in sorted(operators) if versions_of(op) for _ in range(_turns(op))]
-    random.Random(seed).shuffle(deck)
+def _deck(seed: int, operators: frozenset[str]) -> list[tuple[str, int]]:
+    """Operators with the numbers of their turns. Dealing them leaves none out by chance."""
+    chance, deck = random.Random(seed), list[tuple[str, int]]()
+    for op in filter(versions_of, sorted(operators)):
+        first = chance.randrange(1000)
+        deck += [(op, first + turn) for turn in range(_turns(op))]
+    chance.shuffle(deck)
     return deck
 
 
 def _turns(op: str) -> int:
     """The more ways there are to use an operator, the more there are to get it wrong."""
-    schema = onnx.defs.get_schema(op, versions_of(op)[-1][-1])
-    return 1 + (op in DRAWERS) + min((len(schema.attributes) + len(schema.inputs)) // 2, 6)
+    if not onnx.defs.has(op):
+        return 3
+    schema = onnx.defs.get_schema(op)
+    return 2 + (op in DRAWERS) + min(len(schema.attributes) + len(schema.inputs) // 2, 9)

@@ -14,6 +14,7 @@ from pytest_tvm.models.operators.drawing.draft import (
     require,
     tensor_types,
 )
+from pytest_tvm.models.operators.drawing.inputs import ELEMENTS, Inputs
 from pytest_tvm.models.operators.drawing.node import Node
 from pytest_tvm.models.operators.drawing.sizes import computed_size
 
@@ -28,7 +29,7 @@ _ON_SIZES = (
     "Add Sub Mul Div Mod Neg Abs Min Max Equal Less Where Cast CastLike Gather Slice Concat "
     "Squeeze Unsqueeze Reshape ReduceProd Shape Identity Expand"
 ).split()
-TAKE_SIZES = "Reshape Expand ConstantOfShape Range Slice Tile Resize Trilu".split()
+_TAKE_SIZES = "Reshape Expand ConstantOfShape Range Slice Tile Resize Trilu".split()
 _TRIES = 12
 
 
@@ -36,10 +37,21 @@ def single(draft: Draft, op: str) -> None:
     _place(draft, [op], [None])
 
 
-def siblings(draft: Draft, op: str) -> None:
-    """Several unconnected nodes of one operator, to try more of its dtypes and attributes."""
-    for _ in range(draft.dice.number(2, 4)):
-        single(draft, op)
+def sweep(draft: Draft, op: str) -> None:
+    """Unconnected nodes of one operator: at least one for each dtype that it takes."""
+    elements = [TensorProto.FLOAT]
+    if draft.has(op):
+        node = Node(draft, op)
+        taken = {
+            e for each in node.schema.type_constraints for e in node.allowed(each.type_param_str)
+        }
+        # TVM fails on bfloat16 in so many ways that it would hide the others.
+        elements = [e for e in ELEMENTS if e in taken and e != TensorProto.BFLOAT16] or elements
+    for element in (draft.dice.shuffled(elements) * 3)[: max(len(elements), 3)]:
+        draft.favourite = element
+        with draft.attempt():
+            single(draft, op)
+    require(draft.nodes)
 
 
 def chain(draft: Draft, op: str) -> None:
@@ -63,8 +75,8 @@ def shape_arithmetic(draft: Draft, op: str) -> None:
         sizes = _place(draft, ["Shape"], [x])
     _grow(draft, _ON_SIZES, draft.dice.number(0, 3), sizes)
     _place(draft, [op], [x, x, None])
-    if op not in TAKE_SIZES:
-        _place(draft, TAKE_SIZES, [x])
+    if op not in _TAKE_SIZES:
+        _place(draft, _TAKE_SIZES, [x])
     _grow(draft, _COMMON, draft.dice.number(0, 2))
 
 
@@ -76,8 +88,8 @@ def branches(draft: Draft, op: str) -> None:
 
 
 def _any_tensor(draft: Draft) -> Value:
-    node = Node(draft, "Identity")
-    return node.new(TensorProto.FLOAT, node.any_shape(1, 4, least=1), fed=100)
+    source = Inputs(draft)
+    return source.new(TensorProto.FLOAT, source.any_shape(1, 4, least=1), fed=100)
 
 
 def _place(draft: Draft, ops: Sequence[str], subjects: Sequence[Value | None]) -> Value:
@@ -146,7 +158,7 @@ def _if(draft: Draft, x: Value, op: str, *, may_nest: bool) -> Value:
             return draft.add("Cast", _place(draft, _COMMON, [x]), to=result.element)
         if is_same(x.shape, result.shape) and x.element == result.element:
             return draft.add(dice.pick(("Neg", "Identity", "Relu")), x)
-        return draft.add("Identity", Node(draft, "Identity").new(result.element, result.shape))
+        return draft.add("Identity", Inputs(draft).new(result.element, result.shape))
 
     other, alternative = _branch(draft, other_branch)
     types = tensor_types(result.element, result.shape)

@@ -11,6 +11,7 @@ from pytest_tvm.core.case import Values
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.models.generating import forms
 from pytest_tvm.models.graph import reads, writes
+from pytest_tvm.models.operators.drawing import contrib
 from pytest_tvm.models.operators.drawing.dice import Dice
 from pytest_tvm.models.operators.drawing.draft import (
     RUNS,
@@ -27,12 +28,11 @@ from pytest_tvm.models.operators.drawing.draft import (
 _OLDEST_OPSET = 7
 _TRIES = 60
 _FORMS = {
-    forms.single: 30,
-    forms.siblings: 28,
-    forms.chain: 17,
-    forms.network: 11,
-    forms.shape_arithmetic: 9,
-    forms.branches: 5,
+    forms.single: 36,
+    forms.chain: 24,
+    forms.network: 17,
+    forms.shape_arithmetic: 15,
+    forms.branches: 8,
 }
 
 
@@ -50,20 +50,25 @@ class UndrawableError(UsageError):
 
 @functools.cache
 def versions_of(op: str) -> list[list[int]]:
-    """For each version of a standard operator, the opsets that have it."""
+    """For each version of an operator, the opsets that have it. onnxruntime's own go with any."""
     versions: dict[int, list[int]] = {}
     for opset in range(_OLDEST_OPSET, onnx.defs.onnx_opset_version() + 1):
         if onnx.defs.has(op, opset) and not (schema := onnx.defs.get_schema(op, opset)).deprecated:
             versions.setdefault(schema.since_version, []).append(opset)
-    return list(versions.values())
+    return list(versions.values()) + [[17]] * (op in contrib.DRAWERS)
 
 
-def draw_graph(dice: Dice, op: str, operators: Collection[str]) -> Generated:
-    """A graph that holds `op`, and otherwise only `operators`."""
-    allowed = frozenset({op, "Identity", *operators})
-    for _ in range(_TRIES if versions_of(op) else 0):
+def draw_graph(dice: Dice, op: str, operators: Collection[str], turn: int) -> Generated:
+    """A graph that holds `op`, and otherwise only `operators`.
+
+    Turn by turn it goes through the operator's versions, and each third turn through its dtypes.
+    """
+    allowed, versions = frozenset({op, "Identity", *operators}), versions_of(op)[::-1]
+    for failures in range(_TRIES if versions else 0):
         form = forms.branches if op == "If" else dice.weighted(_FORMS)
-        opsets = dice.pick(versions_of(op)[::-1])
+        opsets = versions[(turn - turn // 3 + failures // 10) % len(versions)]
+        if turn % 3 == 2 and op != "If":  # the newest version has the most dtypes
+            form, opsets = forms.sweep, dice.pick(versions) if dice.chance(40) else versions[0]
         opset = dice.pick(opsets) if dice.chance(60) else opsets[0]
         draft = Draft(dice, opset, allowed, _style(dice, form))
         with draft.attempt():
@@ -73,18 +78,21 @@ def draw_graph(dice: Dice, op: str, operators: Collection[str]) -> Generated:
 
 
 def _style(dice: Dice, form: object) -> Style:
-    is_small = form in (forms.single, forms.siblings, forms.chain)
+    is_small = form in (forms.single, forms.chain)
     computes_sizes = form is forms.shape_arithmetic
-    if dice.chance(65 if computes_sizes else 18):
+    if form is forms.sweep:
+        return Style(is_constant=dice.chance(12))
+    if dice.chance(65 if computes_sizes else 22):
         dims = (size_of(dice.number(1, 3), 5), size_of(dice.number(2, 3), 4))
         return Style(not is_small or dice.chance(50), dims, computes_sizes=computes_sizes)
     if not is_small:
         return Style(is_plain=not dice.chance(15), computes_sizes=computes_sizes)
-    rarity = dice.weighted({"": 76, "constant": 12, "empty": 7, "nonfinite": 5})
+    rarity = dice.weighted({"": 62, "constant": 14, "empty": 12, "nonfinite": 8, "hidden": 4})
     return Style(
         has_empty_tensors=rarity == "empty",
         has_nonfinite_values=rarity == "nonfinite" and form is not forms.chain,
         is_constant=rarity == "constant",
+        hides_shapes=rarity == "hidden",
     )
 
 

@@ -103,7 +103,16 @@ def second_opinion(model: ModelProto, feed: Values) -> Values | None:
             outputs = _Evaluator(with_weights(model)).run(None, feed)
     except Exception:  # it lacks many operators and types
         return None
-    values = [each if isinstance(each, list) else np.asarray(each) for each in outputs]
+    optionals = {node.output[0] for node in model.graph.node if node.op_type == "Optional"}
+    values = [
+        # It keeps an optional in a list, which would pass for a sequence.
+        each[0]
+        if output.name in optionals
+        else each
+        if isinstance(each, list)
+        else np.asarray(each)
+        for output, each in zip(model.graph.output, outputs, strict=False)
+    ]
     return dict(zip((output.name for output in model.graph.output), values, strict=False))
 
 

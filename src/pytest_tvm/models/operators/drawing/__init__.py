@@ -4,6 +4,7 @@ An operator that is not listed is drawn from its schema alone, as if it were ele
 """
 
 from pytest_tvm.models.operators.drawing import (
+    contrib,
     control,
     elementwise,
     indexing,
@@ -14,6 +15,7 @@ from pytest_tvm.models.operators.drawing import (
     shaping,
 )
 from pytest_tvm.models.operators.drawing.draft import Draft, Value, require
+from pytest_tvm.models.operators.drawing.inputs import Inputs
 from pytest_tvm.models.operators.drawing.node import Node
 
 _FAMILIES = (control, elementwise, indexing, layers, quantization, reductions, resampling, shaping)
@@ -22,6 +24,9 @@ DRAWERS = {name: drawer for family in _FAMILIES for name, drawer in family.DRAWE
 
 def draw_node(draft: Draft, op: str, subject: Value | None = None) -> list[Value]:
     """Add a node that works on `subject`, or on new inputs. Raises MisfitError if it cannot."""
+    if op in contrib.DRAWERS and (not draft.has(op) or draft.dice.chance(50)):
+        require(op in draft.operators and subject is None)
+        return contrib.DRAWERS[op](Inputs(draft), op)
     require(draft.has(op))
     node = Node(draft, op, subject)
     DRAWERS.get(op, elementwise.from_schema)(node)

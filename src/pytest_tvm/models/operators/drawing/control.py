@@ -3,7 +3,8 @@
 from onnx import helper
 
 from pytest_tvm.models.operators.drawing.draft import Value, is_fixed, require
-from pytest_tvm.models.operators.drawing.node import ELEMENTS, FLOATS, Node, drawers
+from pytest_tvm.models.operators.drawing.inputs import ELEMENTS, FLOATS
+from pytest_tvm.models.operators.drawing.node import Node, drawers
 from pytest_tvm.models.operators.drawing.shaping import parts_of
 
 #: Sequences and optionals hold bfloat16 only in their latest versions, if at all.

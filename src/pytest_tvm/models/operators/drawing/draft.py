@@ -117,6 +117,8 @@ class Style:
     is_constant: bool = False
     #: Shapes are computed from other tensors' shapes, as exporters do.
     computes_sizes: bool = False
+    #: The data goes through a node whose result has a shape that only the run shows.
+    hides_shapes: bool = False
 
 
 @dataclass
@@ -127,6 +129,8 @@ class Draft:
     opset: int
     operators: Collection[str]
     style: Style
+    #: The dtype that is taken wherever a schema allows it.
+    favourite: int = TensorProto.UNDEFINED
     nodes: list[NodeProto] = field(default_factory=list)
     inputs: list[Value] = field(default_factory=list)
     initializers: list[TensorProto] = field(default_factory=list)

@@ -4,7 +4,8 @@ from onnx import TensorProto
 from onnx.defs import OpSchema
 
 from pytest_tvm.models.operators.drawing.draft import in_run
-from pytest_tvm.models.operators.drawing.node import ANY, ELEMENTS, FLOATS, Node, drawers, dtype_of
+from pytest_tvm.models.operators.drawing.inputs import ANY, ELEMENTS, FLOATS, dtype_of
+from pytest_tvm.models.operators.drawing.node import Node, drawers
 from pytest_tvm.models.operators.elementwise import POSITIVE
 from pytest_tvm.models.operators.operator import Role, Rounding
 
@@ -114,11 +115,18 @@ def _dropout(node: Node) -> None:
     node.outputs = None if node.version >= 12 else 1
 
 
+def _prelu(node: Node) -> None:
+    shape = node.data().shape
+    per_channel = [*shape[1:2], *[1] * (len(shape) - 2)]
+    node.operand(1, per_channel if node.dice.chance(35) else node.broadcastable(shape))
+
+
 DRAWERS = drawers(
     ("Mod", _mod),
     ("BitShift", _shift),
     ("Pow", _pow),
     ("Where", _where),
+    ("PRelu", _prelu),
     ("Clip", _clip),
     ("Cast CastLike", _cast),
     ("IsInf IsNaN", _classify),

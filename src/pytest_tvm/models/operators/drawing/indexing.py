@@ -7,7 +7,8 @@ import numpy as np
 from onnx import TensorProto
 
 from pytest_tvm.models.operators.drawing.draft import Shape, in_run, is_fixed, require
-from pytest_tvm.models.operators.drawing.node import Node, drawers, dtype_of
+from pytest_tvm.models.operators.drawing.inputs import dtype_of
+from pytest_tvm.models.operators.drawing.node import Node, drawers
 
 
 def _indices(node: Node, sizes: Shape, places: Any) -> None:

@@ -11,7 +11,7 @@ from onnx.defs import OpSchema
 
 from pytest_tvm.models.compare import Array, is_float
 from pytest_tvm.models.operators import OPERATORS
-from pytest_tvm.models.operators.drawing.dice import Spread, values_for
+from pytest_tvm.models.operators.drawing.dice import Spread
 from pytest_tvm.models.operators.drawing.draft import (
     RUNS,
     Draft,
@@ -22,39 +22,21 @@ from pytest_tvm.models.operators.drawing.draft import (
     is_same,
     require,
 )
+from pytest_tvm.models.operators.drawing.inputs import ANY, FLOATS, Inputs, dtype_of
 from pytest_tvm.models.operators.drawing.sizes import computed_shape, computed_size
 from pytest_tvm.models.operators.operator import Operator, Role, Rounding
 
-#: How often each is drawn. Strings and complex numbers are not, since TVM has neither.
-ELEMENTS = {
-    TensorProto.DataType.Value(name): weight
-    for names, weight in (
-        ("FLOAT", 16),
-        ("INT64 FLOAT16 DOUBLE", 6),
-        ("INT32 BOOL INT8 UINT8", 4),
-        ("INT16 UINT16 UINT32 UINT64", 3),
-        ("BFLOAT16", 1),
-    )
-    for name in names.split()
-}
-FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
-ANY = Role()
-_SIZES = {2: 6, 3: 6, 1: 4, 4: 4, 5: 3, 6: 1, 7: 1, 8: 1}
-_RANKS = {1: 4, 2: 6, 0: 2, 3: 6, 4: 4, 5: 2}
 #: Integer attributes whose default is 0 or 1, and that are no switches.
 _NOT_A_SWITCH = re.compile(r"axis|.*(type|size|precision|group|dims)")
 
 
-def dtype_of(element: int) -> np.dtype[Any]:
-    return helper.tensor_dtype_to_np_dtype(element)
-
-
-class Node:
+class Node(Inputs):
     """An operator's drawer fills this in. What it leaves open is drawn from the schema."""
 
     def __init__(self, draft: Draft, op: str, subject: Value | None = None) -> None:
         """`subject` is the earlier value that the node must work on, if any."""
-        self.draft, self.dice, self.style, self.op = draft, draft.dice, draft.style, op
+        super().__init__(draft)
+        self.op = op
         self.schema = onnx.defs.get_schema(op, draft.opset)
         self.version = self.schema.since_version
         self.operator = OPERATORS.get(op, Operator())
@@ -67,11 +49,7 @@ class Node:
         self.spread = self._any_spread()
         self._elements: dict[str, int] = {}
 
-    def odd(self, percent: int) -> bool:
-        """The chance of something unusual, which plain graphs go without."""
-        return not self.style.is_plain and self.dice.chance(percent)
-
-    # Types and shapes
+    # Types
 
     def allowed(self, type_name: str) -> list[int]:
         """The elements that a type variable of the schema, such as "T", stands for."""
@@ -80,11 +58,6 @@ class Node:
             re.fullmatch(r"tensor\((\w+)\)", n) for n in constraints.get(type_name, [type_name])
         )
         return sorted(TensorProto.DataType.Value(name[1].upper()) for name in names if name)
-
-    def any_element(self, among: Collection[int]) -> int:
-        weights = {element: weight for element, weight in ELEMENTS.items() if element in among}
-        require(weights)
-        return next(iter(weights)) if self.style.is_plain else self.dice.weighted(weights)
 
     def element(self, position: int, among: Collection[int] | None = None) -> int:
         """The input's dtype. Inputs that share a type variable get the same."""
@@ -99,33 +72,6 @@ class Node:
 
     def is_float(self, position: int = 0) -> bool:
         return is_float(dtype_of(self.element(position)))
-
-    def any_size(self, least: int = 0) -> int:
-        dims = [dim for dim in self.style.dims if dim >= least]
-        if dims and self.dice.chance(40):
-            return self.dice.pick(dims)
-        if self.style.has_empty_tensors and not least and self.dice.chance(35):
-            return 0
-        return max(self.dice.weighted(_SIZES), least)
-
-    def any_shape(self, lowest: int = 0, highest: int = 5, least: int = 0) -> list[int]:
-        rank = self.dice.weighted({r: n for r, n in _RANKS.items() if lowest <= r <= highest})
-        shape = [self.any_size(least) for _ in range(rank)]
-        if rank == 1 and self.dice.chance(15):  # longer than a vector register
-            return [self.dice.pick((16, 17, 33))]
-        return [min(size, max(3, least)) if rank > 3 and is_fixed(size) else size for size in shape]
-
-    def broadcastable(self, shape: Shape, *, may_grow: bool = False) -> list[int]:
-        dice = self.dice
-        if not dice.chance(60):
-            return list(shape)
-        other = [1 if dice.chance(30) else size for size in shape]
-        if may_grow:
-            pairs = zip(shape, other, strict=True)
-            other = [self.any_size() if is_same([a], [1]) else b for a, b in pairs]
-            if len(shape) < 5 and dice.chance(20):
-                return [self.any_size(), *other]
-        return other[dice.number(0, len(other)) :] if dice.chance(60) else other
 
     # Inputs
 
@@ -148,7 +94,10 @@ class Node:
         if subject is None:
             self.element(position, among)
             shape = self.any_shape(lowest, highest, least) if shape is None else shape
-            return self.put(position, self.new(self.element(position), shape, role, fed=90))
+            new = self.new(self.element(position), shape, role, fed=90)
+            return self.put(
+                position, self._of_unknown_shape(new) if self.style.hides_shapes else new
+            )
         require(among is None or subject.element in among)
         require(self.element(position, [subject.element]) == subject.element)
         require(lowest <= subject.rank <= highest and min(subject.shape, default=least) >= least)
@@ -170,14 +119,6 @@ class Node:
         if role == ANY and fitting and self.dice.chance(70 if others else 8):
             return self.put(position, self.dice.pick(others or fitting))
         return self.put(position, self.new(element, shape, role, fed=55))
-
-    def new(self, element: int, shape: Shape, role: Role = ANY, *, fed: int = 55) -> Value:
-        rng, dtype = self.dice.generator(), dtype_of(element)
-        arrays = [values_for(role, in_run(run, shape), dtype, self.spread, rng) for run in RUNS]
-        value = self._fed_or_constant(arrays, fed)
-        if role == ANY:
-            self.draft.data.append(value)
-        return value
 
     def filled(
         self, position: int, make: Callable[[int, np.random.Generator], Any], *, fed: int = 50
@@ -279,7 +220,7 @@ class Node:
                 value = float(value) if kind == AttributeProto.FLOAT else value
                 node.attribute.append(helper.make_attribute(name, value, attr_type=kind))
         count = max(self.inputs, default=-1) + 1
-        if count < len(self.schema.inputs) and self.odd(10):  # left out by an empty name
+        if count < len(self.schema.inputs) and self.odd(6):  # left out by an empty name
             count += 1
         outputs = self.outputs or self.dice.number(self.schema.min_output, len(self.schema.outputs))
         results = self.draft.add_node(node, [self.inputs.get(i) for i in range(count)], outputs)
@@ -324,11 +265,11 @@ class Node:
         """Exporters compute sizes. Axes and steps are constants."""
         return self.style.computes_sizes and name not in ("axes", "axis", "steps", "delta")
 
-    def _fed_or_constant(self, arrays: list[Array], fed: int) -> Value:
-        is_symbolic = arrays[0].shape != arrays[1].shape
-        if is_symbolic or not (self.style.is_constant or self.dice.chance(100 - fed)):
-            return self.draft.fed(arrays)
-        return self.draft.constant(arrays[0])
+    def _of_unknown_shape(self, value: Value) -> Value:
+        """A slice of all of it, up to an end that is an input. Only the run shows its shape."""
+        require(value.rank)
+        end = self.draft.fed([np.array(in_run(run, value.shape[:1])) for run in RUNS])
+        return self.draft.add("Slice", value, self.draft.constant([0], np.int64), end)
 
     def _folded(self, array: Array) -> Value:
         """A constant that takes a node to compute, as in a model that was not simplified."""

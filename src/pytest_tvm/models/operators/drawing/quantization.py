@@ -5,7 +5,8 @@ import math
 from onnx import TensorProto
 
 from pytest_tvm.models.operators.drawing.draft import Value, in_run, is_fixed, require
-from pytest_tvm.models.operators.drawing.node import FLOATS, Node, drawers
+from pytest_tvm.models.operators.drawing.inputs import FLOATS
+from pytest_tvm.models.operators.drawing.node import Node, drawers
 from pytest_tvm.models.operators.drawing.reductions import matmul
 
 
@@ -46,10 +47,12 @@ def _dequantize(node: Node) -> None:
 
 def _matmul_integer(node: Node) -> None:
     node.spread = node.dice.pick(("usual", "large"))
+    if node.subject is None and node.dice.chance(50):  # only a matrix has a zero point per row
+        node.subject = node.new(node.element(0), node.any_shape(2, 2), fed=90)
     matmul(node)
     a, b = node.inputs[0], node.inputs[1]
     if node.wants("a_zero_point"):
-        node.operand(2, a.shape[:1] if a.rank == 2 and node.odd(30) else [])
+        node.operand(2, a.shape[:1] if a.rank == 2 and node.odd(50) else [])
     if node.wants("b_zero_point"):
         node.operand(3, b.shape[1:] if b.rank == 2 and node.odd(50) else [])
 

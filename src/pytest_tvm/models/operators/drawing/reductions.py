@@ -1,7 +1,8 @@
 """Drawing the operators that add up, multiply or search along axes."""
 
 from pytest_tvm.models.operators.drawing.draft import require
-from pytest_tvm.models.operators.drawing.node import ANY, FLOATS, Node, drawers
+from pytest_tvm.models.operators.drawing.inputs import ANY, FLOATS
+from pytest_tvm.models.operators.drawing.node import Node, drawers
 from pytest_tvm.models.operators.elementwise import POSITIVE
 from pytest_tvm.models.operators.operator import Role
 

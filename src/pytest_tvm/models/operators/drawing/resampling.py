@@ -6,14 +6,17 @@ import numpy as np
 from onnx import TensorProto
 
 from pytest_tvm.models.operators.drawing.draft import computed, in_run, is_fixed, require
+from pytest_tvm.models.operators.drawing.inputs import FLOATS
 from pytest_tvm.models.operators.drawing.layers import image
-from pytest_tvm.models.operators.drawing.node import FLOATS, Node, drawers
+from pytest_tvm.models.operators.drawing.node import Node, drawers
 from pytest_tvm.models.operators.operator import Role
 
 _COORDINATES = (
     "half_pixel asymmetric align_corners pytorch_half_pixel half_pixel_symmetric "
     "tf_half_pixel_for_nn tf_crop_and_resize"
 ).split()
+#: The references run few other dtypes.
+_RESIZED = (*FLOATS[:3], TensorProto.INT32, TensorProto.INT8, TensorProto.UINT8)
 
 
 def _interpolation(node: Node, *modes: str) -> str:
@@ -23,6 +26,7 @@ def _interpolation(node: Node, *modes: str) -> str:
 
 def _resize(node: Node) -> None:
     dice = node.dice
+    node.element(0, _RESIZED)
     shape = image(node, 2 if node.odd(20) else 3)
     rank, mode = len(shape), _interpolation(node, "nearest", "linear", "cubic")
     coordinates = node.choose("coordinate_transformation_mode", *_COORDINATES)
@@ -56,6 +60,7 @@ def _resize(node: Node) -> None:
 
 
 def _upsample(node: Node) -> None:
+    node.element(0, [TensorProto.FLOAT, TensorProto.INT32, TensorProto.UINT8])
     rank = len(image(node, 3 if node.odd(20) else 4, 4))
     _interpolation(node, "nearest", "linear")
     node.set("scales", [1.0, 1.0, *(node.dice.pick((2.0, 1.0, 3.0)) for _ in range(rank - 2))])
@@ -87,6 +92,8 @@ def _corners(rng: np.random.Generator, count: int, height: float, width: float) 
 
 
 def _regions(node: Node) -> None:
+    if node.op == "MaxRoiPool":  # no reference runs it on another dtype
+        node.element(0, [TensorProto.FLOAT])
     batch, _, height, width = image(node, 4, 4)
     count, scale = node.any_size(1), node.choose("spatial_scale", 1.0, 0.5, 2.0)
 

@@ -7,7 +7,8 @@ from onnx import TensorProto, numpy_helper
 
 from pytest_tvm.models.operators.drawing.dice import values_for
 from pytest_tvm.models.operators.drawing.draft import computed, is_fixed, is_same, require
-from pytest_tvm.models.operators.drawing.node import ANY, Node, drawers, dtype_of
+from pytest_tvm.models.operators.drawing.inputs import ANY, dtype_of
+from pytest_tvm.models.operators.drawing.node import Node, drawers
 
 
 def _any_array(node: Node, type_name: str, shape: list[int]) -> object:
