@@ -46,5 +46,5 @@ class Activation:
                 tanh = build.op("Tanh", build.op("Mul", x, given["beta"]))
                 return build.op("Mul", tanh, given["alpha"])
             case "Clip":
-                return build.op("Clip", x, given["min"], given["max"])
+                return build.clip(x, given["min"], given["max"])
         return build.op(self.name, x, **given)

@@ -6,6 +6,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 from onnx import FunctionProto, ModelProto, TypeProto, helper
+from onnx_ir.convenience import get_const_tensor
 from onnx_ir.passes.common import InlinePass
 
 from pytest_tvm.models.rewrites.lowering import Builder, NoFormError, Outputs, lower
@@ -33,7 +34,12 @@ def _expand(build: Builder) -> Outputs:
     if not onnx.defs.has(node.op_type, build.opset):
         raise NoFormError(f"opset {build.opset} does not define it")
     schema = onnx.defs.get_schema(node.op_type, build.opset)
-    function = ir.serde.deserialize_function(_body(build, schema))
+    body = _body(build, schema)
+    # A body may list outputs that it does not make, since the node omits them.
+    made = {name for each in body.node for name in each.output}
+    listed = list(body.output)
+    body.output[:] = [name for name in listed if name in made]
+    function = ir.serde.deserialize_function(body)
     function.domain = _DOMAIN
     defaults = [
         ir.serde.deserialize_attribute(each.default_value)
@@ -48,9 +54,13 @@ def _expand(build: Builder) -> Outputs:
     imports = {"": build.opset, _DOMAIN: 1}
     graph = ir.Graph([], call.outputs, nodes=[call], opset_imports=imports)
     InlinePass()(ir.Model(graph, ir_version=onnx.IR_VERSION, functions=[function]))
-    outputs, nodes = list(graph.outputs), list(graph)
+    results, nodes = dict(zip(body.output, graph.outputs, strict=True)), list(graph)
+    outputs = [results.get(name) for name in listed]
     for each in graph.all_nodes():
-        _write_as_tensor(each)
+        # Bodies write constants as `value_float` and the like, but TVM reads only `value`.
+        if each.op_type == "Constant" and (tensor := get_const_tensor(each.outputs[0])):
+            each.attributes.clear()
+            each.attributes.add(ir.AttrTensor("value", tensor))
     graph.outputs.clear()
     graph.remove(nodes)
     for stand_in, actual in zip(stand_ins, node.inputs, strict=True):
@@ -95,15 +105,6 @@ def _body(build: Builder, schema: Any) -> FunctionProto:
 def _type_of(build: Builder, value: ir.Value | None) -> TypeProto:
     if value is None:
         return TypeProto()
-    element, dims = build.inferred(value)
-    if not element:
-        raise NoFormError(f'the type of "{value.name}" is not known')
+    element, dims = build.element(value), build.inferred(value).dims
     shape = None if dims is None else [None if dim == "" else dim for dim in dims]
     return helper.make_tensor_type_proto(element, shape)
-
-
-def _write_as_tensor(node: ir.Node) -> None:
-    """Bodies write constants as `value_float` and the like, but TVM reads only `value`."""
-    if node.op_type == "Constant" and (tensor := ir.convenience.get_const_tensor(node.outputs[0])):
-        node.attributes.clear()
-        node.attributes.add(ir.AttrTensor("value", tensor))

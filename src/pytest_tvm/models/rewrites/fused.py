@@ -1,24 +1,47 @@
 """The fused operators that onnxruntime's optimisers write, in standard operators."""
 
 import math
+from functools import partial
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from onnx import ModelProto
 
+from pytest_tvm.models.graph import opset_of
 from pytest_tvm.models.rewrites.activations import Activation
-from pytest_tvm.models.rewrites.fused_attention import attention, multi_head_attention
+from pytest_tvm.models.rewrites.fused_attention import (
+    attention,
+    group_query_attention,
+    multi_head_attention,
+    quantized_attention,
+    rotary_embedding,
+)
 from pytest_tvm.models.rewrites.lowering import Builder, Form, Outputs, lower
+from pytest_tvm.models.rewrites.normalization import layer_norm, normalize
+from pytest_tvm.models.rewrites.quantized import (
+    dynamic_quantize_matmul,
+    matmul_integer_to_float,
+    matmul_nbits,
+)
 
 #: onnxruntime's default in the normalizations that it fuses with a sum.
 _FUSED_EPSILON = 1e-12
 
 
 def unfuse_contrib(model: ModelProto) -> ModelProto:
+    """Operators of onnxruntime that are not listed here stay."""
     forms: dict[str, Form] = {
+        "QAttention": quantized_attention,
+        "GroupQueryAttention": group_query_attention,
+        "RotaryEmbedding": rotary_embedding,
+        "DynamicQuantizeMatMul": dynamic_quantize_matmul,
+        "MatMulIntegerToFloat": matmul_integer_to_float,
+        "MatMulNBits": matmul_nbits,
         "Attention": attention,
         "MultiHeadAttention": multi_head_attention,
         "EmbedLayerNormalization": _embed_layer_norm,
+        "QEmbedLayerNormalization": _quantized_embed_layer_norm,
         "SkipLayerNormalization": _skip_layer_norm,
         "SkipSimplifiedLayerNormalization": _skip_simplified_layer_norm,
         "Gelu": _gelu,
@@ -30,43 +53,18 @@ def unfuse_contrib(model: ModelProto) -> ModelProto:
         "FusedGemm": _fused_gemm,
     }
     table = {("com.microsoft", name): form for name, form in forms.items()}
-    # onnxruntime registers this one in the standard domain, though ONNX does not define it.
-    table["", "SimplifiedLayerNormalization"] = _simplified_layer_norm
+    # onnxruntime writes these into the standard domain, where ONNX does not define them.
+    table["", "SimplifiedLayerNormalization"] = partial(layer_norm, centred=False)
+    if (opset_of(model) or 0) < 17:
+        table["", "LayerNormalization"] = layer_norm
     return lower(model, table)
-
-
-def _normalize(
-    build: Builder, x: ir.Value, axes: list[int], epsilon: float, *, centred: bool
-) -> tuple[ir.Value, ir.Value]:
-    """`x` over its root mean square, and the inverse of that root."""
-    op, element = build.op, build.float_type
-    # Squares overflow in 16 bits.
-    wide = ir.DataType.FLOAT if element.bitwidth < 32 else element
-    if wide != element:
-        x = op("Cast", x, to=wide)
-    if centred:
-        x = op("Sub", x, op("ReduceMean", x, axes=axes))
-    mean_square = op("ReduceMean", op("Mul", x, x), axes=axes)
-    root = op("Sqrt", op("Add", mean_square, np.array(epsilon, wide.numpy())))
-    x = op("Div", x, root)
-    return x if wide == element else op("Cast", x, to=element), op("Reciprocal", root)
 
 
 def _layer_norm(
     build: Builder, x: ir.Value, gamma: ir.Value, beta: ir.Value | None, *, centred: bool = True
 ) -> ir.Value:
-    x, _ = _normalize(build, x, [-1], build.attribute("epsilon", _FUSED_EPSILON), centred=centred)
+    x, _, _ = normalize(build, x, [-1], build.attribute("epsilon", _FUSED_EPSILON), centred=centred)
     return build.add(build.op("Mul", x, gamma), beta)
-
-
-def _simplified_layer_norm(build: Builder) -> Outputs:
-    x, scale = build.inputs(2)
-    axis = build.attribute("axis", -1)
-    axes = list(range(axis, 0 if axis < 0 else len(build.dims(x))))
-    x, inverse = _normalize(build, x, axes, build.attribute("epsilon", 1e-5), centred=False)
-    if (element := build.inferred(scale).element) not in (0, build.float_type):
-        x = build.op("Cast", x, to=element)
-    return [build.op("Mul", x, scale), inverse]
 
 
 def _skip_layer_norm(build: Builder) -> Outputs:
@@ -82,8 +80,21 @@ def _skip_simplified_layer_norm(build: Builder) -> Outputs:
 
 
 def _embed_layer_norm(build: Builder) -> Outputs:
+    return _embed(build, *build.inputs(9))
+
+
+def _quantized_embed_layer_norm(build: Builder) -> Outputs:
+    ids, segment_ids, *given = build.inputs(18)
+    tables = [
+        table and build.op("DequantizeLinear", table, scale, zero)
+        for table, scale, zero in zip(given[:5], given[6:11], given[11:], strict=True)
+    ]
+    return _embed(build, ids, segment_ids, *tables, given[5], None)
+
+
+def _embed(build: Builder, *operands: Any) -> Outputs:
     op = build.op
-    ids, segment_ids, words, places, segments, gamma, beta, mask, place_ids = build.inputs(9)
+    ids, segment_ids, words, places, segments, gamma, beta, mask, place_ids = operands
     total = build.add(
         op("Gather", words, ids),
         op("Gather", places, place_ids or build.positions(ids, 1)),
@@ -132,11 +143,7 @@ def _fused_matmul(build: Builder) -> Outputs:
 
 
 def _without_activation(build: Builder, op_type: str) -> ir.Value:
-    settings = {
-        name: attribute
-        for name, attribute in build.node.attributes.items()
-        if not name.startswith("activation")
-    }
+    settings = build.settings(*(n for n in build.node.attributes if n.startswith("activation")))
     return build.op(op_type, *filter(None, build.inputs(3)), **settings)
 
 

@@ -11,12 +11,14 @@ from onnx import GraphProto, ModelProto, NodeProto
 from onnx_ir.passes.common import InlinePass, NameFixPass
 
 from pytest_tvm.core.text import quoted
-from pytest_tvm.models.graph import STANDARD_DOMAINS, all_nodes, called_functions
+from pytest_tvm.models.graph import STANDARD_DOMAINS, all_graphs, all_nodes, called_functions
 from pytest_tvm.models.inference import Inferred, infer
 from pytest_tvm.models.weights import put_weights_back, weights_as_inputs
 
 #: For a model without standard operators, whose own opset therefore binds nothing.
 _FREE_OPSET = 17
+#: TVM nests one condition for each input, so a wide Concat takes long to compile.
+_WIDEST_CONCAT = 16
 
 Operand = ir.Value | NDArray[Any] | float | None
 #: One value for each output of a node, or None for an output that has no plain form.
@@ -43,6 +45,30 @@ class Builder:
     def attribute(self, name: str, default: Any = None) -> Any:
         return self.node.attributes[name].value if name in self.node.attributes else default
 
+    def settings(self, *left_out: str) -> dict[str, Any]:
+        """The node's attributes, for another node to take over."""
+        return {name: each for name, each in self.node.attributes.items() if name not in left_out}
+
+    def uses(self, output: int) -> bool:
+        return output < len(self.node.outputs) and _is_used(self.node.outputs[output])
+
+    def known(self, value: ir.Value | None) -> NDArray[Any] | None:
+        """The numbers in a constant. Weights that stay on disk do not count as one."""
+        if value is None:
+            return None
+        tensor = value.const_value or ir.convenience.get_const_tensor(value)
+        return None if tensor is None else tensor.numpy()
+
+    def fixed(self, value: ir.Value, meaning: str) -> NDArray[Any]:
+        if (array := self.known(value)) is None:
+            raise NoFormError(f"{meaning} is not a constant")
+        return array
+
+    def element(self, value: ir.Value) -> ir.DataType:
+        if not (element := self.inferred(value).element):
+            raise NoFormError(f"the type of {quoted(value.name or '')} is not known")
+        return ir.DataType(element)
+
     def inferred(self, value: ir.Value) -> Inferred:
         if (tensor := value.const_value) is not None:
             return Inferred(tensor.dtype, list(tensor.shape.numpy()))
@@ -50,7 +76,7 @@ class Builder:
 
     def dims(self, value: ir.Value) -> list[int | str]:
         if (dims := self.inferred(value).dims) is None:
-            raise NoFormError(f'the rank of "{value.name}" is not known')
+            raise NoFormError(f"the rank of {quoted(value.name or '')} is not known")
         return dims
 
     def size(self, value: ir.Value, axis: int, meaning: str) -> int:
@@ -94,10 +120,29 @@ class Builder:
             value = value if each is None else self.op("Add", value, each)
         return value
 
+    def cast(self, value: ir.Value, element: ir.DataType) -> ir.Value:
+        is_already = self.inferred(value).element == element
+        return value if is_already else self.op("Cast", value, to=element)
+
+    def clip(self, value: ir.Value, low: float, high: float) -> ir.Value:
+        if self.opset < 11:
+            return self.op("Clip", value, min=float(low), max=float(high))
+        return self.op("Clip", value, low, high)
+
+    def split(self, value: ir.Value, axis: int, sizes: Sequence[int]) -> Sequence[ir.Value]:
+        if len(sizes) == 1:
+            return [value]
+        self.op("Split", value, split=list(sizes), axis=axis)
+        self.nodes[-1].resize_outputs(len(sizes))
+        return self.nodes[-1].outputs
+
     def slice(self, value: ir.Value, axis: int, start: int, end: int) -> ir.Value:
         return self.op("Slice", value, starts=[start], ends=[end], axes=[axis])
 
     def concat(self, values: Sequence[ir.Value], axis: int) -> ir.Value:
+        while len(values) > _WIDEST_CONCAT:
+            starts = range(0, len(values), _WIDEST_CONCAT)
+            values = [self.concat(values[start : start + _WIDEST_CONCAT], axis) for start in starts]
         return values[0] if len(values) == 1 else self.op("Concat", *values, axis=axis)
 
     def ones_along(self, value: ir.Value, axis: int) -> ir.Value:
@@ -132,7 +177,7 @@ def lower(
         return model
     if model.graph.sparse_initializer:
         raise NoFormError("A model with sparse initializers cannot be rewritten.")
-    editable = ir.serde.deserialize_model(weights_as_inputs(model))
+    editable = ir.serde.deserialize_model(_readable(model))
     if in_functions:
         InlinePass()(editable)  # types and shapes are known only where a function is called
     opset = _settle_opset(editable)
@@ -146,6 +191,8 @@ def lower(
         inferred = infer(ir.to_proto(editable), {}, with_declared=True) if waiting else {}
         refusals, goes_on = [], False
         for node, form in waiting:
+            if node.graph is None:  # it fed only a node that is gone
+                continue
             try:
                 goes_on |= _replace(Builder(node, opset, inferred), form)
             except NoFormError as error:
@@ -161,13 +208,32 @@ def lower(
         editable.opset_imports.pop(domain, None)
     lowered = ir.serde.serialize_model(editable)
     put_weights_back(lowered, model)
+    for field in ("input", "output"):  # as they were declared, maps too
+        for new, old in zip(*(getattr(m.graph, field) for m in (lowered, model)), strict=True):
+            new.type.CopyFrom(old.type)
     return lowered
+
+
+def _readable(model: ModelProto) -> ModelProto:
+    """A copy without what onnx-ir cannot read: weights on disk, and the types of maps."""
+    hollow = weights_as_inputs(model)
+    for graph in all_graphs(hollow.graph):
+        for value in (*graph.input, *graph.output, *graph.value_info):
+            if any(
+                t.HasField("map_type") for t in (value.type, value.type.sequence_type.elem_type)
+            ):
+                value.ClearField("type")
+    return hollow
+
+
+def _is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
 
 
 def _replace(build: Builder, form: Form) -> bool:
     node, graph = build.node, build.node.graph
     assert graph is not None
-    old = [value for value in node.outputs if value.uses() or value.is_graph_output()]
+    old = list(filter(_is_used, node.outputs))
     new: list[ir.Value] = []
     try:
         if (outputs := form(build)) is None:
@@ -176,7 +242,7 @@ def _replace(build: Builder, form: Form) -> bool:
         results = dict(zip(node.outputs, outputs, strict=False))
         for value in old:
             if (result := results.get(value)) is None:
-                raise NoFormError(f'its output "{value.name}" has no plain form')
+                raise NoFormError(f"its output {quoted(value.name or '')} has no plain form")
             # The result takes the output's name, so it cannot be something else as well.
             is_own = result.producer() in build.nodes and result not in new
             new.append(result if is_own else build.op("Identity", result))
@@ -184,12 +250,23 @@ def _replace(build: Builder, form: Form) -> bool:
         _needed(build.nodes, [])
         raise
     nodes = _needed(build.nodes, new)
+    sources = list(filter(None, node.inputs))
     for index, each in enumerate(nodes):
         each.name = f"{node.name}/{each.op_type}_{index}"
         for position, output in enumerate(each.outputs):
             output.name = f"{each.name}_output_{position}"
     ir.convenience.replace_nodes_and_values(graph, node, [node], nodes, old, new)
+    _drop_unused(sources)
     return True
+
+
+def _drop_unused(values: list[ir.Value]) -> None:
+    """Remove the nodes that fed only a replaced one: TVM would import them, and might fail."""
+    while values:
+        node = values.pop().producer()
+        if node and node.graph is not None and not any(map(_is_used, node.outputs)):
+            values += filter(None, node.inputs)
+            node.graph.remove(node, safe=True)
 
 
 def _needed(nodes: Sequence[ir.Node], results: Sequence[ir.Value]) -> list[ir.Node]:

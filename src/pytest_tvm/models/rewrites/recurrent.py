@@ -1,5 +1,7 @@
 """LSTM, GRU and RNN, written out step by step."""
 
+import math
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -8,6 +10,9 @@ from onnx import ModelProto
 
 from pytest_tvm.models.rewrites.activations import Activation
 from pytest_tvm.models.rewrites.lowering import Builder, NoFormError, Outputs, lower
+
+#: Each step adds a score of nodes, and TVM compiles for longer with each.
+MAX_STEPS = 512
 
 #: The hidden state, and for LSTM the cell state. Each is [1, batch, hidden].
 State = list[ir.Value]
@@ -35,19 +40,18 @@ class _Cell:
         self.w, self.r = (build.op("Transpose", self.own(each), perm=[1, 0]) for each in (w, r))
         self.w_bias = self.r_bias = None
         if bias is not None:
-            self.w_bias = self.part(self.own(bias), 0, self.gates)
-            self.r_bias = self.part(self.own(bias), self.gates, self.gates)
+            self.w_bias, self.r_bias = self.parts(self.own(bias), 0, self.gates, self.gates)
 
     def own(self, weights: ir.Value) -> ir.Value:
         return self.build.op("Gather", weights, indices=self.direction)
 
-    def part(self, value: ir.Value, first: int, count: int = 1) -> ir.Value:
-        """Gates lie side by side on the last axis."""
-        return self.build.slice(value, -1, first * self.hidden, (first + count) * self.hidden)
+    def parts(self, value: ir.Value, axis: int, *gates: int) -> Sequence[ir.Value]:
+        """Gates lie side by side. Each part gets so many of them."""
+        return self.build.split(value, axis, [count * self.hidden for count in gates])
 
     def gate(self, activation: int, value: ir.Value) -> ir.Value:
         if (limit := self.build.attribute("clip")) is not None:
-            value = self.build.op("Clip", value, -limit, limit)
+            value = self.build.clip(value, -limit, limit)
         return self.activations[activation](self.build, value)
 
     def project(self, x: ir.Value) -> ir.Value:
@@ -77,7 +81,7 @@ class _GruCell(_Cell):
     def __init__(self, build: Builder, direction: int, activations: list[Activation]) -> None:
         super().__init__(build, direction, activations)
         self.resets_late = build.attribute("linear_before_reset", 0)
-        self.r_gates, self.r_hidden = self.part(self.r, 0, 2), self.part(self.r, 2)
+        self.r_gates, self.r_hidden = self.parts(self.r, 1, 2, 1)
 
     def project(self, x: ir.Value) -> ir.Value:
         if self.resets_late:  # then the reset gate scales the recurrent bias too
@@ -86,14 +90,17 @@ class _GruCell(_Cell):
 
     def step(self, projected: ir.Value, state: State) -> State:
         op, add, (h,) = self.build.op, self.build.add, state
+        x_gates, x_hidden = self.parts(projected, 2, 2, 1)
         if self.resets_late:
-            recurrent = add(op("MatMul", h, self.r), self.r_bias)
-            gates = self.gate(0, self.part(add(projected, recurrent), 0, 2))
-            kept = op("Mul", self.part(gates, 1), self.part(recurrent, 2))
+            h_gates, h_hidden = self.parts(add(op("MatMul", h, self.r), self.r_bias), 2, 2, 1)
         else:
-            gates = self.gate(0, add(self.part(projected, 0, 2), op("MatMul", h, self.r_gates)))
-            kept = op("MatMul", op("Mul", self.part(gates, 1), h), self.r_hidden)
-        update, candidate = self.part(gates, 0), self.gate(1, add(self.part(projected, 2), kept))
+            h_gates = op("MatMul", h, self.r_gates)
+        update, reset = self.parts(self.gate(0, add(x_gates, h_gates)), 2, 1, 1)
+        if self.resets_late:
+            kept = op("Mul", reset, h_hidden)
+        else:
+            kept = op("MatMul", op("Mul", reset, h), self.r_hidden)
+        candidate = self.gate(1, add(x_hidden, kept))
         return [add(op("Mul", op("Sub", 1.0, update), candidate), op("Mul", update, h))]
 
 
@@ -107,19 +114,19 @@ class _LstmCell(_Cell):
     def __init__(self, build: Builder, direction: int, activations: list[Activation]) -> None:
         super().__init__(build, direction, activations)
         given = build.inputs(8)[7]
-        self.peepholes = [] if given is None else [self.part(self.own(given), i) for i in range(3)]
+        self.peepholes = [] if given is None else self.parts(self.own(given), 0, 1, 1, 1)
 
     def step(self, projected: ir.Value, state: State) -> State:
         op, add, (h, c) = self.build.op, self.build.add, state
-        sums = add(projected, op("MatMul", h, self.r))
+        sums = self.parts(add(projected, op("MatMul", h, self.r)), 2, 1, 1, 1, 1)
 
         def gate(index: int, cell: ir.Value) -> ir.Value:
             peep = op("Mul", self.peepholes[index], cell) if self.peepholes else None
-            return self.gate(0, add(self.part(sums, index), peep))
+            return self.gate(0, add(sums[index], peep))
 
         admit = gate(0, c)
         keep = op("Sub", 1.0, admit) if self.build.attribute("input_forget") else gate(2, c)
-        c = add(op("Mul", keep, c), op("Mul", admit, self.gate(1, self.part(sums, 3))))
+        c = add(op("Mul", keep, c), op("Mul", admit, self.gate(1, sums[3])))
         # onnxruntime clips the gates' inputs, but not the cell state.
         return [op("Mul", gate(1, c), self.activations[2](self.build, c)), c]
 
@@ -128,8 +135,8 @@ def _unroll(kind: type[_Cell], build: Builder) -> Outputs:
     x, _, _, _, lengths, *initial = build.inputs(5 + kind.states)
     batch_first = build.attribute("layout", 0)
     steps = build.size(x, batch_first, "the number of steps")
-    if not steps:
-        raise NoFormError("it has no steps")
+    if not 1 <= steps <= MAX_STEPS:
+        raise NoFormError(f"it has {steps} steps, and only 1 to {MAX_STEPS} are unrolled")
 
     def swapped(value: ir.Value) -> ir.Value:
         return build.op("Transpose", value, perm=[1, 0, 2]) if batch_first else value
@@ -142,11 +149,12 @@ def _unroll(kind: type[_Cell], build: Builder) -> Outputs:
     orders = by_direction.get(build.attribute("direction", "forward"), [forward, backward])
 
     sequences, finals = [], []
+    given = [each and build.split(each, 0, [1] * len(orders)) for each in initial]
     for index, activations in enumerate(_activations(kind, build, len(orders))):
         cell = kind(build, index, activations)
         # Zeros for a batch of one broadcast to any batch.
         zeros = build.constant(np.zeros((1, 1, cell.hidden), build.float_type.numpy()))
-        state = [build.slice(each, 0, index, index + 1) if each else zeros for each in initial]
+        state = [each[index] if each else zeros for each in given]
         sequence, state = _run(cell, x, state, lengths, orders[index])
         sequences.append(build.op("Unsqueeze", sequence, axes=[1]))
         finals.append(state)
@@ -167,16 +175,23 @@ def _activations(kind: type[_Cell], build: Builder, directions: int) -> list[lis
     return [listed[index * count : (index + 1) * count] for index in range(directions)]
 
 
+def _steps_of(build: Builder, x: ir.Value, steps: int) -> Sequence[ir.Value]:
+    """Cut in two rounds, so that the groups share a kernel. Each Slice would have its own."""
+    size = math.isqrt(steps)
+    sizes = [min(size, steps - start) for start in range(0, steps, size)]
+    groups = zip(build.split(x, 0, sizes), sizes, strict=True)
+    return [step for group, count in groups for step in build.split(group, 0, [1] * count)]
+
+
 def _run(
     cell: _Cell, x: ir.Value, state: State, lengths: ir.Value | None, order: range
 ) -> tuple[ir.Value, State]:
     """One direction's hidden states as [steps, batch, hidden], and its last state."""
     build = cell.build
-    projected = cell.project(x)
+    projected = _steps_of(build, cell.project(x), len(order))
     hidden = {}
     for time in order:
-        # With Gather all steps share a kernel. Each Slice would compile to its own.
-        after = cell.step(build.op("Gather", projected, indices=[time]), state)
+        after = cell.step(projected[time], state)
         hidden[time] = after[0]
         if lengths is not None:  # past its end, a sequence gives zeros and keeps its state
             running = build.op("Greater", lengths, np.array(time, np.int32))
