@@ -254,6 +254,8 @@ class RunScript(Job[int]):
     #: Where pytest runs. A user's pipeline is found from there.
     folder: Path
     seconds: float
+    #: What it may keep busy meanwhile, as in --tvm-device.
+    device: str = "local"
 
     @property
     def limits(self) -> Limits:

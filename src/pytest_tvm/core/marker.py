@@ -1,9 +1,11 @@
 """Where the worker is, kept in shared memory so that it can be read after a crash."""
 
+import contextlib
 import ctypes
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 STAGES = ("load", "reference", "convert", "import", "compile", "run", "compare")
 
@@ -35,6 +37,9 @@ class Mark(ctypes.Structure):
         ("pass_number", ctypes.c_int),
         ("progress", ctypes.c_char * 200),
         ("since", ctypes.c_double),
+        ("deadline", ctypes.c_double),
+        ("device_deadline", ctypes.c_double),
+        ("is_spent", ctypes.c_bool),
         ("seconds", ctypes.c_double * len(STAGES)),
     )
 
@@ -45,7 +50,10 @@ class Marker:
     def __init__(self, mark: Any) -> None:
         self.mark = mark
 
-    def restart(self) -> None:
+    def restart(self, seconds: float) -> None:
+        """For a job with that time limit."""
+        self.mark.deadline, self.mark.device_deadline = time.monotonic() + seconds, 0.0
+        self.mark.is_spent = False
         self.mark.stage = self.mark.sample = 0
         self.mark.seconds[:] = [0.0] * len(STAGES)
         self.mark.since = time.monotonic()
@@ -70,6 +78,30 @@ class Marker:
 
     def progress(self) -> str:
         return str(self.mark.progress.decode(errors="ignore"))
+
+    @property
+    def seconds_left(self) -> float:
+        return max(0.0, float(self.mark.deadline) - time.monotonic())
+
+    @contextlib.contextmanager
+    def waiting_for_device(self, seconds: float) -> Iterator[None]:
+        """The job's clock stands still. If this takes over `seconds`, the device is at fault."""
+        began = time.monotonic()
+        self.mark.device_deadline = began + seconds
+        try:
+            yield
+        finally:
+            self.mark.deadline += time.monotonic() - began
+            self.mark.device_deadline = 0.0
+
+    def overdue(self) -> Literal["timeout", "device"] | None:
+        if for_device := self.mark.device_deadline:
+            return "device" if time.monotonic() > for_device else None
+        return None if self.seconds_left else "timeout"
+
+    def spend_worker(self) -> None:
+        """Have the worker replaced after this job, whatever its answer."""
+        self.mark.is_spent = True
 
     def position(self) -> Position:
         mark = self.mark

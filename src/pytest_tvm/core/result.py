@@ -21,6 +21,7 @@ class Status(enum.StrEnum):
         return status
 
     PASSED = "passed", "pass"
+    COMPILED = "compiled", "build"
     UNSUPPORTED = "unsupported", "fault"
     IMPORT_ERROR = "import-error", "fault"
     COMPILE_ERROR = "compile-error", "fault"
@@ -36,6 +37,18 @@ class Status(enum.StrEnum):
     NO_REFERENCE = "no-reference", "skip"
     INCONCLUSIVE = "inconclusive", "skip"
     SKIPPED = "skipped", "skip"
+
+    @property
+    def is_green(self) -> bool:
+        """Whether TVM did all that was asked of it. Only `PASSED` says that it was right."""
+        return self._kind in ("pass", "build")
+
+    @property
+    def needs_a_run(self) -> bool:
+        """Whether it may tell of something that compiling alone cannot show."""
+        before_running = (Status.UNSUPPORTED, Status.IMPORT_ERROR, Status.COMPILE_ERROR)
+        is_compared = self._kind == "pass" or self is Status.INCONCLUSIVE
+        return is_compared or (self.is_fault and self not in before_running)
 
     @property
     def is_skip(self) -> bool:

@@ -3,7 +3,25 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pytest_tvm.core.device import Device, parse_device
 from pytest_tvm.core.pipelines import BUILT_IN_PIPELINES, Pipeline, users_pipeline
+
+#: LLVM makes machine code only when a module is run or written.
+_MACHINE_CODE = """
+with __import__("tempfile").TemporaryDirectory() as folder:
+    for part in executable.mod.imports:
+        if part.kind == "llvm":
+            part.write_to_file(folder + "/part.o")"""
+#: These targets link their kernels with the vendor's libraries, which only running needs.
+_WITHOUT_VENDOR_KIT = {
+    "rocm": """\
+tvm.register_global_func("tvm_callback_rocm_bitcode_path", lambda: [], override=True)
+tvm.register_global_func("tvm_callback_rocm_link", lambda code: code, override=True)
+""",
+    "nvptx": """\
+tvm.register_global_func("tvm_callback_libdevice_path", lambda arch: "", override=True)
+""",
+}
 
 
 @dataclass(frozen=True)
@@ -21,14 +39,37 @@ class Toolchain:
     #: Whether to leave out the pass that the plugin adds to every pipeline.
     is_bare: bool = False
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "device", str(self.place))  # one spelling for each
+
     @property
     def is_users(self) -> bool:
         return self.pipeline not in BUILT_IN_PIPELINES
 
     @property
+    def place(self) -> Device:
+        return parse_device(self.device)
+
+    @property
+    def only_compiles(self) -> bool:
+        return self.place.kind == "none"
+
+    @property
+    def on_host(self) -> "Toolchain":
+        """The same pipeline on this machine's CPU, which needs nothing outside TVM."""
+        return replace(self, target="llvm", device="local", cc=None)
+
+    @property
+    def patches_tvm(self) -> bool:
+        """Whether it may leave a worker unfit for any other toolchain."""
+        return self.is_users or self.only_compiles
+
+    @property
     def steps(self) -> Pipeline:
         steps = BUILT_IN_PIPELINES.get(self.pipeline) or users_pipeline(self.pipeline)
-        transform = steps.transform.format(trials=self.tune_trials)
-        return replace(
-            steps, transform=transform, decompose="" if self.is_bare else steps.decompose
-        )
+        transform, build = steps.transform.format(trials=self.tune_trials), steps.build
+        if self.only_compiles:
+            stubs = (lines for kind, lines in _WITHOUT_VENDOR_KIT.items() if kind in self.target)
+            build = "".join(stubs) + build + _MACHINE_CODE
+        decompose = "" if self.is_bare else steps.decompose
+        return replace(steps, transform=transform, decompose=decompose, build=build)

@@ -1,25 +1,35 @@
 """Failures that are not an operator's, or not TVM's at all."""
 
+import contextlib
+import re
 from dataclasses import replace
 
 import numpy as np
+from onnx import TensorProto, helper
 
+from pytest_tvm.core.device import HOST_NOTE, SERVER_DIED, DeviceError
 from pytest_tvm.core.errors import full_disk, is_disk_full
 from pytest_tvm.core.finding import LOCAL_FUNCTION, Finding
 from pytest_tvm.core.jobs import MissingCpuFeatures, Vary
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import shorten
 from pytest_tvm.core.toolchain import Toolchain
-from pytest_tvm.core.verdict import Verdict
+from pytest_tvm.core.verdict import NoVerdictError, Verdict
 from pytest_tvm.isolation.checker import Checker
-from pytest_tvm.models.graph import all_nodes, function_of, label_of
-from pytest_tvm.models.loading import parse_text
+from pytest_tvm.models.graph import all_nodes, all_tensors, function_of, label_of
+from pytest_tvm.models.inference import infer
 from pytest_tvm.models.validity import later_opset_values
-from pytest_tvm.zoo.settings import parse_target
+from pytest_tvm.zoo.targets import is_plain_cpu, kind_of
 
 #: Two, so that a pipeline that breaks one operator is not taken for one that breaks all.
 _TRIVIAL_OPS = ("Neg", "Cos")
 _FAILS_TO_BUILD_OR_RUN = (Status.COMPILE_ERROR, Status.RUNTIME_ERROR, Status.CRASH)
+#: What a runtime says of a device without room, or of a GPU that cannot be used now.
+_DEVICE_TROUBLE = re.compile(
+    r"bad_alloc|out.of.(memory|resources)|CL_MEM_OBJECT_ALLOCATION_FAILURE|busy or unavailable|"
+    r"no CUDA-capable device|CUDA_ERROR_NO_DEVICE|driver version is insufficient|uncorrectable ECC",
+    re.IGNORECASE,
+)
 
 
 class Blame:
@@ -27,7 +37,7 @@ class Blame:
 
     def __init__(self, checker: Checker) -> None:
         self._checker = checker
-        self._trivial: dict[tuple[Toolchain, str], Finding | None] = {}
+        self._trivial: dict[tuple[Toolchain, str, int], Finding | None] = {}
 
     def reviewed(self, verdict: Verdict) -> Verdict:
         finding = verdict.finding
@@ -49,11 +59,55 @@ class Blame:
             return Verdict(Status.SKIPPED, message)
         toolchain = finding.trial.toolchain
         is_suspect = finding.status in _FAILS_TO_BUILD_OR_RUN and not toolchain.steps.tunes
+        is_suspect = is_suspect and not finding.message.startswith(SERVER_DIED)
         if is_suspect and all(
             _is_alike(finding, self._trivial_fault(finding, toolchain, op)) for op in _TRIVIAL_OPS
         ):
             return self._blame_toolchain(verdict, finding)
-        return verdict.charging(with_local_functions_named(finding))
+        if lacking := self._lacking_type(finding):
+            message = f"the target {toolchain.target} has no {lacking}, which this model uses"
+            return Verdict(Status.SKIPPED, message, shapes=verdict.shapes, seconds=verdict.seconds)
+        return verdict.charging(with_local_functions_named(self._beside_the_host(finding)))
+
+    def on_host(self, finding: Finding) -> Verdict:
+        """How the same trial goes on this machine's CPU."""
+        trial = replace(finding.trial, toolchain=finding.trial.toolchain.on_host)
+        return self._checker.probe(trial, like=finding.status)
+
+    def _beside_the_host(self, finding: Finding) -> Finding:
+        """The import knows nothing of targets, so only a later fault can be a device's own."""
+        toolchain = finding.trial.toolchain
+        is_elsewhere = toolchain.place.is_remote or not is_plain_cpu(toolchain)
+        if finding.position.stage == "import" or toolchain.steps.tunes or not is_elsewhere:
+            return finding
+        host = self.on_host(finding)
+        if not (host.finding and host.status is finding.status):
+            if trouble := _DEVICE_TROUBLE.search(finding.message + finding.log):
+                raise DeviceError(
+                    f"The device {toolchain.device} is full, busy or broken ({trouble[0]}), at "
+                    f"{finding.trial.label}. Free it, or skip that model in tvm-zoo.toml."
+                )
+            outcome = "passes" if host.status is Status.PASSED else f"gives {host.status}"
+            return finding.noting(f"{HOST_NOTE} {outcome}")
+        alike = finding.noting(f"{HOST_NOTE} gives {host.status} too")
+        if finding.position.stage != "run" or host.finding.symptom == finding.symptom:
+            return alike
+        # RPC hides the signal, the kernel and the traceback, so one fault has two causes.
+        return replace(alike, former_symptoms=(*finding.former_symptoms, host.finding.symptom))
+
+    def _lacking_type(self, finding: Finding) -> str | None:
+        """One of the model's types in which the code generator refuses even a plain copy."""
+        toolchain = finding.trial.toolchain
+        in_codegen = finding.culprit.pass_name == "codegen" and not is_plain_cpu(toolchain)
+        if finding.status is not Status.COMPILE_ERROR or not in_codegen:
+            return None
+        elements = {each.element for each in infer(finding.model, {}).values()}
+        elements |= {tensor.data_type for tensor in all_tensors(finding.model)}
+        for element in sorted(elements - {TensorProto.UNDEFINED, TensorProto.FLOAT}):
+            with contextlib.suppress(NoVerdictError):
+                if _is_alike(finding, self._trivial_fault(finding, toolchain, "Concat", element)):
+                    return str(helper.tensor_dtype_to_np_dtype(element))
+        return None
 
     def _blame_toolchain(self, verdict: Verdict, finding: Finding) -> Verdict:
         toolchain = finding.trial.toolchain
@@ -62,10 +116,9 @@ class Blame:
             return bool(self._trivial_fault(finding, other, _TRIVIAL_OPS[0]))
 
         # An llvm target needs nothing outside TVM. Another may need a compiler, or be refused.
-        target = parse_target(toolchain.target)
-        is_llvm = (target if isinstance(target, str) else target.get("kind")) == "llvm"
+        is_llvm = kind_of(toolchain) == "llvm"
         is_users = toolchain.is_users and not fails(replace(toolchain, pipeline="default"))
-        if not (is_llvm or is_users or fails(replace(toolchain, target="llvm"))):
+        if not (is_llvm or is_users or fails(toolchain.on_host)):
             trivial = self._trivial_fault(finding, toolchain, _TRIVIAL_OPS[0]) or finding
             message = (
                 f"the toolchain (target {toolchain.target}, pipeline {toolchain.pipeline}) fails "
@@ -77,10 +130,20 @@ class Blame:
         )
         return verdict.charging(replace(finding.noting(note), subject="Even a trivial model"))
 
-    def _trivial_fault(self, finding: Finding, toolchain: Toolchain, op: str) -> Finding | None:
-        if (toolchain, op) not in self._trivial:
-            header = '<ir_version: 8, opset_import: ["" : 17]>'
-            model = parse_text(f"{header} g (float[4] x) => (float[4] y) {{ y = {op} (x) }}")
+    def _trivial_fault(
+        self, finding: Finding, toolchain: Toolchain, op: str, element: int = TensorProto.FLOAT
+    ) -> Finding | None:
+        key = toolchain, op, element
+        if key not in self._trivial:
+            is_pair = op == "Concat"
+            node = helper.make_node(op, ["x"] * (1 + is_pair), ["y"], axis=0 if is_pair else None)
+            x = helper.make_tensor_value_info("x", element, [4])
+            y = helper.make_tensor_value_info("y", element, [8 if is_pair else 4])
+            model = helper.make_model(
+                helper.make_graph([node], "g", [x], [y]),
+                ir_version=8,
+                opset_imports=[helper.make_opsetid("", 17)],
+            )
             like = replace(
                 finding.trial,
                 toolchain=toolchain,
@@ -88,10 +151,11 @@ class Blame:
                 tolerance=None,
                 output_tolerances={},
             )
-            folder, feed = self._checker.worker.scratch / "trivial", {"x": np.arange(4, dtype="f")}
+            feed = {"x": np.arange(4).astype(helper.tensor_dtype_to_np_dtype(element))}
+            folder = self._checker.worker.scratch / "trivial"
             trial = self._checker.make(Vary(like, folder, model, feed))
-            self._trivial[toolchain, op] = self._checker.probe(trial, like=finding.status).finding
-        return self._trivial[toolchain, op]
+            self._trivial[key] = self._checker.probe(trial, like=finding.status).finding
+        return self._trivial[key]
 
 
 def _is_alike(finding: Finding, trivial: Finding | None) -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from pytest_tvm.core.case import Case
+from pytest_tvm.core.device import DeviceError
 from pytest_tvm.core.errors import CaseUsageError, InvalidModelError, PluginError, UsageError
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.generated import is_generated
@@ -74,6 +75,8 @@ class Engine:
         self._trials = Trials(self._checker)
         self._blame = Blame(self._checker)
         self._unavailable: dict[Toolchain, str | None] = {}
+        #: Why a device that failed while a fault was explained is not waited for again.
+        self._lost_devices: dict[str, DeviceError] = {}
         folder = options.cache_folder if options.use_cache else None
         self._cache = folder and PassCache(folder, options.start)
         self._tuning_records = (folder or options.scratch) / "tuning"
@@ -90,7 +93,7 @@ class Engine:
 
     def why_unavailable(self, toolchain: Toolchain) -> str | None:
         """Why its cases are skipped here. A mistyped target or pipeline is a UsageError."""
-        if toolchain.target == "llvm" and not toolchain.steps.setup:
+        if toolchain == toolchain.on_host and not toolchain.steps.setup:
             return None
         if toolchain not in self._unavailable:
             try:
@@ -178,7 +181,13 @@ class Engine:
             notes = [*result.notes, "the test ended before this failure was explained"]
             announce(msgspec.structs.replace(result, notes=notes, provisional=True))
         began = time.perf_counter()
-        survey = self._survey(model, verdict.finding, known)
+        try:
+            survey = self._survey(model, verdict.finding, known)
+        except DeviceError as error:
+            self._lost_devices[case.toolchain.device] = error
+            survey = self._survey_without_device(model, verdict.finding, known)
+            is_open = result.provisional or not survey.findings[0].cause
+            result = msgspec.structs.replace(result, provisional=is_open)
         faults = [_fault(model, each) for each in survey.findings]
         finding, first = survey.findings[0], faults[0]
         spent = round(time.perf_counter() - began, 4)
@@ -244,6 +253,14 @@ class Engine:
         except Exception:  # the verdict stands, whatever went wrong after it
             return Survey([first.noting(f"no reproducer. {_BUG}:\n{traceback.format_exc(-4)}")])
 
+    def _survey_without_device(self, model: Model, first: Finding, known: Known | None) -> Survey:
+        """A fault that the host shows too can still get its cause and its reproducer there."""
+        on_host = self._blame.on_host(first).finding
+        if on_host and on_host.status is first.status:
+            note = f"the device was lost after this fault ({first.message}), so the host shows it"
+            return self._survey(model, on_host.noting(note), known)
+        return Survey([first.noting("no reproducer: the device was lost after this fault")])
+
     def _explore(self, model: Model, case: Case, own: OwnComparison | None) -> Verdict:
         from pytest_tvm.engine.explore import Explorer  # Hypothesis is slow to import
 
@@ -260,7 +277,8 @@ class Engine:
             self._environment = self._environment or hit[1]
             return hit[0]
         verdict = self._examine(model, case, keep_runs=False, own=None)
-        if verdict.status is Status.PASSED:
+        # What lies behind an address, or runs in the emulator, can change unseen.
+        if verdict.status is Status.PASSED and not case.toolchain.place.is_remote:
             with contextlib.suppress(WorkerDiedError):
                 cache.put(key, verdict, self.environment, self._worker.run(LoadedFiles()))
         return verdict
@@ -278,6 +296,8 @@ class Engine:
 
     @contextlib.contextmanager
     def _ready_for(self, model: Model, case: Case) -> Iterator[None]:
+        if lost := self._lost_devices.get(case.toolchain.device):
+            raise lost
         if reason := self.why_unavailable(case.toolchain):
             raise NoVerdictError(Status.SKIPPED, reason)
         _refuse_if_changed(model)

@@ -182,16 +182,17 @@ class Explorer:
         return _essence(verdict) == _essence(self._first)
 
     def _summary(self, ordinary: Verdict, notes: list[str]) -> Verdict:
-        tried, passed = self._tally.total(), self._tally[Status.PASSED]
+        green = Status.COMPILED if self._tally[Status.COMPILED] else Status.PASSED
+        tried, passed = self._tally.total(), self._tally[green]
         unclear = self._tally[Status.INCONCLUSIVE]
         discarded = (
             sum(n for status, n in self._tally.items() if not status.is_fault) - passed - unclear
         )
-        counts = f"{passed} passed, {unclear} inconclusive, {discarded} discarded"
+        counts = f"{passed} {green}, {unclear} inconclusive, {discarded} discarded"
         message = f"{count(tried, 'example')}: {counts}"
         if discarded >= _MOSTLY * tried:
             notes.append("onnxruntime rejected nearly every example, so little was explored")
-        status = Status.PASSED if passed else Status.INCONCLUSIVE
+        status = green if passed else Status.INCONCLUSIVE
         return replace(
             ordinary, status=status, message=message, notes=tuple(notes), shared_build=False
         )

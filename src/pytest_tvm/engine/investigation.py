@@ -89,7 +89,7 @@ class Investigation:
         with contextlib.suppress(WorkerDiedError):
             if not self._checker.worker.run(IsDecomposed(finding)):
                 return
-        if self._checker.probe(bare).status is Status.PASSED:
+        if self._checker.probe(bare).status.is_green:
             note = f"bare tvm.compile is right: the plugin's {ADDED_PASS} brings the fault"
             self._name(finding.noting(note), pass_name=finding.culprit.pass_name or ADDED_PASS)
 

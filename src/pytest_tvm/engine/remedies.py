@@ -60,14 +60,14 @@ class Remedies:
             return None
         status = self._checker.probe(timed).status
         was_cut_short = status is Status.TIMEOUT and seconds < trial.limits.seconds
-        return None if status.is_skip or was_cut_short else status is Status.PASSED
+        return None if status.is_skip or was_cut_short else status.is_green
 
     def _frozen(self) -> Iterator[Remedy]:
         finding = self._finding
         if finding.trial.shape_mode == "dynamic" and finding.status is not Status.UNSUPPORTED:
             verdict = self._checker.probe(replace(self._on_one_sample, shape_mode="static"))
             line = f"mod = from_onnx(model, shape_dict={finding.sample.shapes!a})"
-            yield Remedy("frozen dims", verdict.status is Status.PASSED, line)
+            yield Remedy("frozen dims", verdict.status.is_green, line)
 
     def _inliner(self) -> Iterator[Remedy]:
         inline = functools.partial(InlineFunctions, folder=self._scratch)

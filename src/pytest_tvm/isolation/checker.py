@@ -64,12 +64,14 @@ class Checker:
         lacks_kernel = bool(
             finding and first.status is Status.CRASH and finding.position.stage == "run"
         )
+        if lacks_kernel and trial.toolchain.place.is_remote:  # its runner has tried twice
+            return first
         has_failed = not finding.cause if finding else bool(first.log)
         if not has_failed or (was_alone and not lacks_kernel):
             return first
         job = replace(job, alone=True, watch_kernels=lacks_kernel)
         second = self._all_samples(job, review)
-        if second.status is not Status.PASSED:
+        if not second.status.is_green:
             return second
         third = first if was_alone else self._all_samples(job, review)
         if third.finding:
@@ -110,6 +112,8 @@ class Checker:
             verdict = self.worker.run(job)
         except WorkerDiedError as error:
             verdict = self._after_death(job.trial, error.death)
+        except NoVerdictError as error:
+            verdict = error.verdict
         if finding := verdict.finding:
             log = "\n".join(filter(None, [_tidy(self.worker.reply.log), finding.log]))
             verdict = verdict.charging(replace(finding, log=log))

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pytest_tvm.core.case import Case
+from pytest_tvm.core.device import DeviceError, KernelDiedError
 from pytest_tvm.core.errors import PluginError, UsageError
 from pytest_tvm.core.jobs import Job
 from pytest_tvm.core.locks import in_use, scratch_folder
@@ -65,6 +66,9 @@ class Worker:
         variables = {
             "TVM_NUM_THREADS": str(self._threads),
             "TVM_BIND_THREADS": "0",
+            # With torch installed, importing TVM would start CUDA, which a fork cannot inherit.
+            "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1",
+            "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
             "ORT_DISABLE_TELEMETRY": "1",
             **os.environ,
             "OPENBLAS_NUM_THREADS": "1",  # a thread pool in the host would make forking unsafe
@@ -117,6 +121,8 @@ class Worker:
         self.reply = reply
         if isinstance(reply.body, Death):
             self._forget_worker()
+            if reply.body.kind == "device":
+                raise DeviceError("The device went silent during a run: it is unplugged or frozen.")
             raise WorkerDiedError(reply.body)
         self._jobs_run += 1
         self._is_fresh &= not job.uses_tvm
@@ -129,6 +135,8 @@ class Worker:
             self.retire()
         if isinstance(answer, MemoryError):
             raise WorkerDiedError(Death("memory", "", answer.args[0]))
+        if isinstance(answer, KernelDiedError):
+            raise WorkerDiedError(Death(*answer.args))
         raise answer
 
     def will_be_fresh_for(self, job: Job[T]) -> bool:
@@ -164,8 +172,7 @@ class Worker:
         if not (self._jobs_run and last and subject):
             return False
         is_worn = self.reply.resident_bytes > _WORN_BYTES or self._jobs_run > _WORN_JOBS
-        # A user's pipeline may have patched TVM.
-        is_patched = last.toolchain.is_users and last.toolchain != subject.toolchain
+        is_patched = last.toolchain.patches_tvm and last.toolchain != subject.toolchain
         is_shared = job.alone and not self._is_fresh
         return is_shared or is_patched or (is_worn and last.label != subject.label)
 

@@ -13,7 +13,6 @@ import pickle
 import shutil
 import signal
 import sys
-import time
 import traceback
 from collections.abc import Callable
 from multiprocessing.connection import wait
@@ -49,7 +48,7 @@ class Host:
         if not self._worker.is_alive():
             self.replace_worker()
         os.truncate(self._log, 0)
-        self._marker.restart()
+        self._marker.restart(request.seconds)
         try:
             self._connection.send_bytes(request.job)
             body: bytes | Death = self._watch(request, tell) or self._connection.recv_bytes()
@@ -58,7 +57,7 @@ class Host:
             body = Death("crash", _describe_exit(self._worker.exitcode), self._marker.position())
         resident = self._resident_bytes(with_children=False)
         reply = Reply(body, self._read_log(), resident, self._marker.seconds())
-        if isinstance(body, Death):
+        if isinstance(body, Death) or self._marker.mark.is_spent:
             self.replace_worker()
         return reply
 
@@ -83,7 +82,6 @@ class Host:
 
     def _watch(self, request: Request, tell: Callable[[str], None]) -> Death | None:
         """Wait until the worker answers, dies or breaks a limit."""
-        deadline = time.monotonic() + request.seconds
         polls, told = 0, ""
         while not wait([self._connection], _POLL_SECONDS):
             if not self._worker.is_alive():
@@ -91,8 +89,8 @@ class Host:
             if not self._parent.is_running() or self._parent.status() == psutil.STATUS_ZOMBIE:
                 raise OrphanedError
             position = self._marker.position()
-            if time.monotonic() > deadline:
-                return Death("timeout", "", position)
+            if overdue := self._marker.overdue():
+                return Death(overdue, "", position)
             if told != self._marker.progress():
                 tell(told := self._marker.progress())
             polls += 1

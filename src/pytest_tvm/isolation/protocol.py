@@ -28,7 +28,8 @@ class Replace:
 class Death:
     """How a worker ended in the middle of a job."""
 
-    kind: Literal["crash", "timeout", "memory"]
+    #: "device" is a remote one that went silent.
+    kind: Literal["crash", "timeout", "memory", "device"]
     #: For a crash: a signal's name, or "exit code N".
     how: str
     position: Position

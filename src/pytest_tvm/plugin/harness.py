@@ -13,7 +13,7 @@ import pytest
 
 from pytest_tvm.core.case import Case
 from pytest_tvm.core.errors import CaseUsageError, UsageError
-from pytest_tvm.core.result import Result, Status
+from pytest_tvm.core.result import Result
 from pytest_tvm.core.text import printable, shorten
 from pytest_tvm.core.verdict import Verdict
 from pytest_tvm.engine.engine import Engine, EngineOptions
@@ -135,9 +135,9 @@ class Harness:
         known = baseline.recorded(case_id, environment["tvm"], differences) if baseline else None
         if self.config.option.runxfail and verdict.finding:
             known = None
-        return self._keep(
-            self.engine.conclude(model, case, verdict, case_id, known, self._announce)
-        )
+        with self.stopping_on_bad_usage():
+            result = self.engine.conclude(model, case, verdict, case_id, known, self._announce)
+        return self._keep(result)
 
     def _announce(self, failure: Result) -> None:
         """Print and store a failure now: the job may be killed before it is explained."""
@@ -155,7 +155,7 @@ class Harness:
         assert self._running
         if self.baseline:
             result = self.baseline.judge(result, self.engine.environment)
-        if result.status is not Status.PASSED:
+        if not result.status.is_green:
             command = rerun_command(
                 self.item, self.options.out, is_known=result.baseline == "known"
             )

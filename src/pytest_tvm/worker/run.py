@@ -13,7 +13,7 @@ from pytest_tvm.core.marker import marker
 from pytest_tvm.core.result import Culprit, Difference, Status
 from pytest_tvm.core.text import count, quoted
 from pytest_tvm.core.trial import ONNXRUNTIME, Sample, Trial
-from pytest_tvm.core.verdict import Verdict, verdict_of
+from pytest_tvm.core.verdict import NoVerdictError, Verdict, verdict_of
 from pytest_tvm.models.compare import (
     as_array_like,
     compare,
@@ -41,7 +41,7 @@ def run(job: RunTrial, builds: Builds) -> Verdict:
     verdict = Verdict(Status.PASSED, shapes=data.samples[0].shapes)
     shared_before, was_changed = builds.shared, None
     runs: list[tuple[Sample, Values]] = []
-    notes = list(data.notes)
+    notes = [] if trial.toolchain.only_compiles else list(data.notes)
     for index, sample in list(enumerate(data.samples))[job.first :]:
         marker.sample(index)
         actual: Values = {}
@@ -52,12 +52,15 @@ def run(job: RunTrial, builds: Builds) -> Verdict:
             build = builds.get(trial, sample)
             was_changed = was_changed or build.source.was_changed
             notes += build.source.notes
+            if trial.toolchain.only_compiles:
+                verdict = replace(verdict, status=Status.COMPILED)
+                continue
             marker.stage("run")
             if job.watch_kernels:
                 build.program.watch_kernels()
             returned = build.run(trial, index)
         except Exception as error:
-            if not marker.position().in_tvm or isinstance(error, UsageError):
+            if not marker.position().in_tvm or isinstance(error, UsageError | NoVerdictError):
                 raise
             each = verdict_of(_finding_for(error, trial))
         else:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_tvm.core import jobs
+from pytest_tvm.core.device import DeviceError, KernelDiedError
 from pytest_tvm.core.errors import (
     CaseUsageError,
     InvalidModelError,
@@ -26,8 +27,11 @@ from pytest_tvm.core.result import Status
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.worker import inner_values, ir
 from pytest_tvm.worker.backends import environment
-from pytest_tvm.worker.backends.compiler import Compilation, converted_operators
+from pytest_tvm.worker.backends.compiler import converted_operators
 from pytest_tvm.worker.builds import Builds
+from pytest_tvm.worker.devices.availability import why_unavailable
+from pytest_tvm.worker.devices.remote import KernelDeath
+from pytest_tvm.worker.devices.servers import DeviceFailure, in_use
 from pytest_tvm.worker.judge.mismatch import judge
 from pytest_tvm.worker.measure import measure
 from pytest_tvm.worker.prepare import variations
@@ -48,8 +52,7 @@ class _Handlers:
     def answer(self, job: jobs.Job[Any]) -> object:
         match job:
             case jobs.CheckToolchain(toolchain):
-                Compilation(toolchain)
-                return environment.why_unavailable(toolchain)
+                return why_unavailable(toolchain)
             case jobs.Prepare():
                 self._builds.keep_only(job.case.label)
                 return self._preparer.prepare(job.case, job.folder)
@@ -86,9 +89,10 @@ class _Handlers:
             case jobs.PrintIr():
                 return ir.print_ir(job, self._builds)
             case jobs.MissingCpuFeatures(finding):
-                return environment.missing_cpu_features(finding.trial.toolchain.target)
+                return environment.missing_cpu_features(finding.trial.toolchain)
             case jobs.RunScript(script, folder):
-                return subprocess.call([sys.executable, script], cwd=folder)
+                with in_use(job.device):
+                    return subprocess.call([sys.executable, script], cwd=folder)
             case jobs.ConvertedOperators():
                 return converted_operators()
             case jobs.LoadedFiles():
@@ -103,6 +107,10 @@ class _Handlers:
             return pickle.dumps(error)
         except InvalidModelError as error:
             return pickle.dumps(NoVerdictError(Status.INVALID_MODEL, str(error)))
+        except (DeviceFailure, DeviceError) as error:
+            return pickle.dumps(DeviceError(str(error)))
+        except KernelDeath as death:
+            return pickle.dumps(KernelDiedError(death.kind, death.how, marker.position()))
         except UsageError as error:
             return pickle.dumps(CaseUsageError(str(error)))
         except MemoryError:

@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from pytest_tvm.core.case import InputSetting, ShapeMode, Shapes
+from pytest_tvm.core.device import parse_device
 from pytest_tvm.core.errors import UsageError, suggest
 from pytest_tvm.core.pipelines import BUILT_IN_PIPELINES
 from pytest_tvm.core.text import decode_text, printable
@@ -80,6 +81,8 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     def __post_init__(self) -> None:
         for target in self.targets or ():
             parse_target(target)
+        if self.device is not None:
+            parse_device(self.device)
         for pipeline in self.pipelines or ():
             if pipeline not in BUILT_IN_PIPELINES and not _PIPELINE.fullmatch(pipeline):
                 raise ValueError(
@@ -113,7 +116,7 @@ def to_settings(raw: Any, origin: str) -> Settings:
     # An option has a syntax of its own, and its name is in `origin` already.
     if key in _EXAMPLES and not origin.startswith(("--", "ini ")):
         reason = f"{key}: {reason}. For example: {key} = {_EXAMPLES[key]}"
-    raise UsageError(f"{origin}: {reason}.")
+    raise UsageError(f"{origin}: {reason}{'' if reason.endswith('?') else '.'}")
 
 
 def _refuse_unknown_keys(table: Any, layout: type[Struct], origin: str) -> None:

@@ -1,13 +1,9 @@
 """TVM: import, compile, run."""
 
 import contextlib
-import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any
 
-import numpy as np
 import tvm
 import tvm_ffi
 from onnx import GraphProto, ModelProto
@@ -21,8 +17,11 @@ from pytest_tvm.core.pipelines import Pipeline
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.models.graph import all_nodes, called_functions
 from pytest_tvm.models.weights import with_weights
-from pytest_tvm.worker.backends.environment import device_for, make_target
 from pytest_tvm.worker.backends.passes import PassWatcher
+from pytest_tvm.worker.backends.targets import make_target
+from pytest_tvm.worker.devices.local import LocalRunner
+from pytest_tvm.worker.devices.remote import RemoteRunner
+from pytest_tvm.worker.devices.values import to_tvm
 from pytest_tvm.worker.tuning_records import kept_records
 
 Module = Any
@@ -39,7 +38,7 @@ class Compilation:
         self.was_changed: bool | None = None
         self.notes: list[str] = []
         self._names: dict[str, Any] = {"tvm": tvm, "relax": relax, "from_onnx": from_onnx}
-        self._names |= {"target": make_target(toolchain.target), "weights": []}
+        self._names |= {"target": make_target(toolchain), "weights": []}
         self._names["print"] = lambda text, flush: marker.say(text)
         try:
             self._run(self._steps.setup)
@@ -87,7 +86,10 @@ class Compilation:
 
     def build(self, module: Module, steps: Pipeline) -> "Program":
         names = self._run(steps.build, mod=module)
-        return Program(names["executable"], names["target"], self.weights)
+        built = names["executable"], names["target"]
+        is_remote = self.toolchain.place.is_remote
+        runner = RemoteRunner(*built, self.toolchain) if is_remote else LocalRunner(*built)
+        return Program(runner, self.weights)
 
     def _run(self, lines: str, **names: Any) -> dict[str, Any]:
         self._names |= names
@@ -125,26 +127,16 @@ def same_module(one: Any, other: Any) -> bool:
 class Program:
     """A compiled module on its device."""
 
-    def __init__(self, executable: Any, target: Any, weights: list[Any]) -> None:
-        self._executable = executable
-        self._device = device_for(target)
+    def __init__(self, runner: LocalRunner | RemoteRunner, weights: list[Any]) -> None:
+        self._runner = runner
         self._weights = weights
 
-    @cached_property
-    def _machine(self) -> Any:
-        """LLVM's JIT runs when this is made."""
-        return relax.VirtualMachine(self._executable, self._device)
-
     def watch_kernels(self) -> None:
-        def note(function: Any, name: str, is_before: bool, *_: Any) -> int:
-            if is_before:
-                marker.step(str(name))
-            return 0  # let the call go ahead
-
-        self._machine.set_instrument(note)
+        """Keep the running kernel's name on the marker, where the device allows that."""
+        self._runner.watch_kernels()
 
     def run(self, feed: Values) -> Value:
-        return _from_tvm(self._machine["main"](*self._arguments(feed)))
+        return self._runner.run(self._arguments(feed))
 
     @contextlib.contextmanager
     def stopwatch(self, feed: Values) -> Iterator[Callable[[], float]]:
@@ -157,47 +149,20 @@ class Program:
         once more before each timed run, to warm it up. A remote device is held for the whole
         block: run nothing else on it there.
         """
-        self._machine.module["set_input"]("main", *self._arguments(feed))
-        timer = self._machine.time_evaluator("invoke_stateful", self._device, number=1)
-        yield lambda: float(timer("main").mean)
+        with self._runner.loaded() as (machine, device):
+            machine.module["set_input"]("main", *to_tvm(self._arguments(feed), device))
+            timer = machine.time_evaluator("invoke_stateful", device, number=1)
+            yield lambda: float(timer("main").mean)
 
     def kernel_seconds(self, feed: Values) -> dict[str, float]:
         """The time in each kernel and builtin, over one run. Empty on a remote device."""
-        spent: dict[str, float] = defaultdict(float)
+        return self._runner.kernel_seconds(self._arguments(feed))
 
-        def clock(function: Any, name: str, is_before: bool, *_: Any) -> int:
-            self._device.sync()
-            spent[str(name)] += time.perf_counter() * (-1 if is_before else 1)
-            return 0
-
-        machine = relax.VirtualMachine(self._executable, self._device)  # an instrument stays
-        machine.set_instrument(clock)
-        machine["main"](*self._arguments(feed))
-        return dict(spent)
-
-    def _arguments(self, feed: Values) -> list[Any]:
-        return [
-            self._to_tvm(each) for each in (*feed.values(), *(w.numpy() for w in self._weights))
-        ]
-
-    def _to_tvm(self, value: Value) -> Any:
-        if isinstance(value, list):
-            return [self._to_tvm(each) for each in value]
-        return None if value is None else tvm.runtime.tensor(value, self._device)
+    def _arguments(self, feed: Values) -> list[Value]:
+        return [*feed.values(), *(weight.numpy() for weight in self._weights)]
 
 
 def release_memory() -> None:
     """The VM's pool keeps old results, which a kernel that writes nothing would hand back."""
     if clear := tvm.get_global_func("vm.builtin.memory_manager.clear", allow_missing=True):
         clear()
-
-
-def _from_tvm(value: Any) -> Value:
-    """Arrays and lists of them. Python scalars stay, since they have no dtype to be wrong in."""
-    if isinstance(value, tvm.runtime.Tensor):
-        return value.numpy()
-    if isinstance(value, tvm_ffi.Shape):
-        return np.array(list(value), np.int64)
-    if isinstance(value, list | tuple | tvm_ffi.Array):
-        return [_from_tvm(each) for each in value]
-    return value if value is None or isinstance(value, int | float) else repr(value)

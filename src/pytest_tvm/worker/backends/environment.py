@@ -1,12 +1,10 @@
-"""What is installed, and what it can run here."""
+"""What is installed, and what this CPU can run."""
 
 import os
 import platform
 import re
-import shutil
 import sys
 from pathlib import Path
-from typing import Any
 
 import numpy
 import onnx
@@ -16,13 +14,10 @@ import tvm_ffi
 from tvm.target import codegen
 
 from pytest_tvm import __version__
-from pytest_tvm.core.errors import UsageError
-from pytest_tvm.core.releases import ffi_advice
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.worker.backends import onnxruntime_session
-from pytest_tvm.zoo.settings import parse_target
+from pytest_tvm.worker.backends.targets import make_target
 
-_MACHINE_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
 #: LLVM lists tuning hints among a CPU's features. These add instructions that kernels use.
 _EXTENSION = re.compile(r"avx.*|amx-.*|fma4?|xop|tbm|sse4a|f16c|bmi2|gfni|sve2?|sme2?|bf16|i8mm")
 
@@ -40,42 +35,10 @@ def versions() -> dict[str, str]:
     }
 
 
-def make_target(text: str) -> Any:
-    try:
-        return tvm.target.Target(parse_target(text))
-    except Exception as error:
-        reason = str(error).strip().splitlines()[0]
-        raise UsageError(f"TVM does not accept the target {text!r}: {reason}") from None
-
-
-def device_for(target: Any) -> Any:
-    return tvm.runtime.device(int(target.get_target_device_type()), 0)
-
-
-def why_unavailable(toolchain: Toolchain) -> str | None:
-    """Why this machine cannot run such a case, if it cannot."""
-    if toolchain.target != "llvm":
-        target = make_target(toolchain.target)
-        if not device_for(target).exist:
-            return f"there is no {target.kind.name} device, or this TVM was built without it"
-        wanted = str(target.attrs.get("mtriple", "")).partition("-")[0]
-        if wanted and _machine(wanted) != _machine(platform.machine()):
-            return f"code for {wanted} cannot run on this {platform.machine()} machine"
-        if target.kind.name == "c" and not any(map(shutil.which, ("g++", "clang++", "c++", "cl"))):
-            return "the c target needs a C++ compiler, and none is on PATH"
-    if toolchain.steps.tunes and (advice := ffi_advice(tvm.__version__, tvm_ffi.__version__)):
-        return f"tuning would crash, because {advice}"
-    return None
-
-
-def _machine(name: str) -> str:
-    return _MACHINE_ALIASES.get(name.lower(), name.lower())
-
-
-def missing_cpu_features(target_text: str) -> list[str]:
+def missing_cpu_features(toolchain: Toolchain) -> list[str]:
     """The instruction sets that the target uses and this CPU lacks."""
-    target = make_target(target_text)
-    if target.kind.name != "llvm":
+    target = make_target(toolchain)
+    if target.kind.name != "llvm" or toolchain.place.kind != "local":
         return []
     try:  # a hypervisor may hide features that the CPU's model has
         present = Path("/proc/cpuinfo").read_text().replace("_", "").split()
