@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from pytest_tvm.core.text import quoted
 from pytest_tvm.models.rewrites.lowering import Builder, NoFormError
 
 #: Each activation's parameters, in order, with their defaults.
@@ -30,7 +31,7 @@ class Activation:
 
     def __init__(self, name: str, **supplies: Iterator[float]) -> None:
         if name.lower() not in _SPELLINGS:
-            raise NoFormError(f"the activation {name} is not known")
+            raise NoFormError(f"the activation {quoted(name)} is not known")
         self.name = _SPELLINGS[name.lower()]
         self.parameters = {
             key: next(supplies.get(key, iter(())), default)

@@ -8,8 +8,9 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto, helper
 
-from pytest_tvm.models.graph import copy_of, opset_of
+from pytest_tvm.models.graph import all_nodes, copy_of, opset_of
 from pytest_tvm.models.inference import Inferred, infer
+from pytest_tvm.models.opset import convert
 from pytest_tvm.models.rewrites.classical_scores import (
     best,
     both_classes,
@@ -22,6 +23,9 @@ from pytest_tvm.models.rewrites.classical_scores import (
 )
 from pytest_tvm.models.rewrites.classical_trees import tree_classifier, tree_regressor
 from pytest_tvm.models.rewrites.lowering import Builder, Form, NoFormError, Outputs, lower
+
+#: For GatherElements, and Equal on floats.
+_LEAST_OPSET = 11
 
 
 def lower_classical(model: ModelProto) -> ModelProto:
@@ -43,7 +47,17 @@ def lower_classical(model: ModelProto) -> ModelProto:
         "TreeEnsembleClassifier": tree_classifier,
     }
     table = {("ai.onnx.ml", name): form for name, form in forms.items()}
-    return lower(without_zipmap(model), table)
+    model = without_zipmap(model)
+    # Converters state the oldest opset that their own nodes need.
+    is_old = (opset_of(model) or _LEAST_OPSET) < _LEAST_OPSET
+    if is_old and any((node.domain, node.op_type) in table for node in all_nodes(model.graph)):
+        try:
+            model = convert(model, _LEAST_OPSET)
+        except (RuntimeError, ValueError) as error:
+            raise NoFormError(
+                f"The model cannot be raised to opset {_LEAST_OPSET}: {error}"
+            ) from None
+    return lower(model, table)
 
 
 def without_zipmap(model: ModelProto) -> ModelProto:
@@ -68,7 +82,7 @@ def without_zipmap(model: ModelProto) -> ModelProto:
         if value.name in tables:
             value.type.CopyFrom(tables[value.name])
     if opset_of(model) is None:
-        model.opset_import.append(helper.make_opsetid("", 1))
+        model.opset_import.append(helper.make_opsetid("", _LEAST_OPSET))
     return model
 
 

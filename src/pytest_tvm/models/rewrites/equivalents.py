@@ -11,8 +11,8 @@ import onnx_ir as ir
 from onnx import ModelProto
 
 from pytest_tvm.models.rewrites.attention import standard_attention, standard_rotary_embedding
-from pytest_tvm.models.rewrites.loops import unroll_loop
-from pytest_tvm.models.rewrites.lowering import Builder, Form, NoFormError, Outputs, lower
+from pytest_tvm.models.rewrites.loops import unroll_loop, unroll_scan
+from pytest_tvm.models.rewrites.lowering import Builder, Form, NoFormError, Operand, Outputs, lower
 from pytest_tvm.models.rewrites.normalization import layer_norm, lp_norm
 from pytest_tvm.models.rewrites.quantized import conv_integer, qlinear_conv, qlinear_matmul
 from pytest_tvm.models.rewrites.resizing import resize, upsample
@@ -80,10 +80,21 @@ def _gather(build: Builder) -> Outputs | None:
     producer, known = x.producer(), build.known(indices)
     if not producer or producer.op_type != "Shape" or known is None or known.ndim != 1:
         return None
-    if build.opset < 10 or not known.size:
+    length = build.inferred(x).shape
+    # Most other operators take the tensor that Gather gives, and refuse a sliced shape.
+    if build.opset < 10 or not known.size or not length or not _is_target(build.node.outputs[0]):
         return None
-    places = (known % build.size(x, 0, "the rank")).tolist()
+    places = (known % length[0]).tolist()
     return [build.concat([build.slice(x, 0, place, place + 1) for place in places], 0)]
+
+
+def _is_target(value: ir.Value) -> bool:
+    """Whether it serves only as the shape that another node is to give."""
+    return not value.is_graph_output() and all(
+        (node.op_type, index) in (("ConstantOfShape", 0), ("Reshape", 1))
+        or (node.op_type == "Concat" and _is_target(node.outputs[0]))
+        for node, index in value.uses()
+    )
 
 
 def _is_inf(build: Builder) -> Outputs | None:
@@ -92,9 +103,11 @@ def _is_inf(build: Builder) -> Outputs | None:
     negative, positive = (build.attribute(f"detect_{s}", 1) for s in ("negative", "positive"))
     if negative and positive:
         return None
-    has_sign = (
-        build.op("Less", x, 0.0 if negative else x) if not positive else build.op("Greater", x, 0.0)
-    )
+    has_sign: Operand
+    if positive:
+        has_sign = build.op("Greater", x, 0.0)
+    else:
+        has_sign = build.op("Less", x, 0.0) if negative else np.array(False)
     return [build.op("And", build.op("IsInf", x), has_sign)]
 
 
@@ -111,10 +124,11 @@ def _layer_norm(build: Builder) -> Outputs | None:
 def _one_hot(build: Builder) -> Outputs | None:
     """TVM needs integer indices, a scalar integer depth and constant values of 64 bits."""
     op, (indices, depth, values) = build.op, build.inputs(3)
-    size, rank = build.fixed(depth, "its depth"), len(build.dims(indices))
+    size = build.fixed(depth, "its depth")
     is_plain = size.dtype.kind == "i" and not size.ndim and build.element(indices).is_integer()
     if is_plain and build.known(values) is not None and build.element(values) == _INT64:
         return None
+    rank = len(build.dims(indices))
     axis, count = build.attribute("axis", -1) % (rank + 1), int(size.item())
     classes = np.arange(count, dtype=np.int64).reshape(-1, *[1] * (rank - axis))
     chosen = op("Unsqueeze", build.cast(indices, _INT64), axes=[axis])
@@ -232,6 +246,7 @@ EQUIVALENTS: dict[str, Form] = {
     "Resize": resize,
     "RotaryEmbedding": standard_rotary_embedding,
     "STFT": stft,
+    "Scan": unroll_scan,
     "ScatterElements": _scatter_elements,
     "Slice": _slice,
     "SplitToSequence": _split_to_sequence,

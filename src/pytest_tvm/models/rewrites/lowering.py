@@ -1,5 +1,6 @@
 """Replace nodes by other nodes that compute the same, wherever in a model they are."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import onnx
 import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx import GraphProto, ModelProto, NodeProto
-from onnx_ir.passes.common import InlinePass, NameFixPass
+from onnx_ir.passes.common import InlinePass
 
 from pytest_tvm.core.text import quoted
 from pytest_tvm.models.graph import STANDARD_DOMAINS, all_graphs, all_nodes, called_functions
@@ -252,7 +253,7 @@ def _replace(build: Builder, form: Form) -> bool:
     nodes = _needed(build.nodes, new)
     sources = list(filter(None, node.inputs))
     for index, each in enumerate(nodes):
-        each.name = f"{node.name}/{each.op_type}_{index}"
+        each.name = f"{node.name or node.outputs[0].name}/{each.op_type}_{index}"
         for position, output in enumerate(each.outputs):
             output.name = f"{each.name}_output_{position}"
     ir.convenience.replace_nodes_and_values(graph, node, [node], nodes, old, new)
@@ -281,11 +282,18 @@ def _needed(nodes: Sequence[ir.Node], results: Sequence[ir.Value]) -> list[ir.No
 
 
 def _fix_names(model: ir.Model) -> None:
-    # An empty name omits an optional output, and the pass would ask for it by naming it.
-    omitted = [v for node in model.graph.all_nodes() for v in node.outputs if v.name == ""]
-    NameFixPass()(model)
-    for value in omitted:
-        value.name = ""
+    """Shapes are looked up by name, so even the two branches of an If must not share one."""
+    values = []
+    for graph in model.graphs():
+        values += [*graph.inputs, *graph.initializers.values(), *graph.outputs]
+        values += [value for node in graph for value in node.outputs]
+    taken, seen = {value.name for value in values}, {""}
+    for value in dict.fromkeys(values):
+        if value.name and value.name in seen:
+            others = (f"{value.name}_{number}" for number in itertools.count(1))
+            value.name = next(name for name in others if name not in taken)
+            taken.add(value.name)
+        seen.add(value.name or "")
 
 
 def _domains_of(model: ir.Model) -> set[str]:

@@ -18,21 +18,31 @@ def resize(build: Builder) -> Outputs | None:
     if build.opset < 11:
         given = [None, given[0], None]
     roi, scales, sizes = (v if v and build.inferred(v).shape != [0] else None for v in given)
-    if sizes is not None and given[1] is not None and build.opset >= 13:
-        # TVM takes empty scales for given ones.
+    # TVM takes empty scales for given ones.
+    has_both = sizes is not None and given[1] is not None
+    if has_both and build.opset >= 13:
         return [build.op("Resize", x, roi, None, sizes, **build.settings())]
-    changes = _changes(build, x, scales, sizes)
-    needs_it = (
+    is_unread = (
         build.opset < 11
-        or (sizes is not None and (given[1] is not None or build.known(sizes) is None))
-        or not 3 <= len(build.dims(x)) <= 5
-        or not {0, 1}.isdisjoint(changes)
-        or any(not math.isclose(old * by, new, rel_tol=1e-6) for old, new, by in changes.values())
+        or has_both
         or build.attribute("axes")
         or build.attribute("antialias")
         or _coordinates(build) in ("half_pixel_symmetric", "tf_half_pixel_for_nn")
     )
-    return [_resized(build, x, changes)] if needs_it else None
+    try:
+        changes = _changes(build, x, scales, sizes)
+    except NoFormError:
+        if is_unread:
+            raise
+        return None
+    # TVM keeps the first two axes, needs fixed sizes, and works out the scales from them.
+    is_misread = (
+        not 3 <= len(build.dims(x)) <= 5
+        or not {0, 1}.isdisjoint(changes)
+        or (sizes and build.known(sizes) is None and build.inferred(x).shape is None)
+        or any(not math.isclose(old * by, new, rel_tol=1e-6) for old, new, by in changes.values())
+    )
+    return [_resized(build, x, changes)] if is_unread or is_misread else None
 
 
 def upsample(build: Builder) -> Outputs | None:
