@@ -1,15 +1,17 @@
-"""The pytest-tvm command. Exit status: 0 fine, 1 a regression or a missing shard, 2 bad usage."""
+"""The pytest-tvm command. Exit status: 0 fine, 1 bad news (see each command), 2 bad usage."""
 
 import argparse
 import io
+import signal
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_tvm import __version__
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.releases import GOOD_PAIRS
-from pytest_tvm.core.text import count
+from pytest_tvm.core.text import count, printable
 from pytest_tvm.engine.reproducer.versions import default_cache, replay
 from pytest_tvm.report.diff import diff_reports
 from pytest_tvm.report.merge import gaps_in, merge
@@ -50,7 +52,52 @@ def _parser() -> argparse.ArgumentParser:
         "--cache-dir", type=Path, default=default_cache(), help="default: %(default)s"
     )
     command.set_defaults(run=_versions)
+
+    command = commands.add_parser(
+        "adapt",
+        help="write a model that TVM runs and that gives the original's outputs",
+        epilog="Exit status: 0 written and verified, 1 none found, nothing written, 2 bad input.",
+    )
+    command.add_argument("model", metavar="MODEL", help="an ONNX file, which is never changed")
+    command.add_argument("-o", "--out", type=Path, required=True, metavar="OUT.onnx")
+    for name, metavar, purpose in (
+        ("dim", "N=1,4", "sizes to verify at. A dim that must be frozen gets its one size"),
+        ("input-shapes", "SHAPES", 'the same, as in "data:[1,3,224,224] mask:[1,8]"'),
+    ):
+        command.add_argument(f"--{name}", action="append", metavar=metavar, help=purpose)
+    command.add_argument("--freeze", action="store_true", help="freeze every dim, not the fewest")
+    command.add_argument("--target", help="as in --tvm-target. default: llvm")
+    command.add_argument("--device", metavar="SPEC", help="as in --tvm-device. default: local")
+    command.add_argument("--cc", metavar="COMPILER", help="as in --tvm-cc")
+    command.set_defaults(run=_adapt)
     return parser
+
+
+def _adapt(options: argparse.Namespace) -> bool:
+    from pytest_tvm.engine.adapt.command import adapt  # the other commands need no ONNX
+    from pytest_tvm.zoo.option_layers import option_layers
+
+    def progress(text: str) -> None:
+        print(f"{time.monotonic() - began:5.0f} s  {printable(text)}", file=sys.stderr, flush=True)
+
+    began = time.monotonic()
+    given = {
+        "dim": options.dim,
+        "input-shapes": options.input_shapes,
+        "target": options.target and [options.target],
+        "device": options.device,
+        "cc": options.cc,
+    }
+    layers = option_layers(given.get, lambda name: f"--{name}")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the staged files go
+    try:
+        is_written, text = adapt(
+            options.model, options.out, layers, freeze=options.freeze, progress=progress
+        )
+    except KeyboardInterrupt:
+        sys.exit(130)
+    print(text)
+    return not is_written
 
 
 def _merge(options: argparse.Namespace) -> bool:

@@ -129,10 +129,10 @@ def test_piper_is_cut_to_ten_nodes(project):
 
 
 @pytest.mark.parametrize("name", ["distilgpt2_script", "distilgpt2_dynamo"])
-def test_distilgpt2_is_cut_to_five_nodes_and_cured_by_onnxslim(project, name):
+def test_distilgpt2_is_cut_to_five_nodes_and_cured_by_folding(project, name):
     [case] = run(project, name, STATIC)
     folder = project.path / "tvm-results" / case["reproducer"]
     assert case["reduction"]["nodes_after"] <= 5
     assert case["reduction"]["verified"] == "verified"
     assert sum(file.stat().st_size for file in folder.rglob("*")) < 10**6
-    assert "onnxslim" in [remedy["name"] for remedy in case["remedies"] if remedy["helps"]]
+    assert "fold" in [remedy["name"] for remedy in case["remedies"] if remedy["helps"]]

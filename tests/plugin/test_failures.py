@@ -37,7 +37,7 @@ def test_each_failure_arrives_as_a_verified_report(project):
             'mismatch in output "y": *',
             'culprit:      MaxPool "y"',
             "reproducer:   tvm-results/repro/maxpool-mismatch-*/   1 node, verified",
-            "passes with:  nothing tried helps (*)",
+            "works with:   --tvm-rewrite=equivalents.MaxPool",
             "rerun:        pytest --tvm-models=zoo zoo/pool.onnx::opset18-static --tvm-out=*",
             "mismatch            2  1 cause",
         ]
@@ -103,8 +103,9 @@ def test_workarounds_are_reported_and_the_case_stays_red(project):
     result.assert_outcomes(passed=1, failed=2)
     result.stdout.fnmatch_lines(
         [
-            "*with:  frozen dims (static passes, dynamic fails): *shape_dict={'x': [[]2, 7[]]})",
-            "passes with:  opset 13: model = onnx.version_converter.convert_version(model, 13)",
+            "works with:   --tvm-rewrite=fold",
+            "save that:    pytest-tvm adapt zoo/dims.onnx -o dims.tvm.onnx",
+            "works with:   --tvm-rewrite=opset13",
         ]
     )
 

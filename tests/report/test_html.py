@@ -138,7 +138,7 @@ class TestCauses:
                 "onnx.reference agrees",
                 "Resize node /up1/Resize",
             ),
-            *("312 nodes → 3, verified", "passes with onnxslim model = onnxslim.slim(model)"),
+            *("312 nodes → 3, verified", "works with onnxslim model = onnxslim.slim(model)"),
             *("still fails with opset 18", "pytest --tvm-models=zoo"),
             *("[1, 2, 0, 31] 0.8127 0.6011", "antialias is ignored"),
             *("# imported", "# before-LegalizeOps", "# after-LegalizeOps", "# lowered"),

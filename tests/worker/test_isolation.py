@@ -71,9 +71,7 @@ def test_a_case_that_crashes_and_is_reduced_is_prepared_once(project):
     project.run("--tvm-pipeline=mine:crash").assert_outcomes(failed=1)
     [case] = project.cases().values()
     assert (case["status"], case["reduction"]["nodes_after"]) == ("crash", 1)
-    assert [remedy["helps"] for remedy in case["remedies"] if "opset" in remedy["name"]] == [
-        False
-    ] * 3
+    assert not any(remedy["helps"] for remedy in case["remedies"])
     assert len(set((project.path / "workers.txt").read_text().split())) > 4
 
 

@@ -8,6 +8,7 @@ from pytest_tvm.core.case import Case, Limits, Values
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.latency import Latency
 from pytest_tvm.core.result import Status
+from pytest_tvm.core.rewrites import RewriteStep
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.trial import Trial
 from pytest_tvm.core.verdict import Verdict
@@ -88,22 +89,19 @@ class Vary(TrialJob[Trial]):
 
 
 @dataclass(frozen=True)
-class ConvertOpset(TrialJob[Trial]):
-    """The trial at another opset, if the reference then gives the same outputs."""
+class Rewrite(TrialJob[Trial]):
+    """The trial with its model rewritten, if the reference then gives the same outputs."""
 
-    opset: int
-
-
-@dataclass(frozen=True)
-class InlineFunctions(TrialJob[Trial]):
-    """The trial without local functions, if the reference then gives the same outputs."""
+    step: RewriteStep
 
 
 @dataclass(frozen=True)
-class Simplify(TrialJob[Trial]):
-    """The trial as onnxslim leaves it, if the reference then gives the same outputs."""
+class Resample(TrialJob[Trial]):
+    """The trial with further samples, made by the case's settings, at other sizes."""
 
-    input_shapes: list[str]
+    case: Case
+    #: The dims that keep their size.
+    frozen: tuple[str, ...]
 
 
 @dataclass(frozen=True)

@@ -107,11 +107,24 @@ class Difference(Struct, frozen=True):
 
 
 class Remedy(Struct, frozen=True):
-    """Something tried on the original model, and the Python lines that apply it."""
+    """A rewrite, frozen dims or both, as tried on the whole model."""
 
     name: str
     helps: bool
+    #: Python that applies it, where that needs none of the plugin's own rewrites.
     lines: str = ""
+    #: The option that applies it, and the dims that it freezes.
+    how: str = ""
+    #: The `pytest-tvm adapt` command that saves such a model.
+    command: str = ""
+    #: Why it could not be tried.
+    obstacle: str = ""
+
+
+def obstacles_of(remedies: list[Remedy]) -> list[str]:
+    """Each reason once, with the first remedy that it stood in the way of."""
+    names = {each.obstacle: each.name for each in reversed(remedies) if each.obstacle}
+    return [f"{name}: {obstacle}" for obstacle, name in reversed(names.items())]
 
 
 class Reduction(Struct, frozen=True):

@@ -1,7 +1,12 @@
 """Reading text as people save it, and keeping text from a model inert wherever it is shown."""
 
 import math
+import os
 import re
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterable
 
 #: Latin-1 takes any bytes, so there is always a match.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
@@ -34,6 +39,23 @@ def printable_lines(text: str) -> str:
 
 def quoted(name: str) -> str:
     return '"' + printable(shorten(name, 120)) + '"'
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(map(quoted, names))
+
+
+def shell_line(words: list[str]) -> str:
+    """A command to paste into this platform's shell."""
+    if sys.platform == "win32":
+        return subprocess.list2cmdline(words)
+    return "".join(c if c.isprintable() else _spelled_out(c) for c in shlex.join(words))
+
+
+def _spelled_out(character: str) -> str:
+    """For inside single quotes. A terminal or a clipboard would change a no-break space."""
+    octal = "".join(f"\\{byte:03o}" for byte in os.fsencode(character))
+    return f"""'"$(printf '{octal}')"'"""
 
 
 def shorten(text: str, limit: int) -> str:

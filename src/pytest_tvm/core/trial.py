@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from pytest_tvm.core.case import Limits, ShapeMode, Shapes, Values
+from pytest_tvm.core.rewrites import NO_REWRITE
 from pytest_tvm.core.toolchain import Toolchain
 
 if TYPE_CHECKING:
@@ -106,6 +107,8 @@ class Trial:
     limits: Limits
     tolerance: float | None
     output_tolerances: dict[str, float]
+    #: The case's rewrite, if it has changed the model.
+    rewrite: str = NO_REWRITE
 
     @property
     def samples(self) -> list[Sample]:

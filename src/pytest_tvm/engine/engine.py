@@ -19,6 +19,7 @@ from pytest_tvm.core.jobs import CheckToolchain, ConvertedOperators, LoadedFiles
 from pytest_tvm.core.known import Known
 from pytest_tvm.core.outdir import OutDir
 from pytest_tvm.core.result import Culprit, Fault, Result, Status
+from pytest_tvm.core.rewrites import NO_REWRITE
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.verdict import NoVerdictError, Verdict
 from pytest_tvm.engine.blame import Blame
@@ -182,10 +183,10 @@ class Engine:
             announce(msgspec.structs.replace(result, notes=notes, provisional=True))
         began = time.perf_counter()
         try:
-            survey = self._survey(model, verdict.finding, known)
+            survey = self._survey(model, case, verdict.finding, known)
         except DeviceError as error:
             self._lost_devices[case.toolchain.device] = error
-            survey = self._survey_without_device(model, verdict.finding, known)
+            survey = self._survey_without_device(model, case, verdict.finding, known)
             is_open = result.provisional or not survey.findings[0].cause
             result = msgspec.structs.replace(result, provisional=is_open)
         faults = [_fault(model, each) for each in survey.findings]
@@ -240,25 +241,34 @@ class Engine:
             preparing = {"reference": time.perf_counter() - began}
             verdict = self._checker.examine(trial, review_by(own, trial), keep_runs=keep_runs)
             verdict = self._blame.reviewed(verdict)
+        if trial.rewrite != case.rewrite:
+            verdict = verdict.noting(f"the rewrite {case.rewrite} changes nothing in this model")
+        elif verdict.finding and case.rewrite != NO_REWRITE:
+            note = (
+                f"the model was rewritten with {case.rewrite}, so its nodes may not be the file's"
+            )
+            verdict = verdict.noting(note)
         return replace(verdict, seconds=preparing | verdict.seconds, trial=trial)
 
-    def _survey(self, model: Model, first: Finding, known: Known | None) -> Survey:
+    def _survey(self, model: Model, case: Case, first: Finding, known: Known | None) -> Survey:
         if first.cause:
             return Survey([first], checked=1.0)
         try:
             with self._room_for(model):
-                return self._search.survey(first, model.file.path, known)
+                return self._search.survey(first, case, known)
         except UsageError:
             raise
         except Exception:  # the verdict stands, whatever went wrong after it
             return Survey([first.noting(f"no reproducer. {_BUG}:\n{traceback.format_exc(-4)}")])
 
-    def _survey_without_device(self, model: Model, first: Finding, known: Known | None) -> Survey:
+    def _survey_without_device(
+        self, model: Model, case: Case, first: Finding, known: Known | None
+    ) -> Survey:
         """A fault that the host shows too can still get its cause and its reproducer there."""
         on_host = self._blame.on_host(first).finding
         if on_host and on_host.status is first.status:
             note = f"the device was lost after this fault ({first.message}), so the host shows it"
-            return self._survey(model, on_host.noting(note), known)
+            return self._survey(model, case, on_host.noting(note), known)
         return Survey([first.noting("no reproducer: the device was lost after this fault")])
 
     def _explore(self, model: Model, case: Case, own: OwnComparison | None) -> Verdict:

@@ -4,10 +4,12 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pytest_tvm.core.case import Case
 from pytest_tvm.core.finding import LOCAL_FUNCTION, Finding
-from pytest_tvm.core.jobs import InlineFunctions, StepPast
+from pytest_tvm.core.jobs import Rewrite, StepPast
 from pytest_tvm.core.known import Known
 from pytest_tvm.core.result import Searched, Status
+from pytest_tvm.core.rewrites import RewriteStep
 from pytest_tvm.core.text import count
 from pytest_tvm.core.trial import Trial
 from pytest_tvm.core.verdict import NoVerdictError, verdict_of
@@ -47,13 +49,13 @@ class FaultSearch:
         self._progress = progress
         self._last: tuple[object, Survey] | None = None
 
-    def survey(self, first: Finding, model_path: Path, known: Known | None) -> Survey:
+    def survey(self, first: Finding, case: Case, known: Known | None) -> Survey:
         # The opsets of one model follow each other and mostly fail alike.
         trial = first.trial
         key = replace(trial, model=trial.original), first.symptom, first.culprit, known
         if not self._last or self._last[0] != key:
             with tempfile.TemporaryDirectory(dir=self._checker.worker.scratch) as scratch:
-                self._last = key, self._search(first, model_path, known, Path(scratch))
+                self._last = key, self._search(first, case, known, Path(scratch))
             return self._last[1]
         earlier, *others = self._last[1].findings
         if earlier.symptom == first.symptom:
@@ -62,9 +64,7 @@ class FaultSearch:
             )
         return replace(self._last[1], findings=[earlier, *others])
 
-    def _search(
-        self, first: Finding, model_path: Path, known: Known | None, scratch: Path
-    ) -> Survey:
+    def _search(self, first: Finding, case: Case, known: Known | None, scratch: Path) -> Survey:
         found: dict[str | None, Finding] = {}
         total, compared = count_nodes(first.model), 0
         searched: Searched = "first" if self._most == 1 else "some"
@@ -89,7 +89,7 @@ class FaultSearch:
             if cause not in found:
                 lead = next(iter(found.values()), work.finding)
                 if not (known and known.has(work.finding, lead)):
-                    self._explainer.report(work, first, model_path, with_remedies=not found)
+                    self._explainer.report(work, first, case, with_remedies=not found)
                 reduction = work.finding.reduction
                 if found and reduction and reduction.verified == "not verified":
                     break
@@ -115,7 +115,7 @@ class FaultSearch:
         """Raises NoVerdictError if there is no way past the fault."""
         finding = work.original
         if work.finding.subject == LOCAL_FUNCTION:
-            return self._checker.make(InlineFunctions(finding.trial, work.scratch))
+            return self._checker.make(Rewrite(finding.trial, work.scratch, RewriteStep("inline")))
         if nodes and finding.sample.computed is not None:
             return self._checker.make(StepPast(finding, work.scratch, frozenset(nodes)))
         if work.finding.subject and finding.trial.shape_mode == "dynamic":  # a dim's declaration

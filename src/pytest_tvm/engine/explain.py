@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_tvm.core.case import Case
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.generated import is_generated
 from pytest_tvm.core.known import Known
@@ -61,7 +62,7 @@ class Explainer:
             work.find_cause(known.cause if known else None, seconds)
 
     def report(
-        self, work: Investigation, first: Finding, model_path: Path, *, with_remedies: bool
+        self, work: Investigation, first: Finding, case: Case, *, with_remedies: bool
     ) -> None:
         """Give the finding its reproducer. `first` is the fault as the whole model shows it."""
         seconds, cause = 0 if self.is_out_of_time else self._seconds, work.finding.cause
@@ -72,12 +73,14 @@ class Explainer:
             if not (is_drawn and self._out.wrote(f"{name}/{record.FILE_NAME}")):
                 work.check_added_pass()
             if with_remedies and not is_drawn:
-                remedies = Remedies(self._checker, first, work.scratch, REMEDY_BUDGETS * seconds)
-                work.finding = remedies.search(work.finding, self._progress)
+                remedies = Remedies(self._checker, case, first, self._start)
+                work.finding = remedies.search(
+                    work.finding, work.scratch, REMEDY_BUDGETS * seconds, self._progress
+                )
             with self._out.lock(cause):
                 is_written = self._out.wrote(f"{name}/{record.FILE_NAME}")
                 if not is_written and (
-                    problem := self._write(work, name, first, model_path, seconds)
+                    problem := self._write(work, name, first, case.path, seconds)
                 ):
                     work.note(f"no reproducer: {problem}")
                     return

@@ -1,110 +1,116 @@
-"""What makes the original model pass: frozen dims, onnxslim or another opset."""
+"""What makes a failing case pass: a rewrite, frozen dims, or both."""
 
-import functools
-import importlib.util
-import time
-from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_tvm.core.case import Case
 from pytest_tvm.core.finding import Finding
-from pytest_tvm.core.jobs import ConvertOpset, InlineFunctions, Job, Simplify
-from pytest_tvm.core.result import Remedy, Status
-from pytest_tvm.core.trial import Trial, store
-from pytest_tvm.core.verdict import NoVerdictError
+from pytest_tvm.core.result import Remedy
+from pytest_tvm.core.rewrites import RewriteStep, parse_rewrite, spelled
+from pytest_tvm.core.text import listed, shell_line
+from pytest_tvm.core.verdict import verdict_of
+from pytest_tvm.engine.adapt.search import OUT_OF_TIME, Attempt, RewriteSearch
 from pytest_tvm.engine.reduce.reducer import Progress
 from pytest_tvm.isolation.checker import Checker
 from pytest_tvm.models.graph import opset_of
-
-_OPSETS = (13, 17, 21)
+from pytest_tvm.models.signature import signature_of
 
 
 class Remedies:
-    """Tries each workaround on the whole model, for as long as the time lasts."""
+    """Searches on the whole model, for as long as the time lasts."""
 
-    def __init__(self, checker: Checker, finding: Finding, scratch: Path, seconds: float) -> None:
+    def __init__(self, checker: Checker, case: Case, first: Finding, start: Path) -> None:
+        """`first` is the fault as the whole model shows it. `start` is where pytest runs."""
         self._checker = checker
-        self._finding = finding
-        self._scratch = scratch
-        self._seconds = seconds
-        self._deadline = time.monotonic() + seconds
-        failing = replace(finding.trial.data.value, samples=[finding.sample])
-        self._on_one_sample = replace(finding.trial, data=store(failing, scratch))
+        self._case = case
+        self._first = first
+        self._start = start
+        self._signature = signature_of(first.model)
 
-    def search(self, finding: Finding, progress: Progress) -> Finding:
-        """The finding with those that were tried, whether they help or not."""
-        found: list[Remedy] = []
-        if finding.trial.toolchain.steps.tunes:
+    def search(
+        self, finding: Finding, scratch: Path, seconds: float, progress: Progress
+    ) -> Finding:
+        """The finding with what helps, or else with all that was tried."""
+        first, trial = self._first, self._first.trial
+        if trial.toolchain.steps.tunes or not seconds:
             return finding
-        for remedies in (self._frozen(), self._inliner(), self._simplifier(), self._opsets()):
-            progress(f"trying workarounds for {finding.trial.label}")
-            found += remedies
-        if self._seconds and self._seconds_left <= 0 and not any(r.helps for r in found):
-            finding = finding.noting(
-                "time ran out for workarounds: a larger --tvm-reduce tries more"
-            )
-        return replace(finding, remedies=tuple(found))
 
-    @property
-    def _seconds_left(self) -> float:
-        return self._deadline - time.monotonic()
+        def tell(text: str) -> None:
+            progress(f"{trial.label}: {text}")
 
-    def _helps(self, trial: Trial, rewrite: Callable[[Trial], Job[Trial]] | None) -> bool | None:
-        """None if it could not be tried."""
-        if (seconds := min(trial.limits.seconds, self._seconds_left)) <= 0:
-            return None
-        timed = replace(trial, limits=replace(trial.limits, seconds=seconds))
-        try:
-            timed = self._checker.make(rewrite(timed)) if rewrite else timed
-        except NoVerdictError:
-            return None
-        status = self._checker.probe(timed).status
-        was_cut_short = status is Status.TIMEOUT and seconds < trial.limits.seconds
-        return None if status.is_skip or was_cut_short else status.is_green
-
-    def _frozen(self) -> Iterator[Remedy]:
-        finding = self._finding
-        if finding.trial.shape_mode == "dynamic" and finding.status is not Status.UNSUPPORTED:
-            verdict = self._checker.probe(replace(self._on_one_sample, shape_mode="static"))
-            line = f"mod = from_onnx(model, shape_dict={finding.sample.shapes!a})"
-            yield Remedy("frozen dims", verdict.status.is_green, line)
-
-    def _inliner(self) -> Iterator[Remedy]:
-        inline = functools.partial(InlineFunctions, folder=self._scratch)
-        if (
-            self._finding.model.functions
-            and (helps := self._helps(self._on_one_sample, inline)) is not None
-        ):
-            yield Remedy(
-                "onnx.inliner", helps, "model = onnx.inliner.inline_local_functions(model)"
-            )
-
-    def _simplifier(self) -> Iterator[Remedy]:
-        if self._seconds_left <= 0 or not importlib.util.find_spec("onnxslim"):
-            return
-        self._checker.worker.preload("onnxslim")
-        sample, is_dynamic = self._finding.sample, self._finding.trial.shape_mode == "dynamic"
-        shapes = [f"{n}:{','.join(map(str, s))}" for n, s in sample.shapes.items() if s]
-        for frozen in [[], shapes] if is_dynamic else [shapes]:
-            slim = functools.partial(Simplify, folder=self._scratch, input_shapes=frozen)
-            if (helps := self._helps(self._on_one_sample, slim)) is None:
-                continue
-            name = "onnxslim with frozen dims" if frozen and is_dynamic else "onnxslim"
-            argument = f", input_shapes={frozen!a}" if frozen else ""
-            yield Remedy(name, helps, f"model = onnxslim.slim(model{argument})")
-            if helps:
-                return
-
-    def _opsets(self) -> Iterator[Remedy]:
-        trial = self._finding.trial
+        search = RewriteSearch(self._checker, self._case, scratch, tell, seconds)
+        start = Attempt(trial, verdict=verdict_of(replace(first, culprit=finding.culprit)))
+        found = search.mend(start, first.sample)
         own = opset_of(trial.original.value)
-        for opset in dict.fromkeys([own, *_OPSETS]) if own else ():
-            if opset == opset_of(trial.model.value):
-                continue
-            convert = functools.partial(ConvertOpset, folder=self._scratch, opset=opset)
-            helps = self._helps(
-                replace(trial, model=trial.original), None if opset == own else convert
-            )
-            line = f"model = onnx.version_converter.convert_version(model, {opset})"
-            if helps is not None:
-                yield Remedy(f"opset {opset}", helps, "" if opset == own else line)
+        if not found and self._case.opset and own and not parse_rewrite(trial.rewrite):
+            unconverted = replace(trial, model=trial.original)
+            attempt = search.tried(Attempt(unconverted, (RewriteStep("opset", own),)))
+            found = attempt if attempt.works else None
+        if found:
+            return replace(finding, remedies=(self._remedy(found),))
+        if any(each.obstacle == OUT_OF_TIME for each in search.attempts):
+            note = "time ran out for workarounds: a larger --tvm-reduce tries more"
+            finding = finding.noting(note)
+        tried = {
+            each.name: Remedy(each.name, False, obstacle=each.obstacle) for each in search.attempts
+        }
+        return replace(finding, remedies=tuple(tried.values()))
+
+    def _remedy(self, found: Attempt) -> Remedy:
+        whole = replace(found, steps=(*parse_rewrite(self._first.trial.rewrite), *found.steps))
+        parts = [f"--tvm-rewrite={spelled(whole.steps)}"] if whole.steps else []
+        symbolic = [dim for dim in self._signature.dims if dim not in (found.frozen or ())]
+        if found.frozen is not None:
+            dims = f"{listed(found.frozen) or 'the shapes'} frozen"
+            parts.append(dims + (f" and {listed(symbolic)} still symbolic" if symbolic else ""))
+        return Remedy(
+            whole.name, True, self._lines(whole), ", with ".join(parts), self._command(whole)
+        )
+
+    def _lines(self, found: Attempt) -> str:
+        """For someone who does not have this plugin. Empty if it takes the plugin."""
+        lines = [step.rewriter.line.format(step.opset) for step in found.steps]
+        shapes, trial = self._first.sample.shapes, self._first.trial
+        is_frozen = found.frozen is not None or trial.shape_mode == "static"
+        if is_frozen and self._signature.is_symbolic:
+            sizes = [f"{name}:{','.join(map(str, s))}" for name, s in shapes.items() if s]
+            lines = [
+                each.replace("slim(model)", f"slim(model, input_shapes={sizes!a})")
+                for each in lines
+            ]
+        if found.frozen is not None:
+            lines.append(f"mod = from_onnx(model, shape_dict={shapes!a})")
+        return "\n".join(lines) if all(lines) else ""
+
+    def _command(self, found: Attempt) -> str:
+        """Empty where `adapt` has no file to read, or would not meet this fault."""
+        case, first, toolchain = self._case, self._first, self._case.toolchain
+        path = self._start / case.label
+        if not path.is_file() or not path.samefile(case.path):
+            path = case.path
+        is_particular = toolchain.pipeline != "default" or case.feeds or case.explore
+        is_own = any(step.is_users for step in found.steps)
+        if is_own or "::" in case.label or (is_particular and first.position.stage != "import"):
+            return ""
+        shown = path.relative_to(self._start) if path.is_relative_to(self._start) else path
+        out = f"{path.stem}.tvm.onnx"
+        words = ["pytest-tvm", "adapt", _as_file(shown.as_posix()), "-o", _as_file(out)]
+        shapes, inputs = first.sample.shapes, self._signature.inputs
+        sizes = {dim: min(each) for dim, each in self._signature.sizes_in(shapes).items()}
+        if first.trial.shape_mode == "dynamic":
+            sizes = found.frozen or {}
+        for dim, size in sizes.items():
+            words += [f"--dim={dim}={size}"] if dim.startswith("-") else ["--dim", f"{dim}={size}"]
+        if rankless := [f"{n}:{s}" for n, s in shapes.items() if inputs[n].dims is None]:
+            words.append(f"--input-shapes={' '.join(rankless)}")
+        options = {"target": "llvm", "device": "local", "cc": None}
+        words += [
+            f"--{name}={value}"
+            for name, default in options.items()
+            if (value := getattr(toolchain, name)) != default
+        ]
+        return shell_line(words)
+
+
+def _as_file(name: str) -> str:
+    return f"./{name}" if name.startswith("-") else name

@@ -7,12 +7,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_tvm.core.case import Case
-from pytest_tvm.core.jobs import ConvertOpset, Prepare
+from pytest_tvm.core.jobs import Prepare, Rewrite
+from pytest_tvm.core.rewrites import RewriteStep, parse_rewrite
 from pytest_tvm.core.trial import Trial
 from pytest_tvm.isolation.checker import Checker
 from pytest_tvm.models.loading import file_stamp
 
 _KEPT = 8
+
+
+def make_rewritten(checker: Checker, trial: Trial, folder: Path, step: RewriteStep) -> Trial:
+    """Raises NoVerdictError if the rewrite fails, or changes the results."""
+    for module in step.rewriter.slow_imports:
+        checker.worker.preload(module)
+    return checker.make(Rewrite(trial, folder, step))
 
 
 class Trials:
@@ -24,7 +32,7 @@ class Trials:
 
     def for_case(self, case: Case) -> Trial:
         """Raises NoVerdictError if the case cannot be tried."""
-        # Opsets, toolchains and limits change neither the inputs nor the expected outputs.
+        # Rewrites, toolchains and limits change neither the inputs nor the expected outputs.
         settings = case.shape_mode, case.shape_sets, case.seed, case.inputs, case.feeds
         facts = pickle.dumps((case.label, file_stamp(case.path), case.is_example, settings))
         self._checker.worker.start()
@@ -39,7 +47,12 @@ class Trials:
             tolerance=case.tolerance,
             output_tolerances=case.output_tolerances,
         )
-        return self._checker.make(ConvertOpset(trial, folder, case.opset)) if case.opset else trial
+        if case.opset:
+            trial = make_rewritten(self._checker, trial, folder, RewriteStep("opset", case.opset))
+        before = trial
+        for step in parse_rewrite(case.rewrite):
+            trial = make_rewritten(self._checker, trial, folder, step)
+        return trial if trial.model == before.model else replace(trial, rewrite=case.rewrite)
 
     def _make_room(self, label: str) -> None:
         for folder, trial in list(self._kept.items()):

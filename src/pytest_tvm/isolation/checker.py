@@ -22,7 +22,7 @@ FLAKY_NOTE = "the fault is flaky: it does not show in every run"
 _STAGE_PHRASES = {
     "load": "while loading the model",
     "reference": "in onnxruntime",
-    "convert": "while converting the opset",
+    "convert": "while rewriting the model or converting its opset",
     "import": "while importing",
     "compile": "while compiling",
     "run": "while running",

@@ -1,6 +1,6 @@
 """Small questions about ONNX graphs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -139,7 +139,7 @@ def attributes_of(node: NodeProto) -> dict[str, object]:
     return {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
 
 
-def frozen(model: ModelProto, shapes: dict[str, list[int]]) -> ModelProto:
+def frozen(model: ModelProto, shapes: Mapping[str, Sequence[int | str]]) -> ModelProto:
     """A copy whose inputs have these shapes."""
     model = copy_of(model)
     for value in model.graph.input:

@@ -82,6 +82,7 @@ class TvmCase:
         self.shape_mode: str = case.shape_mode
         self.target: str = case.toolchain.target
         self.pipeline: str = case.toolchain.pipeline
+        self.rewrite: str = case.rewrite
 
     def run(self, inputs: GivenInputs = None) -> TvmResult:
         """Check the case in the worker process. Inputs that are left out are generated."""

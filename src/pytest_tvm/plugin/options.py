@@ -15,54 +15,10 @@ import pytest
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.plugin.declare import OPTIONS, Option, ini_value
 from pytest_tvm.plugin.shared_facts import path_option
-from pytest_tvm.zoo.settings import Layer, parse_dim, parse_shapes, to_settings
+from pytest_tvm.zoo.option_layers import option_layers, split_words
+from pytest_tvm.zoo.settings import Layer
 
 _BY_NAME = {option.name: option for option in OPTIONS}
-
-
-def _words(values: list[str]) -> list[str]:
-    return [word for value in values for word in re.split(r"[\s,]+", value) if word]
-
-
-def _opsets(values: list[str]) -> list[int | str]:
-    words = _words(values)
-    if bad := [word for word in words if word != "native" and not word.isdecimal()]:
-        raise ValueError(f"{bad[0]!r} is neither native nor an opset's number")
-    return [word if word == "native" else int(word) for word in words]
-
-
-def _modes(values: list[str]) -> list[str]:
-    modes = _words([value.replace("both", "static,dynamic") for value in values])
-    if bad := [mode for mode in modes if mode not in ("static", "dynamic")]:
-        raise ValueError(f"{bad[0]!r} is neither static nor dynamic")
-    return modes
-
-
-def _dims(values: list[str]) -> dict[str, list[int]]:
-    dims: dict[str, list[int]] = {}
-    for name, sizes in map(parse_dim, values):
-        dims.setdefault(name, []).extend(sizes)
-    return dims
-
-
-#: option: (its key in tvm-zoo.toml, how to read it)
-_SETTINGS: dict[str, tuple[str, Callable[[Any], Any]]] = {
-    "opsets": ("opsets", _opsets),
-    "dim": ("dims", _dims),
-    "input-shapes": ("input-shapes", lambda values: [parse_shapes(v) for v in values]),
-    "shape-modes": ("shape-modes", _modes),
-    "target": ("targets", list),
-    "pipeline": ("pipelines", list),
-    "rewrite": ("rewrites", list),
-    "device": ("device", str),
-    "cc": ("cc", str),
-    "measure": ("measure", bool),
-    "slowdown": ("slowdown", float),
-    "tolerance": ("tolerance", float),
-    "seed": ("seed", int),
-    "timeout": ("timeout", float),
-    "memory": ("memory", float),
-}
 
 
 @dataclass(frozen=True)
@@ -125,7 +81,7 @@ def read_options(config: pytest.Config) -> Options:
         tune_trials=at_least("tune-trials", 1, 8),
         generate=at_least("generate", 0, 0),
         generate_seconds=get("generate-seconds"),
-        generate_ops=tuple(_words(get("generate-ops", []))),
+        generate_ops=tuple(split_words(get("generate-ops", []))),
     )
     at_least("generate-seconds", 0, 0)
     if options.update_baseline and not options.baseline:
@@ -141,16 +97,7 @@ def shown_path(config: pytest.Config, path: Path) -> Path:
 
 
 def _layers(value_of: Callable[[Option], Any], origin_of: Callable[[Option], str]) -> list[Layer]:
-    """One for each option, so that an error can name it. Whole shapes outrank dims."""
-    layers = []
-    for name, (key, parse) in _SETTINGS.items():
-        value, origin = value_of(_BY_NAME[name]), origin_of(_BY_NAME[name])
-        if value is not None and value != []:
-            try:
-                layers.append(Layer(to_settings({key: parse(value)}, origin), origin))
-            except ValueError as error:
-                raise UsageError(f"{origin}: {error}.") from None
-    return layers
+    return option_layers(lambda n: value_of(_BY_NAME[n]), lambda n: origin_of(_BY_NAME[n]))
 
 
 def _shard(text: str | None) -> tuple[int, int] | None:

@@ -1,14 +1,11 @@
 """The command that runs one case again."""
 
-import os
-import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from pytest_tvm.core.outdir import MANIFEST
+from pytest_tvm.core.text import shell_line
 from pytest_tvm.plugin.declare import OPTIONS
 from pytest_tvm.plugin.options import shown_path
 
@@ -41,12 +38,4 @@ def rerun_command(item: pytest.Item, out: Path, *, is_known: bool) -> str:
     words.append(f"./{node_id}" if node_id.startswith(("-", "@")) else node_id)
     is_rerun = out.name == _FOLDER and (out.parent / MANIFEST).exists()
     words.append(f"--tvm-out={shown_path(config, out if is_rerun else out / _FOLDER).as_posix()}")
-    if sys.platform == "win32":
-        return subprocess.list2cmdline(words)
-    return "".join(c if c.isprintable() else _spelled_out(c) for c in shlex.join(words))
-
-
-def _spelled_out(character: str) -> str:
-    """For inside single quotes. A terminal or a clipboard would change a no-break space."""
-    octal = "".join(f"\\{byte:03o}" for byte in os.fsencode(character))
-    return f"""'"$(printf '{octal}')"'"""
+    return shell_line(words)

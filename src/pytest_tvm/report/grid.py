@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pytest_tvm.core.result import Result, Status
+from pytest_tvm.core.rewrites import NO_REWRITE
 from pytest_tvm.report.causes import cause_key, each_fault
 from pytest_tvm.report.news import has_several_tvms, news_kind
 
@@ -27,6 +28,7 @@ class Column(NamedTuple):
 
     target: str
     pipeline: str
+    rewrite: str
     opset: str
     shape_mode: str
     #: Last, so that releases stand side by side.
@@ -54,7 +56,7 @@ class Row:
     gone: list[str]
     #: One failure for each cause that it has.
     faults: list[Result]
-    #: Whether each of its failing cases passes after some rewrite.
+    #: Whether it needs a rewrite, and each of its failing cases passes after one.
     has_workaround: bool
 
 
@@ -124,6 +126,7 @@ def _column_of(case: Result, shared: set[int], with_tvm: bool) -> Column:
     return Column(
         target=case.target,
         pipeline=f"{case.pipeline} pipeline",
+        rewrite="" if case.rewrite == NO_REWRITE else f"rewrite {case.rewrite}",
         opset=f"opset {case.opset}" if case.opset in shared else other,
         shape_mode=case.shape_mode,
         tvm=f"TVM {case.tvm or 'unknown'}" if with_tvm else "",
@@ -160,8 +163,17 @@ def _faults(cases: list[Result]) -> list[Result]:
 
 
 def _has_workaround(cases: list[Result]) -> bool:
+    def setting(case: Result) -> object:
+        return case.target, case.pipeline, case.opset, case.shape_mode, case.device, case.tvm
+
+    green = [case for case in cases if case.status.is_green]
+    mended = {setting(case) for case in green if case.rewrite != NO_REWRITE}
     failing = [case for case in cases if case.status.is_red]
-    return all(any(remedy.helps for remedy in case.remedies) for case in failing)
+    if not failing:
+        return bool(green) and all(case.rewrite != NO_REWRITE for case in green)
+    if any(case.rewrite == NO_REWRITE for case in failing) or not green:
+        return all(setting(c) in mended or any(r.helps for r in c.remedies) for c in failing)
+    return all(case.rewrite != NO_REWRITE for case in green)
 
 
 def _cell(cases: list[Result], shared: set[int]) -> Cell:

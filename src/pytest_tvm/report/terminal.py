@@ -2,7 +2,7 @@
 
 from pathlib import PurePath
 
-from pytest_tvm.core.result import Fault, Report, Result, Status
+from pytest_tvm.core.result import Fault, Report, Result, Status, obstacles_of
 from pytest_tvm.core.text import count, printable, printable_lines, quoted, shorten
 from pytest_tvm.report import latency
 from pytest_tvm.report.causes import Cause, cause_key
@@ -188,13 +188,8 @@ def _reproducer(result: Result | Fault, out: PurePath) -> list[tuple[str, str]]:
 
 
 def _remedies(result: Result) -> list[tuple[str, str]]:
-    rows = []
-    for remedy in result.remedies:
-        if remedy.helps:
-            is_static = remedy.name == "frozen dims"
-            name = "frozen dims (static passes, dynamic fails)" if is_static else remedy.name
-            rows.append(("passes with", f"{name}: {remedy.lines}" if remedy.lines else name))
-    if result.remedies and not rows:
-        tried = ", ".join(remedy.name for remedy in result.remedies)
-        rows.append(("passes with", f"nothing tried helps ({tried})"))
-    return rows
+    if remedy := next((each for each in result.remedies if each.helps), None):
+        return [("works with", remedy.how or remedy.name), ("save that", remedy.command)]
+    tried = ", ".join(each.name for each in result.remedies if not each.obstacle)
+    rows = [("works with", f"nothing tried helps ({tried})")] if tried else []
+    return rows + [("not tried", line) for line in obstacles_of(result.remedies)]

@@ -36,6 +36,7 @@ from pytest_tvm.worker.judge.mismatch import judge
 from pytest_tvm.worker.measure import measure
 from pytest_tvm.worker.prepare import variations
 from pytest_tvm.worker.prepare.preparer import Preparer
+from pytest_tvm.worker.prepare.resample import resample
 from pytest_tvm.worker.prepare.step_past import step_past
 from pytest_tvm.worker.run import run
 
@@ -60,12 +61,10 @@ class _Handlers:
                 return variations.vary(job)
             case jobs.StepPast():
                 return step_past(job)
-            case jobs.ConvertOpset():
-                return variations.convert_opset(job)
-            case jobs.InlineFunctions():
-                return variations.inline_functions(job)
-            case jobs.Simplify():
-                return variations.simplify(job)
+            case jobs.Rewrite():
+                return variations.rewrite(job)
+            case jobs.Resample():
+                return resample(job)
             case jobs.SaveValues(finding, path):
                 inner_values.save_values(finding, path)
                 return None

@@ -14,6 +14,7 @@ from typing import Any
 from pytest_tvm.core.case import Case, Limits, ShapeMode, Shapes, ShapeSet
 from pytest_tvm.core.errors import InvalidModelError, UsageError, suggest
 from pytest_tvm.core.result import Status
+from pytest_tvm.core.rewrites import parse_rewrite, spelled
 from pytest_tvm.models.loading import file_stamp, read_header
 from pytest_tvm.models.signature import Signature, signature_of
 from pytest_tvm.models.weights import byte_size, is_external, location_of
@@ -90,11 +91,12 @@ def _axes(
     if signature.is_symbolic:
         modes = [m for m in ("static", "dynamic") if m in setting_in(layers, "shape_modes", [m])]
     opsets = setting_in(layers, "opsets", ["native"])
+    rewrites = setting_in(layers, "rewrites", ["none"])
     return (
         modes,
         list(dict.fromkeys(setting_in(layers, "pipelines", ["default"]))),
         list(dict.fromkeys(setting_in(layers, "targets", ["llvm"]))),
-        list(dict.fromkeys(setting_in(layers, "rewrites", ["none"]))),
+        list(dict.fromkeys(spelled(parse_rewrite(each)) for each in rewrites)),
         list(dict.fromkeys(None if o in ("native", signature.opset) else o for o in opsets)),
     )
 

@@ -15,6 +15,7 @@ from pytest_tvm.core.case import InputSetting, ShapeMode, Shapes
 from pytest_tvm.core.device import parse_device
 from pytest_tvm.core.errors import UsageError, suggest
 from pytest_tvm.core.pipelines import BUILT_IN_PIPELINES
+from pytest_tvm.core.rewrites import parse_rewrite
 from pytest_tvm.core.text import decode_text, printable
 from pytest_tvm.zoo.globs import GlobIndex
 
@@ -83,6 +84,8 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
             parse_target(target)
         if self.device is not None:
             parse_device(self.device)
+        for rewrite in self.rewrites or ():
+            parse_rewrite(rewrite)
         for pipeline in self.pipelines or ():
             if pipeline not in BUILT_IN_PIPELINES and not _PIPELINE.fullmatch(pipeline):
                 raise ValueError(

@@ -1,18 +1,15 @@
 """Making a new trial from one that is prepared already."""
 
 import re
-import tempfile
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import onnx.inliner
 from onnx import ModelProto
 
 from pytest_tvm.core.case import Values
-from pytest_tvm.core.errors import InvalidModelError
-from pytest_tvm.core.jobs import ConvertOpset, InlineFunctions, Simplify, TrialJob, Vary
+from pytest_tvm.core.errors import InvalidModelError, UsageError, is_disk_full
+from pytest_tvm.core.jobs import Rewrite, Vary
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import shorten
@@ -20,15 +17,12 @@ from pytest_tvm.core.trial import SampleSet, Trial, store
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.models.compare import compare, describe
 from pytest_tvm.models.graph import opset_of
-from pytest_tvm.models.loading import load_model
-from pytest_tvm.models.opset import convert
 from pytest_tvm.models.signature import signature_of
 from pytest_tvm.models.validity import flaw_in
-from pytest_tvm.models.weights import with_weights
 from pytest_tvm.worker.backends.onnxruntime_session import RefusalError
 from pytest_tvm.worker.backends.reference import Reference
-from pytest_tvm.worker.backends.simplifier import simplified
 from pytest_tvm.worker.prepare.preparer import random_outputs, with_consistent_dims
+from pytest_tvm.worker.prepare.rewriting import apply_rewrite
 from pytest_tvm.zoo.stored import feed_misfit
 
 
@@ -74,48 +68,33 @@ def _runs_at_twice_the_size(model: ModelProto, feed: Values) -> bool:
     return True
 
 
-def convert_opset(job: ConvertOpset) -> Trial:
-    marker.stage("convert")
-    model = job.trial.model.value
-    what = f"converting opset {opset_of(model)} to {job.opset}"
-    return _rewritten(job, what, lambda: convert(model, job.opset))
-
-
-def inline_functions(job: InlineFunctions) -> Trial:
-    marker.stage("convert")
-    return _rewritten(
-        job, "inlining", lambda: onnx.inliner.inline_local_functions(job.trial.model.value)
-    )
-
-
-def simplify(job: Simplify) -> Trial:
-    def slim() -> ModelProto:
-        path = Path(tempfile.mkdtemp(dir=job.folder), "slim.onnx")
-        model = simplified(with_weights(job.trial.model.value), job.input_shapes)
-        onnx.save(model, path, save_as_external_data=True, location="slim.data")
-        return load_model(path)
-
-    marker.stage("convert")
-    return _rewritten(job, "onnxslim", slim)
-
-
-def _rewritten(job: TrialJob[Trial], what: str, rewrite: Callable[[], ModelProto]) -> Trial:
+def rewrite(job: Rewrite) -> Trial:
     """The trial keeps its expected outputs, so the new model must give them too."""
-    data = job.trial.data.value
+    marker.stage("convert")
+    trial, data = job.trial, job.trial.data.value
     try:
-        model = rewrite()
+        model = apply_rewrite(job.step, trial, job.folder)
+        if model is None:
+            return trial
         reference = Reference(model)
-        changes = [compare(each.expected, reference.run(each.feed)) for each in data.samples]
+        limits = trial.tolerance, trial.output_tolerances
+        changes = [compare(s.expected, reference.run(s.feed), *limits) for s in data.samples]
     except RefusalError as refusal:
         reason = f"gave a model that the reference cannot run: {refusal}"
-    except MemoryError:
+    except (MemoryError, UsageError):
         raise
     except Exception as error:  # converters raise several unrelated types
-        reason = f"failed: {' '.join(str(error).split())}"
+        if is_disk_full(str(error)):
+            raise
+        kind = f"{type(error).__name__}: " if job.step.is_users else ""
+        reason = f"failed: {kind}{' '.join(str(error).split())}"
     else:
         changed = [d for each in changes for d in each if d.output not in data.random_outputs]
         if not changed:
-            return replace(job.trial, model=store(model, job.folder))
+            return replace(trial, model=store(model, job.folder))
         reason = f"changed the results in onnxruntime: {describe(changed)}"
     reason = re.sub(r"\S+\.(cc|h):\d+: \w+: (Assertion `.*?` failed: )?", "", reason)
+    what = f"the rewrite {job.step}"
+    if job.step.opset:
+        what = f"converting opset {opset_of(trial.model.value)} to {job.step.opset}"
     raise NoVerdictError(Status.UNCONVERTIBLE, f"{what} {shorten(reason, 300)}")

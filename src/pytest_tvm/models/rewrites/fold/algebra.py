@@ -1,0 +1,142 @@
+"""Sizes as polynomials in the symbolic dims."""
+
+from typing import Any, Literal, NamedTuple
+
+import sympy
+
+#: An int, or a sympy polynomial that is not constant.
+Size = Any
+#: Exporters write "to the end" as a number at least this large. No dim reaches it.
+ENDLESS = 2**31 - 1
+
+
+class Recipe(NamedTuple):
+    """How to compute a symbol that stands for what no polynomial can say."""
+
+    op: Literal["Div", "Mod", "Max", "Min"]
+    left: Size
+    right: Size
+
+
+def plain(size: Size) -> Size:
+    """One spelling for each value, so that equal sizes compare equal."""
+    if not isinstance(size, sympy.Expr):
+        return size
+    size = sympy.expand(size)
+    return int(size) if size.is_Integer else size
+
+
+def is_fixed(size: Size) -> bool:
+    return isinstance(size, int)
+
+
+def is_whole(size: Size) -> bool:
+    """Whether it is an integer whatever its symbols are."""
+    return bool(sympy.fraction(sympy.together(size))[1] == 1)
+
+
+class Algebra:
+    """Makes symbols, and proves what it can about them. A dim may be 0."""
+
+    def __init__(self) -> None:
+        self.recipes: dict[Size, Recipe] = {}
+        #: Each size that is the length of some axis, with the first such tensor and axis.
+        self.places: dict[Size, tuple[str, int]] = {}
+        self._symbols: dict[object, Size] = {}
+        self._usual: dict[Size, Size] = {}
+        self._unexplained: set[Size] = set()
+
+    def symbol(self, key: object) -> Size:
+        return self._symbols.setdefault(key, sympy.Symbol(f"s{len(self._symbols)}"))
+
+    def unknown(self, usual: Size = None) -> Size:
+        """A length that only its tensor can tell. A Slice has its `usual` one unless it clamps."""
+        symbol = self.symbol(object())
+        if usual is None:
+            self._unexplained.add(symbol)
+        else:
+            self._usual[symbol] = self.usual(usual)
+        return symbol
+
+    def usual(self, size: Size) -> Size:
+        return size if is_fixed(size) else plain(size.xreplace(self._usual))
+
+    def is_explained(self, size: Size) -> bool:
+        """Whether it usually follows from the inputs' dims in a known way."""
+        return is_fixed(usual := self.usual(size)) or not usual.free_symbols & self._unexplained
+
+    def at_most(self, small: Size, large: Size) -> bool:
+        """True only if it holds at all sizes."""
+        if is_fixed(small) != is_fixed(large):
+            fixed, sign = (small, -1) if is_fixed(small) else (large, 1)
+            if abs(fixed) >= ENDLESS:
+                return bool(sign * fixed > 0)
+        return self._is_natural(plain(large - small))
+
+    def quotient(self, top: Size, bottom: Size, *, is_natural: bool = False) -> Size:
+        """Rounded towards zero. `is_natural` vouches that `top` is not negative."""
+        if is_whole(exact := sympy.cancel(sympy.sympify(top) / bottom)):
+            return plain(exact)
+        if is_fixed(bottom) and bottom > 0 and (is_natural or self.at_most(0, top)):
+            offset, rest = sympy.sympify(top).as_coeff_Add()
+            if is_whole(rest / bottom):
+                return plain(rest / bottom + offset // bottom)
+        return self._made_by(Recipe("Div", top, bottom))
+
+    def remainder(self, top: Size, bottom: Size) -> Size:
+        """With the sign of `bottom`, as in Python."""
+        offset, rest = sympy.sympify(top).as_coeff_Add()
+        if is_fixed(bottom) and is_whole(rest / bottom):
+            return int(offset) % bottom
+        return self._made_by(Recipe("Mod", top, bottom))
+
+    def maximum(self, one: Size, other: Size) -> Size:
+        if self.at_most(other, one):
+            return one
+        return other if self.at_most(one, other) else self._extreme("Max", one, other)
+
+    def minimum(self, one: Size, other: Size) -> Size:
+        if self.at_most(one, other):
+            return one
+        return other if self.at_most(other, one) else self._extreme("Min", one, other)
+
+    def _extreme(self, op: Literal["Max", "Min"], *sizes: Size) -> Size:
+        return self._made_by(Recipe(op, *sorted(sizes, key=str)))
+
+    def _made_by(self, recipe: Recipe) -> Size:
+        symbol = self.symbol(recipe)
+        self.recipes[symbol] = recipe
+        if not (self.is_explained(recipe.left) and self.is_explained(recipe.right)):
+            self._unexplained.add(symbol)
+        return symbol
+
+    def _is_natural(self, size: Size) -> bool:
+        if is_fixed(size) or size.is_number:
+            return bool(size >= 0)
+        if size in self.places:
+            return True
+        terms = size.as_coefficients_dict()
+        if min(terms.values()) >= 0 and all(map(self._is_natural_symbol, size.free_symbols)):
+            return True
+        # Put a bound in a symbol's place: Max(a, b) - a is at least a - a.
+        return any(
+            self._is_natural(plain(size + factor * (bound - term)))
+            for term, factor in terms.items()
+            if term in self.recipes
+            for bound in self._bounds(self.recipes[term], from_below=bool(factor > 0))
+        )
+
+    def _is_natural_symbol(self, symbol: Size) -> bool:
+        if symbol in self.places or symbol not in self.recipes:
+            return True
+        op, *sides = self.recipes[symbol]
+        left, right = map(self._is_natural, sides)
+        return {"Max": left or right, "Mod": right}.get(op, left and right)
+
+    def _bounds(self, recipe: Recipe, *, from_below: bool) -> list[Size]:
+        op, left, right = recipe
+        if op in ("Max", "Min"):
+            return [left, right] if from_below == (op == "Max") else []
+        if from_below or not (is_fixed(right) and right > 0):
+            return []
+        return [right - 1] if op == "Mod" else [left / right] * self._is_natural(left)
