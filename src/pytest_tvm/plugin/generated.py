@@ -66,13 +66,24 @@ class Graphs:
             ids = {key: ids[key] for each in selectors for key in self._selected(each, ids)}
         return [(number, replace(case, label=key[0])) for key, (number, case) in ids.items()]
 
-    def refuse_unconverted(self) -> None:
+    def refuse_unusable_operators(self) -> None:
         converted = self._converted if self._wanted else ()
         if missing := [name for name in self._wanted if name not in converted]:
             raise UsageError(
                 f"--tvm-generate-ops: TVM {self._harness.engine.environment['tvm']} does not "
                 f"convert {', '.join(missing)}, so no graph could pass. Leave that out."
             )
+        for name in self._wanted:
+            from pytest_tvm.models.generating import generate
+            from pytest_tvm.models.generating.graphs import UndrawableError
+
+            try:
+                generate(self.templates[0].seed, 0, converted, [name])
+            except (UndrawableError, UsageError):
+                raise UsageError(
+                    f"--tvm-generate-ops: pytest-tvm cannot draw a graph with {name}. "
+                    "Write such a model by hand, and give it to --tvm-models."
+                ) from None
 
     def draw(self, number: int, case: Case) -> tuple[Model, Case]:
         if not self._last or self._last[0] != case.label:
@@ -110,7 +121,7 @@ class Graphs:
         self, number: int, case: Case, operators: frozenset[str]
     ) -> tuple[Model, dict[str, Any]]:
         """The model, and the fields that it gives to each of its cases."""
-        from pytest_tvm.models.generating import generate  # type: ignore[import-not-found,unused-ignore]
+        from pytest_tvm.models.generating import generate  # a collection does not need it
 
         path = self._harness.out.scratch / f"generated-{os.getpid()}" / f"{number}.onnx"
         file = ModelFile(case.label, path, ())
@@ -170,5 +181,5 @@ def _operators_called(names: tuple[str, ...]) -> list[str]:
     for name in names:
         if name.lower() not in known:
             hint = suggest(name, known.values())
-            raise UsageError(f"--tvm-generate-ops: ONNX has no operator {name!r}.{hint}")
+            raise UsageError(f"--tvm-generate-ops: {name!r} is no operator of ONNX's.{hint}")
     return sorted({known[name.lower()] for name in names})

@@ -59,7 +59,7 @@ class ZooCollection:
             if runs_cases(config):
                 cases = [case for _, cases in self._planned for case in cases if not case.settled]
                 if self._graphs:
-                    self._graphs.refuse_unconverted()
+                    self._graphs.refuse_unusable_operators()
                     cases += self._graphs.templates
                 for toolchain in dict.fromkeys(case.toolchain for case in cases):
                     harness.engine.why_unavailable(toolchain)  # refuses a mistyped one at once
