@@ -9,7 +9,7 @@ from pytest_tvm.core.result import Status
 NAN_NOTE = "only the handling of NaN differs"
 #: How TVM's frontend words a refusal that it means. An internal check is never one.
 _STATED_LIMIT = re.compile(
-    r"NotImplementedError\b|(?:ValueError|AssertionError|TypeError|OpAttribute\w+): .*?(?i:"
+    r"NotImplementedError\b|(?:ValueError|AssertionError|OpAttribute\w+): .*?(?i:"
     r"\b(?:not (?:yet |currently )?support|(?:is|are|currently) unsupported|only\b.*\bsupport"
     r"|support(?:s|ed) only|requires a statically|must be a constant|must be \w+ for relax"
     r"|cannot handle))"

@@ -1,0 +1,97 @@
+"""What a reproducer folder gives to someone who would mend TVM."""
+
+import re
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+from harness_kit import CRASH, MISMATCH, proto
+
+from pytest_tvm.core.case import ShapeSet
+from pytest_tvm.core.gravity import NAN_NOTE, Gravity, gravity_of
+from pytest_tvm.core.result import Result, Status
+from pytest_tvm.engine.reproducer.model_code import model_code
+from pytest_tvm.engine.reproducer.regression import write_regression_test
+from pytest_tvm.engine.reproducer.specification import specification_of
+from pytest_tvm.models.graph import all_nodes
+from pytest_tvm.report.causes import group_by_cause
+
+ONE = ShapeSet({"N": 1})
+#: Right in TVM, so a pipeline makes it fail.
+SCALED = "(float[N,3] x) => (float[N,3] y) <float s = {2.5}> { m = Mul (x, s)  y = Relu (m) }"
+
+
+def test_regression_tests_fail_where_tvm_is_wrong_and_pass_where_it_is_right(lab, tmp_path):
+    for kind, graph in (("wrong", MISMATCH), ("right", SCALED)):
+        found = lab.check(graph, pipeline="generating.batch_one:wrong", shape_sets=(ONE,)).finding
+        for pipeline in ("default", "fused"):  # TVM's own helper cannot run the second
+            toolchain = replace(found.trial.toolchain, pipeline=pipeline)
+            trial = replace(found.trial, toolchain=toolchain)
+            finding = replace(found, trial=trial, cause=f"{kind}-{pipeline}")
+            write_regression_test(finding, finding.model, tmp_path)
+            test = (tmp_path / "regression.py").rename(tmp_path / f"test_{kind}_{pipeline}.py")
+            assert ("check_correctness(" in test.read_text()) == (pipeline == "default")
+    command = [sys.executable, "-m", "pytest", "-v", "--tb=line", "--disable-plugin-autoload"]
+    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    outcomes = re.findall(r"::test_(wrong|right)_\w+ (PASSED|FAILED)", output.stdout)
+    assert outcomes == 2 * [("right", "PASSED")] + 2 * [("wrong", "FAILED")]
+    assert output.stdout.count("AssertionError") >= 1
+
+
+def test_a_model_is_written_as_code_that_builds_it_again():
+    model = proto(CRASH)
+    model.graph.node[0].input[0] = model.graph.input[0].name = "\"'); raise SystemExit #\n"
+    names = {"np": np, "onnx": onnx, "helper": onnx.helper, "TensorProto": onnx.TensorProto}
+    exec(model_code(model, keeps_initializers=True), names)
+    graph = names["model"].graph
+    assert graph.input == model.graph.input
+    # The builder sorts a node's attributes, and so the branches.
+    assert sorted(map(_essence, all_nodes(graph))) == sorted(map(_essence, all_nodes(model.graph)))
+    values = [onnx.numpy_helper.to_array(each).tolist() for each in graph.initializer]
+    assert values == [1000, [1], [400000000000]]
+
+
+def _essence(node):
+    numbers = [(each.name, each.i) for each in node.attribute]
+    return node.op_type, list(node.input), list(node.output), sorted(numbers)
+
+
+def test_the_specification_is_that_of_the_models_opset(lab):
+    specification = specification_of(lab.check(MISMATCH, 11).finding)
+    assert specification.url == "https://onnx.ai/onnx/operators/onnx__MaxPool.html#maxpool-11"
+    assert "auto_pad: auto_pad must be" in specification.words
+
+
+@pytest.mark.parametrize(
+    ("message", "is_meant"),
+    [
+        ("ValueError: Dynamic pads are not supported yet.", True),
+        ("AssertionError: Only constant axes currently supported", True),
+        ("ValueError: TopK k must be a constant", True),
+        ("NotImplementedError: Position must be a constant.", True),
+        ("AssertionError: Only one of scales and sizes can be provided in Resize.", False),
+        ("TypeError: unsupported operand type(s) for +: 'int' and 'NoneType'", False),
+        ("TypeError: 'Var' object does not support item assignment", False),
+        ("KeyError: 'num_heads'", False),
+    ],
+)
+def test_a_limit_is_told_from_a_mistake(message, is_meant):
+    assert (gravity_of(Status.IMPORT_ERROR, message, ()) is Gravity.STATED_LIMIT) == is_meant
+
+
+def test_wrong_results_lead_and_nan_is_last():
+    def case(model, cause, status, **fields):
+        return Result(id=f"{model}::a", model=model, cause=cause, status=status, **fields)
+
+    cases = [
+        case("zoo/a.onnx", "nan", Status.MISMATCH, notes=[NAN_NOTE]),
+        case("generated::1", "limit", Status.IMPORT_ERROR, message="NotImplementedError: no"),
+        case("generated::2", "error", Status.COMPILE_ERROR),
+        case("generated::3", "error", Status.COMPILE_ERROR),
+        case("generated::4", "wrong", Status.MISMATCH),
+    ]
+    order = [cause.example.cause for cause in group_by_cause(cases)]
+    assert order == ["wrong", "error", "limit", "nan"]
