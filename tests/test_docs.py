@@ -51,7 +51,14 @@ def project(project):
 
 def test_no_page_has_examples_that_nothing_runs():
     assert {page for page in PAGES if blocks(page, "python")} == {"own-tests.md"}
-    tested = {"README.md", "nightly.md", "own-tests.md", "reproducers.md", "zoos.md"}
+    tested = {
+        "README.md",
+        "generating.md",
+        "nightly.md",
+        "own-tests.md",
+        "reproducers.md",
+        "zoos.md",
+    }
     assert {page for page in PAGES if commands(page)} == tested
 
 
@@ -97,6 +104,11 @@ def test_own_tests(project):
 def test_selecting_cases(project):
     selected = [run(project, [*c, "--collect-only", "-q"]).outlines for c in commands("zoos.md")]
     assert [sum("::" in line for line in lines) for lines in selected] == [4, 1, 2, 1, 2, 2]
+
+
+def test_generating(project):
+    found = [run(project, [*c, "--collect-only", "-q"]).outlines for c in commands("generating.md")]
+    assert [sum("::" in line for line in lines) for lines in found] == [4, 1, 4]
 
 
 def test_nightly_runs(project):

@@ -40,6 +40,30 @@ jobs:
           overwrite: true
           retention-days: 3
 
+  generate:
+    name: Generated graphs
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: python -m pip install tox
+      # A new seed each night, and the same one when a job is run again.
+      - run: tox run -e nightly-generate -- --tvm-seed="$GITHUB_RUN_NUMBER"
+        timeout-minutes: 60
+      - name: Job summary
+        if: ${{ !cancelled() }}
+        run: cat tvm-results-generated/summary.md >> "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v6
+        if: ${{ !cancelled() }}
+        with:
+          name: tvm-results-generated
+          path: tvm-results-generated
+          overwrite: true
+
   report:
     needs: zoo
     if: ${{ !cancelled() }}

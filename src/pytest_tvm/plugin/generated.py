@@ -177,9 +177,12 @@ def _operators_called(names: tuple[str, ...]) -> list[str]:
     """As ONNX spells them, and sorted, so that the way of typing them decides no graph."""
     if not names:
         return []
-    known = {schema.name.lower(): schema.name for schema in onnx.defs.get_all_schemas()}
+    from pytest_tvm.models.operators.drawing import DRAWERS  # these include onnxruntime's own
+
+    standard = (schema.name for schema in onnx.defs.get_all_schemas())
+    known = {name.lower(): name for name in (*standard, *DRAWERS)}
     for name in names:
         if name.lower() not in known:
             hint = suggest(name, known.values())
-            raise UsageError(f"--tvm-generate-ops: {name!r} is no operator of ONNX's.{hint}")
+            raise UsageError(f"--tvm-generate-ops: no operator {name!r} can be drawn.{hint}")
     return sorted({known[name.lower()] for name in names})
