@@ -177,10 +177,10 @@ def _operators_called(names: tuple[str, ...]) -> list[str]:
     """As ONNX spells them, and sorted, so that the way of typing them decides no graph."""
     if not names:
         return []
-    from pytest_tvm.models.operators.drawing import DRAWERS  # these include onnxruntime's own
+    from pytest_tvm.models.operators.drawing import contrib
 
     standard = (schema.name for schema in onnx.defs.get_all_schemas())
-    known = {name.lower(): name for name in (*standard, *DRAWERS)}
+    known = {name.lower(): name for name in (*standard, *contrib.DRAWERS)}
     for name in names:
         if name.lower() not in known:
             hint = suggest(name, known.values())
