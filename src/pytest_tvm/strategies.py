@@ -1,19 +1,29 @@
-"""Hypothesis strategies for ONNX models: the ones that --tvm-explore uses."""
+"""Hypothesis strategies for ONNX models: those of --tvm-explore and --tvm-generate."""
 
-from collections.abc import Mapping
+import contextlib
+import functools
+import random
+from collections.abc import Collection, Mapping
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
+from hypothesis import reject
 from hypothesis import strategies as st
+from onnx import ModelProto, defs
 
 from pytest_tvm.core.case import ShapeSet
 from pytest_tvm.core.errors import suggest
+from pytest_tvm.core.jobs import ConvertedOperators
 from pytest_tvm.engine import draws
+from pytest_tvm.isolation.client import Worker
+from pytest_tvm.models.generating.graphs import UndrawableError, draw_graph, versions_of
+from pytest_tvm.models.operators.drawing.dice import Dice
 from pytest_tvm.models.loading import ModelLike, as_proto
 from pytest_tvm.models.usage import Usage
 from pytest_tvm.models.values import make_value
 
-__all__ = ["inputs", "shapes", "sizes"]
+__all__ = ["graphs", "inputs", "shapes", "sizes"]
 
 
 def sizes(max_size: int = 257) -> st.SearchStrategy[int]:
@@ -50,6 +60,52 @@ def inputs(
         draws.shapes(usage, _fixed(usage, dims), max_elements),
         draws.patterns(usage, usage.signature.inputs, nonfinite),
     )
+
+
+def graphs(
+    operators: Collection[str] | None = None, *, holding: Collection[str] = (), plain: bool = False
+) -> st.SearchStrategy[ModelProto]:
+    """Valid models of `operators`, by default all that TVM converts, with one of `holding` in each.
+
+    `plain` keeps to float32, ordinary values and constant settings, as most exported models do.
+    """
+    allowed = sorted(_converted_by_tvm()) if operators is None else _named("operators", operators)
+    wanted = _named("holding", holding) or [op for op in allowed if versions_of(op)]
+    if not wanted:
+        raise ValueError("operators is empty. Name at least one, or leave it out for all.")
+    # The test chooses the inputs, so none of them may be a setting that needs one exact value.
+    style = {"feeds_settings": False, "hides_shapes": False}
+    if plain:
+        style |= {"is_plain": True, "has_empty_tensors": False, "has_nonfinite_values": False}
+
+    def build(op: str, turn: int, source: random.Random) -> ModelProto:
+        try:
+            return draw_graph(Dice(source), op, allowed, turn, **style).model
+        except UndrawableError:
+            reject()
+
+    return st.builds(
+        build, st.sampled_from(wanted), st.integers(0, 23), st.randoms(use_true_random=False)
+    )
+
+
+@functools.cache
+def _converted_by_tvm() -> frozenset[str]:
+    """TVM is asked in a process of its own, since it must stay out of pytest's."""
+    with contextlib.closing(Worker(Path.cwd(), threads=1)) as worker:
+        return worker.run(ConvertedOperators())
+
+
+def _named(argument: str, names: Collection[str]) -> list[str]:
+    """As ONNX spells them, and sorted, so that a set gives the same graphs in each process."""
+    if isinstance(names, str):
+        raise TypeError(f"{argument} takes a list of names, such as [{names!r}].")
+    known = {s.name.lower(): s.name for s in defs.get_all_schemas() if versions_of(s.name)}
+    for name in names:
+        if name.strip().lower() not in known:
+            hint = suggest(name, known.values())
+            raise ValueError(f"{argument}: {name!r} is no standard ONNX operator.{hint}")
+    return sorted({known[name.strip().lower()] for name in names})
 
 
 def _fixed(usage: Usage, dims: Mapping[str, int] | None) -> ShapeSet:

@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import onnx
 from onnx import ModelProto, TypeProto, ValueInfoProto, helper
@@ -26,7 +27,7 @@ from pytest_tvm.models.operators.drawing.draft import (
 
 #: onnxruntime runs no older opset, so there would be no reference.
 _OLDEST_OPSET = 7
-_TRIES = 60
+_TRIES = 24
 _FORMS = {
     forms.single: 36,
     forms.chain: 24,
@@ -58,19 +59,23 @@ def versions_of(op: str) -> list[list[int]]:
     return list(versions.values()) + [[17]] * (op in contrib.DRAWERS)
 
 
-def draw_graph(dice: Dice, op: str, operators: Collection[str], turn: int) -> Generated:
+def draw_graph(
+    dice: Dice, op: str, operators: Collection[str], turn: int, **fixed: Any
+) -> Generated:
     """A graph that holds `op`, and otherwise only `operators`.
 
     Turn by turn it goes through the operator's versions, and each third turn through its dtypes.
+    `fixed` gives the parts of its Style that are not left to chance.
     """
-    allowed, versions = frozenset({op, "Identity", *operators}), versions_of(op)[::-1]
+    allowed, versions = frozenset({op, *operators}), versions_of(op)[::-1]
     for failures in range(_TRIES if versions else 0):
         form = forms.branches if op == "If" else dice.weighted(_FORMS)
-        opsets = versions[(turn - turn // 3 + failures // 10) % len(versions)]
-        if turn % 3 == 2 and op != "If":  # the newest version has the most dtypes
+        opsets = versions[(turn - turn // 3 + failures // 6) % len(versions)]
+        if turn % 3 == 2 and op != "If" and failures < 2 and not fixed.get("is_plain"):
+            # The newest version has the most dtypes.
             form, opsets = forms.sweep, dice.pick(versions) if dice.chance(40) else versions[0]
         opset = dice.pick(opsets) if dice.chance(60) else opsets[0]
-        draft = Draft(dice, opset, allowed, _style(dice, form))
+        draft = Draft(dice, opset, allowed, replace(_style(dice, form), **fixed))
         with draft.attempt():
             form(draft, op)
             return _finished(draft)

@@ -119,6 +119,8 @@ class Style:
     computes_sizes: bool = False
     #: The data goes through a node whose result has a shape that only the run shows.
     hides_shapes: bool = False
+    #: Whether indices, axes and the like may be inputs. Only the drawn feeds are then valid.
+    feeds_settings: bool = True
 
 
 @dataclass

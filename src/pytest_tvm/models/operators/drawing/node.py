@@ -126,7 +126,7 @@ class Node(Inputs):
         """An input with values that only the drawer can make. `make` is told which run it is."""
         rng, dtype = self.dice.generator(), dtype_of(self.element(position))
         arrays = [np.asarray(make(run, rng)).astype(dtype) for run in RUNS]
-        return self.put(position, self._fed_or_constant(arrays, fed))
+        return self.put(position, self._fed_or_constant(arrays, fed * self.style.feeds_settings))
 
     def put(self, position: int, value: Value) -> Value:
         self.inputs[position] = value
@@ -162,7 +162,7 @@ class Node(Inputs):
             return
         require(is_fixed(*sizes))
         array = np.asarray(values).astype(dtype)
-        if self.odd(10):
+        if self.style.feeds_settings and self.odd(10):
             self.put(position, draft.fed([array] * 2))
         elif self.odd(5):
             self.put(position, self._folded(array))
