@@ -94,7 +94,7 @@ def test_own_tests(project):
     shutil.copy(MODELS / "networks" / "transformer_block.onnxtxt", project.zoo / "encoder.onnxtxt")
     for block in blocks("own-tests.md", "python"):
         (project.path / block.splitlines()[0].removeprefix("# ")).write_text(block)
-    project.pytest().assert_outcomes(passed=9)
+    project.pytest().assert_outcomes(passed=10)
     pipelines, exploring = commands("own-tests.md")
     run(project, [*pipelines, "--ignore-glob=test_*"]).assert_outcomes(passed=12)
     assert project.cases()["zoo/encoder.onnxtxt::opset17-static"]["shapes"]["input_ids"] == [1, 4]
