@@ -75,7 +75,10 @@ def timed_by(times, toolchain=None):
         ([11], "passed", None),
         ([20, 11], "passed", None),
         ([20, 20, 11], "passed", None),
-        ([20, 5], "passed", None),
+        ([20, 5, 11], "passed", None),
+        ([14, 14], "passed", None),
+        ([20, 14, 20, 14], "passed", None),
+        ([20, 14, 20, 20], "slower", "slower"),
         ([5, 9], "passed", None),
         ([5, 5, 5], "passed", "faster"),
         ([20, 21, 19], "slower", "slower"),
@@ -84,7 +87,7 @@ def timed_by(times, toolchain=None):
 def test_a_change_must_show_three_times_and_in_a_fresh_worker(times, status, change):
     result, jobs = timed_by([10, *times])
     assert (result.status, result.latency.change) == (status, change)
-    assert [job.alone for job in jobs] == [False, True, False][: len(times)]
+    assert [job.alone for job in jobs] == [False, True, False, False][: len(times)]
 
 
 @pytest.mark.parametrize(

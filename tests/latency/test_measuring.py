@@ -17,7 +17,7 @@ MEASURE, UPDATE = "--tvm-measure", "--tvm-update-baseline"
 
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
-    monkeypatch.setattr(latency, "_SECONDS", (0.001, 0.002, 0.003))
+    monkeypatch.setattr(latency, "_SECONDS", (0.001, 0.002, 0.003, 0.003))
     monkeypatch.delenv("TVM_NUM_THREADS", raising=False)
 
 
@@ -115,3 +115,10 @@ def test_a_marker_times_a_test_of_the_users(project):
     project.pytest().assert_outcomes(passed=1)
     [case] = project.cases().values()
     assert case["latency"]["tvm_ms"] > 0
+
+
+def test_there_is_nothing_to_time_without_a_device(project):
+    project.add("relu.onnx", RELU)
+    result = project.run(MEASURE, "--tvm-device=none")
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["warning: 1 case not timed: nothing runs with --tvm-device=none"])

@@ -171,9 +171,14 @@ class Engine:
             provisional=model.has_changed(),
             checked=float(verdict.status in (Status.PASSED, Status.INCONCLUSIVE)),
         )
-        if case.measure and verdict.trial and verdict.status is Status.PASSED:
-            with self._room_for(model):
-                return self._timer.timed(result, verdict.trial, case, known)
+        if case.measure and verdict.trial and verdict.status.is_green:
+            try:
+                with self._room_for(model):
+                    return self._timer.timed(result, verdict.trial, case, known)
+            except PluginError as error:
+                return msgspec.structs.replace(
+                    result, status=Status.PLUGIN_ERROR, message=f"{_BUG}.", log=str(error)
+                )
         if verdict.finding is None:
             return result
         # Whether a generated graph's failure is news, only its cause can tell.
@@ -236,6 +241,8 @@ class Engine:
         self, model: Model, case: Case, keep_runs: bool, own: OwnComparison | None
     ) -> Verdict:
         with self._ready_for(model, case):
+            if case.toolchain.steps.tunes and not (self._cache and self._tuning_records.exists()):
+                self._worker.preload("tvm.s_tir.tensor_intrin")  # 20 s in each worker that tunes
             began = time.perf_counter()
             trial = self._trials.for_case(case)
             preparing = {"reference": time.perf_counter() - began}

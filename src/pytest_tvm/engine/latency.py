@@ -1,17 +1,26 @@
 """Timing a case that has passed, and holding it to its time in the baseline."""
 
 import hashlib
+import math
 import os
-import re
 import time
+from dataclasses import replace
 
 from msgspec import structs
 
 from pytest_tvm.core.case import Case
+from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.generated import is_generated
 from pytest_tvm.core.jobs import Measure
 from pytest_tvm.core.known import Known
-from pytest_tvm.core.latency import NOT_TIMED, Latency, Timing, compare, describe_change, figure
+from pytest_tvm.core.latency import (
+    NOT_TIMED,
+    Latency,
+    Timing,
+    compare,
+    describe_change,
+    figure,
+)
 from pytest_tvm.core.result import Result, Status
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.trial import Trial
@@ -19,7 +28,8 @@ from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.isolation.client import Worker, WorkerDiedError
 
 #: For the first measurement, and for each that must confirm a change.
-_SECONDS = (0.3, 0.6, 1.2)
+_SECONDS = (0.3, 0.6, 1.2, 1.2)
+_CONFIRMED = 3
 _DEATHS = {
     "crash": "the measurement crashed",
     "timeout": "the measurement took longer than --tvm-timeout",
@@ -37,6 +47,8 @@ class Timer:
     def timed(self, result: Result, trial: Trial, case: Case, known: Known | None) -> Result:
         if case.is_example or is_generated(case.label):  # no report lists each of these
             return result
+        if trial.toolchain.only_compiles:
+            return _noting(result, f"{NOT_TIMED}nothing runs with --tvm-device=none")
         began, old = time.perf_counter(), known.timing if known else None
         latency = self._confirmed(trial, result.model_sha256, old, case.slowdown)
         spent = round(time.perf_counter() - began, 4)
@@ -58,8 +70,8 @@ class Timer:
     def _confirmed(
         self, trial: Trial, model: str, old: Timing | None, slowdown: float
     ) -> Latency | str:
-        """A change counts only if each of three measurements shows it."""
-        changes = []
+        """A change counts once three measurements show it. One other may fall just short."""
+        changes: list[str | None] = []
         for turn, seconds in enumerate(_SECONDS):
             # The second is in a fresh worker: where its memory lies can slow a whole process.
             latency = self._measure(Measure(trial, _threads(), seconds, alone=turn == 1), model)
@@ -67,24 +79,29 @@ class Timer:
                 return latency
             change, doubt = compare(old, latency.timing, slowdown)
             changes.append(change)
-            if change not in ("slower", "faster"):
+            is_near = compare(old, latency.timing, math.sqrt(slowdown))[0] == "slower"
+            suspicion = "slower" if is_near else "faster" if change == "faster" else None
+            misses = len(changes) - changes.count(suspicion)
+            if suspicion and changes.count(suspicion) == _CONFIRMED:
+                return structs.replace(latency, change=change)
+            if not suspicion or misses > len(_SECONDS) - _CONFIRMED:
                 break
-            if change != changes[0]:
-                return latency
         assert isinstance(latency, Latency)
-        return structs.replace(latency, change=change, doubt=doubt)
+        return structs.replace(latency, change=change, doubt=doubt) if doubt else latency
 
     def _measure(self, job: Measure, model: str) -> Latency | str:
         try:
             latency = self._worker.run(job)
         except WorkerDiedError as error:
             return _DEATHS[error.death.kind]
+        except UsageError as error:
+            return str(error)
         except NoVerdictError as error:
             return error.verdict.message
         if isinstance(latency, str):
             return latency
         toolchain = job.trial.toolchain
-        device = re.sub(r":\d+", "", toolchain.device)  # a server may get another port each night
+        device = str(replace(toolchain.place, port=0))  # a server may get another port each night
         facts = repr((model, device, latency.workload)).encode()
         is_chance = toolchain.device == "qemu" or (toolchain.steps.tunes and not self._keeps_tuning)
         return structs.replace(

@@ -159,7 +159,7 @@ def _verdict(cases: list[Result]) -> ModelVerdict:
 
 def _faults(cases: list[Result]) -> list[Result]:
     faults = (each for case in cases if case.status.is_red for each in each_fault(case))
-    return list({cause_key(each): each for each in faults}.values())
+    return list({cause_key(f): f for f in faults if f.status is not Status.SLOWER}.values())
 
 
 def _has_workaround(cases: list[Result]) -> bool:

@@ -13,8 +13,10 @@ from pytest_tvm.core.marker import marker
 from pytest_tvm.worker.backends import exceptions, onnxruntime_session
 from pytest_tvm.worker.backends.compiler import Program
 from pytest_tvm.worker.backends.onnxruntime_session import RefusalError, Session
+from pytest_tvm.worker.backends.targets import is_cpu, make_target
 from pytest_tvm.worker.backends.threads import tvm_threads
 from pytest_tvm.worker.builds import Builds
+from pytest_tvm.worker.devices.local import local_device
 
 #: Runs a model twice, and gives the seconds of the second run.
 Stopwatch = Callable[[], float]
@@ -47,6 +49,9 @@ def measure(job: Measure, builds: Builds) -> Latency | str:
         return f"TVM raised when it ran again: {exceptions.summary(error)}"
     module = build.source.transformed
     tuning = module.script() if trial.toolchain.steps.tunes and module is not None else ""
+    target = make_target(trial.toolchain)
+    is_local_gpu = not (is_cpu(target) or trial.toolchain.place.is_remote)
+    gpu = local_device(target).device_name if is_local_gpu else ""
     return Latency(
         tvm_ms=_rounded(1000 * tvm),
         onnxruntime_ms=_rounded(1000 * ort),
@@ -55,7 +60,7 @@ def measure(job: Measure, builds: Builds) -> Latency | str:
         slowest=slowest,
         cpu=cpu_name(),
         onnxruntime=onnxruntime_session.version(),
-        workload=hashlib.sha256(repr((sample.shapes, tuning)).encode()).hexdigest(),
+        workload=hashlib.sha256(repr((sample.shapes, tuning, gpu)).encode()).hexdigest(),
     )
 
 
