@@ -1,4 +1,5 @@
 import importlib
+import math
 import pkgutil
 from pathlib import Path
 
@@ -29,6 +30,8 @@ def project(pytester, monkeypatch, worker):
     """An empty project with a zoo folder, in which pytest runs through pytester."""
     # Or each subprocess would rewrite the asserts of every installed plugin again.
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    # Both cores are busy with tests, so a second worker would only cost time.
+    monkeypatch.setattr("pytest_tvm.engine.lookahead.SECONDS_BEFORE_START", math.inf)
     return Project(pytester, worker)
 
 

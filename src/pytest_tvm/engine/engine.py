@@ -27,12 +27,13 @@ from pytest_tvm.engine.cache import PassCache
 from pytest_tvm.engine.every_fault import FaultSearch, Survey
 from pytest_tvm.engine.explain import Explainer
 from pytest_tvm.engine.latency import Timer
+from pytest_tvm.engine.lookahead import Lookahead
 from pytest_tvm.engine.own_comparison import OwnComparison, review_by
 from pytest_tvm.engine.reduce.reducer import Progress
 from pytest_tvm.engine.trials import Trials
 from pytest_tvm.isolation.checker import Checker
 from pytest_tvm.isolation.client import Worker, WorkerDiedError
-from pytest_tvm.isolation.processes import GB, reserved_memory, usable_memory
+from pytest_tvm.isolation.processes import GB, reserved_memory, threads_each, usable_memory
 from pytest_tvm.isolation.turns import Turns
 from pytest_tvm.models.loading import digest_of
 from pytest_tvm.zoo.plan import Model
@@ -74,6 +75,8 @@ class Engine:
         worker.turns = Turns(options.scratch / "turns") if options.processes > 1 else None
         self._checker = Checker(worker)
         self._trials = Trials(self._checker)
+        self._lookahead = Lookahead(self._trials, worker)
+        self._upcoming: Case | None = None
         self._blame = Blame(self._checker)
         self._unavailable: dict[Toolchain, str | None] = {}
         #: Why a device that failed while a fault was explained is not waited for again.
@@ -111,6 +114,15 @@ class Engine:
             f"--tvm-generate cannot read which operators TVM {self.environment['tvm']} converts. "
             "Update pytest-tvm, or use a release of TVM that it supports."
         )
+
+    def expect(self, upcoming: tuple[Model, Case] | None) -> None:
+        """Say which case follows the next that is checked."""
+        self._upcoming = None
+        if upcoming and self._options.processes == 1 and threads_each(1) > 1 and not self._cache:
+            model, case = upcoming
+            has_room = 2 * _MEMORY_PER_MODEL_BYTE * model.size < usable_memory()
+            if has_room and not (case.settled or case.explore or case.is_example):
+                self._upcoming = self._with_records(case)
 
     def check(
         self, model: Model, case: Case, *, keep_runs: bool, own: OwnComparison | None
@@ -229,6 +241,7 @@ class Engine:
         return {}
 
     def close(self) -> None:
+        self._lookahead.close()
         if self._cache:
             self._cache.close()
 
@@ -244,7 +257,8 @@ class Engine:
             if case.toolchain.steps.tunes and not (self._cache and self._tuning_records.exists()):
                 self._worker.preload("tvm.s_tir.tensor_intrin")  # 20 s in each worker that tunes
             began = time.perf_counter()
-            trial = self._trials.for_case(case)
+            # A measurement needs the machine to itself.
+            trial = self._lookahead.for_case(case, None if case.measure else self._upcoming)
             preparing = {"reference": time.perf_counter() - began}
             verdict = self._checker.examine(trial, review_by(own, trial), keep_runs=keep_runs)
             verdict = self._blame.reviewed(verdict)

@@ -40,6 +40,7 @@ class Trials:
         if folder not in self._kept:
             self._make_room(case.label)
             self._kept[folder] = self._checker.make(Prepare(case, folder))
+        self._kept[folder] = self._kept.pop(folder)  # the last used comes last
         trial = replace(
             self._kept[folder],
             toolchain=case.toolchain,
@@ -55,7 +56,8 @@ class Trials:
         return trial if trial.model == before.model else replace(trial, rewrite=case.rewrite)
 
     def _make_room(self, label: str) -> None:
-        for folder, trial in list(self._kept.items()):
+        """The last one stays, since TVM may still be at work on it."""
+        for folder, trial in list(self._kept.items())[:-1]:
             if trial.label != label or len(self._kept) >= _KEPT:
                 del self._kept[folder]
                 shutil.rmtree(folder, ignore_errors=True)

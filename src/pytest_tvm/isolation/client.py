@@ -155,6 +155,14 @@ class Worker:
             self._send(Replace((module,)))
             self._forget_worker()
 
+    def twin(self) -> "Worker":
+        return Worker(self.folder, self._threads)
+
+    def interrupt(self) -> None:
+        """End the job that another thread is waiting for."""
+        if host := self._host:
+            kill_tree(host.pid)
+
     def close(self) -> None:
         if self._host is None:
             return

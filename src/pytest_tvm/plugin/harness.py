@@ -23,7 +23,13 @@ from pytest_tvm.plugin.hooks import hook_comparison, with_hook_inputs
 from pytest_tvm.plugin.options import read_options, shown_path, usage_errors
 from pytest_tvm.plugin.recorder import new_report, new_run, recorder_of
 from pytest_tvm.plugin.rerun import rerun_command
-from pytest_tvm.plugin.selection import apply_shard, planned_case, prepare_item, uses_fixtures
+from pytest_tvm.plugin.selection import (
+    PLANNED,
+    apply_shard,
+    planned_case,
+    prepare_item,
+    uses_fixtures,
+)
 from pytest_tvm.plugin.shared_facts import facts_of
 from pytest_tvm.plugin.startup import process_count, runs_cases, worker_of
 from pytest_tvm.report.baseline import Baseline
@@ -199,6 +205,13 @@ class Harness:
             with usage_errors():
                 environment = self.engine.environment
             self.tell_recorder(idle_shard=True, environment=environment, split=self._split)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(
+        self, nextitem: pytest.Item | None
+    ) -> Generator[None, object, object]:
+        self.engine.expect(nextitem.stash.get(PLANNED, None) if nextitem else None)
+        return (yield)
 
     @pytest.hookimpl(wrapper=True)  # so that it also comes before a skip mark takes effect
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:

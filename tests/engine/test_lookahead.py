@@ -1,0 +1,36 @@
+"""The next case is prepared by a second worker."""
+
+import psutil
+from harness_kit import BATCHED_RELU, UNSUPPORTED
+
+from pytest_tvm.engine.lookahead import Lookahead
+from pytest_tvm.isolation.client import Worker
+
+
+def test_cases_that_are_prepared_ahead_end_as_they_otherwise_do(project, monkeypatch):
+    project.add("a.onnx", BATCHED_RELU)
+    project.add("b.onnx", UNSUPPORTED)
+    project.add("c.onnx", "(int64[2] x) => (int64[2] y) <int64 z = {0}> { y = Div (x, z) }")
+    project.add("d.onnx", BATCHED_RELU)
+    options = ["--tvm-opsets=native,9", "--tvm-reduce=0"]
+    project.run(*options, "--tvm-out=alone")
+    children, prepared_by, run = set(psutil.Process().children()), [], Worker.run
+
+    def noting(worker, job):
+        prepared_by.extend([worker] * (type(job).__name__ == "Prepare"))
+        return run(worker, job)
+
+    monkeypatch.setattr(Worker, "run", noting)
+    monkeypatch.setattr(Lookahead, "_is_ready", lambda self: True)
+    monkeypatch.setattr("pytest_tvm.engine.engine.threads_each", lambda processes: 2)
+    project.run(*options)
+
+    def essence(out):
+        return {i: (c["status"], c["cause"], c["shapes"]) for i, c in project.cases(out).items()}
+
+    assert essence("tvm-results") == essence("alone")
+    assert {"passed", "unsupported", "unconvertible", "no-reference"} <= {
+        *project.statuses().values()
+    }
+    assert prepared_by.count(project.worker) == 1 < len(prepared_by)
+    assert set(psutil.Process().children()) == children
