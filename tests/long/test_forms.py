@@ -31,7 +31,7 @@ def test_each_family(seed, mode, project):
         for kind, arrays in ("input", feed.values()), ("output", outputs):
             for index, array in enumerate(arrays):
                 onnx.save_tensor(numpy_helper.from_array(array), data / f"{kind}_{index}.pb")
-    project.run(f"--tvm-shapes={mode}", "--tvm-findings=1")
+    project.run(f"--tvm-shape-modes={mode}", "--tvm-findings=1")
     statuses = project.statuses()
     assert len(statuses) == len(FAMILIES)
     assert not {case: status for case, status in statuses.items() if status != "passed"}
