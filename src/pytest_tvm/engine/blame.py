@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto, helper
 
-from pytest_tvm.core.device import HOST_NOTE, SERVER_DIED, DeviceError
+from pytest_tvm.core.device import FAILS_ON_HOST, HOST_NOTE, SERVER_DIED, DeviceError
 from pytest_tvm.core.errors import full_disk, is_disk_full
 from pytest_tvm.core.finding import LOCAL_FUNCTION, Finding
 from pytest_tvm.core.jobs import MissingCpuFeatures, Vary
@@ -87,9 +87,9 @@ class Blame:
                     f"The device {toolchain.device} is full, busy or broken ({trouble[0]}), at "
                     f"{finding.trial.label}. Free it, or skip that model in tvm-zoo.toml."
                 )
-            outcome = "passes" if host.status is Status.PASSED else f"gives {host.status}"
+            outcome = "passes" if host.status is Status.PASSED else f"gives {host.status} instead"
             return finding.noting(f"{HOST_NOTE} {outcome}")
-        alike = finding.noting(f"{HOST_NOTE} gives {host.status} too")
+        alike = finding.noting(FAILS_ON_HOST)
         if finding.position.stage != "run" or host.finding.symptom == finding.symptom:
             return alike
         # RPC hides the signal, the kernel and the traceback, so one fault has two causes.

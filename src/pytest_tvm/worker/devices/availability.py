@@ -12,6 +12,7 @@ import tvm_ffi
 from pytest_tvm.core.device import DeviceError
 from pytest_tvm.core.releases import ffi_advice
 from pytest_tvm.core.toolchain import Toolchain
+from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.models.loading import parse_text
 from pytest_tvm.worker.backends import exceptions, targets
 from pytest_tvm.worker.backends.compiler import Compilation
@@ -71,11 +72,16 @@ def _why_not_there(toolchain: Toolchain, target: Any) -> str | None:
         return None
     try:
         program.run({"x": np.ones(4, "float32")})
-    except (Exception, KernelDeath) as error:
-        reason = error.how if isinstance(error, KernelDeath) else exceptions.summary(error)
-        raise DeviceError(
-            f"Even a trivial model fails on the device {toolchain.device}: {reason or 'it hangs'}\n"
-            "Check that --tvm-target and --tvm-cc fit the device, and that its TVM is of the "
-            "same release as this one."
-        ) from None
-    return None
+    except KernelDeath as death:
+        reason = death.how or "it hangs"
+    except NoVerdictError as error:
+        reason = error.verdict.message
+    except Exception as error:
+        reason = exceptions.summary(error)
+    else:
+        return None
+    raise DeviceError(
+        f"Even a trivial model fails on the device {toolchain.device}: {reason}\n"
+        "Check that --tvm-target and --tvm-cc fit the device, and that its TVM is of the "
+        "same release as this one."
+    )

@@ -4,6 +4,15 @@ from pathlib import Path
 from typing import Any
 
 
+def link(executable: Any, compiler: str, library: Path) -> None:
+    from tvm.support import cc
+
+    # A module without kernels names no triple, and would be packed for this machine.
+    triple = cc.get_target_by_dump_machine(compiler)
+    fcompile = cc.cross_compiler(compiler, get_target_triple=triple)
+    executable.export_library(str(library), fcompile=fcompile)
+
+
 def upload(session: Any, library: Path) -> Any:
     """Loads a linked library on the device, and leaves no file there."""
     try:

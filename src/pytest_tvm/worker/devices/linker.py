@@ -8,12 +8,11 @@ from tvm.support import cc
 
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.toolchain import Toolchain
-from pytest_tvm.worker.backends.targets import is_this_machine, machine_of
+from pytest_tvm.worker.backends.targets import cpu_triple, is_this_machine, machine_of, make_target
 from pytest_tvm.zoo.targets import QEMU_TRIPLE
 
 
-def linker_for(toolchain: Toolchain, triple: str) -> str:
-    """`triple` is what the module's CPU code is compiled for."""
+def linker_for(toolchain: Toolchain) -> str:
     if toolchain.cc:
         if not shutil.which(toolchain.cc):
             raise UsageError(
@@ -23,6 +22,7 @@ def linker_for(toolchain: Toolchain, triple: str) -> str:
         return toolchain.cc
     if toolchain.place.kind == "qemu":  # the emulator says what to install
         return f"{QEMU_TRIPLE}-g++"
+    triple = cpu_triple(make_target(toolchain))
     if "android" in triple:
         names, advice = [os.environ.get("TVM_NDK_CC", "")], "Name the NDK's clang++ with --tvm-cc."
     elif is_this_machine(triple):

@@ -13,12 +13,14 @@ from typing import Any, Literal
 from tvm import relax
 
 from pytest_tvm.core.case import Value
+from pytest_tvm.core.errors import full_disk, is_disk_full
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.result import Status
+from pytest_tvm.core.text import shorten
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.worker.backends.targets import cpu_triple
-from pytest_tvm.worker.devices.calls import call_main, upload
+from pytest_tvm.worker.devices.calls import call_main, link, upload
 from pytest_tvm.worker.devices.linker import linker_for
 from pytest_tvm.worker.devices.servers import DeviceFailure, server_for
 from pytest_tvm.worker.devices.values import from_tvm, to_tvm
@@ -51,14 +53,24 @@ class RemoteRunner:
         self._executable = executable
         self._target = target
         self._name = toolchain.device
-        self._cc = linker_for(toolchain, cpu_triple(target))
+        self._cc = linker_for(toolchain)
         self._server = server_for(toolchain.place, self._cc)
 
     @cached_property
     def _library(self) -> Path:
         self._folder = tempfile.TemporaryDirectory()
         path = Path(self._folder.name, f"{Path(self._folder.name).name}.so")
-        self._executable.export_library(str(path), cc=self._cc)
+        try:
+            link(self._executable, self._cc, path)
+        except RuntimeError as error:
+            # Where TVM writes C, the compiler's complaint is about TVM's code.
+            if self._target.kind.name == "c" or not str(error).startswith("Compilation error"):
+                raise
+            if is_disk_full(str(error)):
+                raise full_disk() from None
+            reason = " ".join(str(error).partition("Command line")[0].split()[2:])
+            message = f"{Path(self._cc).name} cannot link the module: {shorten(reason, 300)}"
+            raise NoVerdictError(Status.SKIPPED, message) from None
         return path
 
     @contextlib.contextmanager
@@ -133,7 +145,7 @@ class RemoteRunner:
 
 def check_server(toolchain: Toolchain, target: Any) -> bool:
     """Whether it has the target's kind of device. Raises DeviceFailure if it is not up."""
-    server = server_for(toolchain.place, linker_for(toolchain, cpu_triple(target)))
+    server = server_for(toolchain.place, linker_for(toolchain))
     with server.session(_CHECK_SECONDS, is_first=True) as session:
         try:
             return bool(_device_in(session, target).exist)

@@ -89,6 +89,10 @@ class NetworkServer:
     def __init__(self, device: Device) -> None:
         self._device = device
         self._address = device.host, device.port
+        with contextlib.suppress(ValueError):
+            if 0 < network.patience() < math.inf:
+                return
+        raise DeviceFailure("PYTEST_TVM_DEVICE_WAIT must be a number of seconds, such as 120.")
 
     @contextlib.contextmanager
     def session(self, seconds: int, *, is_first: bool) -> Iterator[Any]:

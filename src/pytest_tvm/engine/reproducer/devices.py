@@ -1,0 +1,36 @@
+"""What a reproducer needs of its device. An address stays out of the script and the report."""
+
+from pathlib import Path
+
+from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.toolchain import Toolchain
+from pytest_tvm.zoo.targets import is_plain_cpu
+
+#: The script's default arguments, a line each. It is never attached to a report.
+FILE_NAME = "device.txt"
+_WORKERS_CODE = Path(__file__).parents[2] / "worker" / "devices"
+
+
+def needs_no_device(finding: Finding) -> bool:
+    """Whether its script ends with the compile, so that anyone can run it."""
+    toolchain = finding.trial.toolchain
+    is_host = toolchain.place.kind == "local" and is_plain_cpu(toolchain)
+    return not is_host and finding.position.stage in ("import", "compile")
+
+
+def device_in_script(finding: Finding) -> str:
+    """One of "local", "none", "qemu" and "rpc"."""
+    kind = finding.trial.toolchain.place.kind
+    return "none" if needs_no_device(finding) else "rpc" if kind == "tracker" else kind
+
+
+def device_code(device: str) -> str:
+    """The very functions with which the worker reaches such a device."""
+    names = {"rpc": ("calls", "network"), "qemu": ("calls", "emulator")}.get(device, ())
+    sources = ((_WORKERS_CODE / f"{name}.py").read_text(encoding="utf-8") for name in names)
+    return "\n\n".join(source.partition('"""\n\n')[2] for source in sources).rstrip()
+
+
+def write_arguments(toolchain: Toolchain, linker: str, folder: Path) -> None:
+    lines = [linker] if toolchain.place.kind == "qemu" else [toolchain.device, linker]
+    (folder / FILE_NAME).write_text("\n".join(lines) + "\n", encoding="utf-8")
