@@ -52,7 +52,7 @@ def when_a_kernel_is_loaded(server, act):
     return thread
 
 
-def test_a_zoo_runs_on_a_server_and_its_reproducer_does_too(project, servers):
+def test_a_zoo_runs_on_a_server_and_its_reproducer_does_too(project, servers, monkeypatch):
     server = servers.start(key="hush")
     project.add("batched.onnx", BATCHED_RELU)
     project.add("pool.onnx", MISMATCH)
@@ -75,6 +75,7 @@ def test_a_zoo_runs_on_a_server_and_its_reproducer_does_too(project, servers):
     assert "call_main(session" in issue
     assert not [word for word in (HOST, f":{server.port}", "hush", "pytest_tvm.") if word in issue]
     server.kill()
+    monkeypatch.setenv("PYTEST_TVM_DEVICE_WAIT", "0.5")
     assert project.pytester.run(sys.executable, folder / "repro.py").ret == 125
 
 

@@ -13,7 +13,6 @@ SESSION_DIED = "the device's process died"
 SERVER_DIED = "the device's process died and took its server down"
 #: How the note begins that compares a fault on a device with the host.
 HOST_NOTE = "on the host's own CPU (target llvm), the whole model"
-FAILS_ON_HOST = f"{HOST_NOTE} fails with the same status"
 
 
 class DeviceError(UsageError):

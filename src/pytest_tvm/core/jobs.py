@@ -254,10 +254,22 @@ class RunScript(Job[int]):
     seconds: float
     #: What it may keep busy meanwhile, as in --tvm-device.
     device: str = "local"
+    #: Run it in a fresh worker instead, which has imported TVM already.
+    alone: bool = False
 
     @property
     def limits(self) -> Limits:
         return Limits(self.seconds)
+
+    def spends_worker(self, answer: int) -> bool:
+        return self.alone
+
+
+@dataclass(frozen=True)
+class FindLinker(Job[str]):
+    """The compiler that links a module for the toolchain's device."""
+
+    toolchain: Toolchain
 
 
 class ConvertedOperators(Job[frozenset[str]]):

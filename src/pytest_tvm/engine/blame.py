@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto, helper
 
-from pytest_tvm.core.device import FAILS_ON_HOST, HOST_NOTE, SERVER_DIED, DeviceError
+from pytest_tvm.core.device import HOST_NOTE, SERVER_DIED, DeviceError
 from pytest_tvm.core.errors import full_disk, is_disk_full
 from pytest_tvm.core.finding import LOCAL_FUNCTION, Finding
 from pytest_tvm.core.jobs import MissingCpuFeatures, Vary
@@ -89,7 +89,7 @@ class Blame:
                 )
             outcome = "passes" if host.status is Status.PASSED else f"gives {host.status} instead"
             return finding.noting(f"{HOST_NOTE} {outcome}")
-        alike = finding.noting(FAILS_ON_HOST)
+        alike = finding.noting(f"{HOST_NOTE} fails with the same status")
         if finding.position.stage != "run" or host.finding.symptom == finding.symptom:
             return alike
         # RPC hides the signal, the kernel and the traceback, so one fault has two causes.

@@ -131,6 +131,8 @@ class Checker:
                 note = "the search for the first wrong node crashed or hit a limit"
                 return verdict.charging(finding.noting(note))
         judged = self._last_judged[1]
+        if judged.finding:  # its worker is spent, and each later one would import the witness
+            self.worker.preload("onnx.reference.ops")
         verdict = verdict.noting(*judged.notes)
         return replace(
             verdict, status=judged.status, message=judged.message, finding=judged.finding

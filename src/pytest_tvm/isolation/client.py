@@ -177,12 +177,13 @@ class Worker:
 
     def _is_unfit_for(self, job: Job[T]) -> bool:
         last, subject = self._last_subject, job.subject
+        if job.alone and not self._is_fresh:
+            return True
         if not (self._jobs_run and last and subject):
             return False
         is_worn = self.reply.resident_bytes > _WORN_BYTES or self._jobs_run > _WORN_JOBS
         is_patched = last.toolchain.patches_tvm and last.toolchain != subject.toolchain
-        is_shared = job.alone and not self._is_fresh
-        return is_shared or is_patched or (is_worn and last.label != subject.label)
+        return is_patched or (is_worn and last.label != subject.label)
 
     def _forget_worker(self) -> None:
         self._jobs_run = 0

@@ -4,7 +4,6 @@ import ctypes
 import os
 import pickle
 import signal
-import subprocess
 import sys
 import traceback
 import warnings
@@ -30,6 +29,7 @@ from pytest_tvm.worker.backends import environment
 from pytest_tvm.worker.backends.compiler import converted_operators
 from pytest_tvm.worker.builds import Builds
 from pytest_tvm.worker.devices.availability import why_unavailable
+from pytest_tvm.worker.devices.linker import linker_for
 from pytest_tvm.worker.devices.remote import KernelDeath
 from pytest_tvm.worker.devices.servers import DeviceFailure, in_use
 from pytest_tvm.worker.judge.mismatch import judge
@@ -39,6 +39,7 @@ from pytest_tvm.worker.prepare.preparer import Preparer
 from pytest_tvm.worker.prepare.resample import resample
 from pytest_tvm.worker.prepare.step_past import step_past
 from pytest_tvm.worker.run import run
+from pytest_tvm.worker.script import run_script
 
 _PR_SET_PDEATHSIG = 1
 
@@ -89,9 +90,11 @@ class _Handlers:
                 return ir.print_ir(job, self._builds)
             case jobs.MissingCpuFeatures(finding):
                 return environment.missing_cpu_features(finding.trial.toolchain)
-            case jobs.RunScript(script, folder):
+            case jobs.RunScript():
                 with in_use(job.device):
-                    return subprocess.call([sys.executable, script], cwd=folder)
+                    return run_script(job)
+            case jobs.FindLinker(toolchain):
+                return linker_for(toolchain)
             case jobs.ConvertedOperators():
                 return converted_operators()
             case jobs.LoadedFiles():

@@ -8,20 +8,18 @@ from pytest_tvm.zoo.targets import is_plain_cpu
 
 #: The script's default arguments, a line each. It is never attached to a report.
 FILE_NAME = "device.txt"
+REMOTE = ("rpc", "qemu")
 _WORKERS_CODE = Path(__file__).parents[2] / "worker" / "devices"
 
 
-def needs_no_device(finding: Finding) -> bool:
-    """Whether its script ends with the compile, so that anyone can run it."""
-    toolchain = finding.trial.toolchain
-    is_host = toolchain.place.kind == "local" and is_plain_cpu(toolchain)
-    return not is_host and finding.position.stage in ("import", "compile")
-
-
 def device_in_script(finding: Finding) -> str:
-    """One of "local", "none", "qemu" and "rpc"."""
-    kind = finding.trial.toolchain.place.kind
-    return "none" if needs_no_device(finding) else "rpc" if kind == "tracker" else kind
+    """One of "local", "qemu" and "rpc", or "none" for a script that anyone can run: it compiles."""
+    toolchain = finding.trial.toolchain
+    kind = toolchain.place.kind
+    is_host = kind == "local" and is_plain_cpu(toolchain)
+    if not is_host and finding.position.stage in ("import", "compile"):
+        return "none"
+    return "rpc" if kind == "tracker" else kind
 
 
 def device_code(device: str) -> str:

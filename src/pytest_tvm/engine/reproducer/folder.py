@@ -11,15 +11,16 @@ import onnx
 from onnx import ModelProto, ValueInfoProto, numpy_helper
 
 from pytest_tvm.core.case import Value
+from pytest_tvm.core.device import HOST_NOTE
 from pytest_tvm.core.finding import LOCAL_FUNCTION, Finding
-from pytest_tvm.core.jobs import DumpIr, FirstWrongPass, RunScript
+from pytest_tvm.core.jobs import DumpIr, FindLinker, FirstWrongPass, RunScript
 from pytest_tvm.core.pipelines import ADDED_PASS
 from pytest_tvm.core.result import Culprit, Reduction, Status
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.trial import Sample
 from pytest_tvm.engine.blame import with_local_functions_named
 from pytest_tvm.engine.reduce.steps import Reduced
-from pytest_tvm.engine.reproducer import issue, record, regression
+from pytest_tvm.engine.reproducer import devices, issue, record, regression
 from pytest_tvm.engine.reproducer.privacy import without_local_paths, without_metadata
 from pytest_tvm.engine.reproducer.record import Original
 from pytest_tvm.engine.reproducer.script import (
@@ -44,6 +45,8 @@ from pytest_tvm.models.graph import (
 from pytest_tvm.models.weights import weight_bytes, with_weights
 
 _DRAWN_NODES = 150
+_LASTING_NOTES = (ADDED_PASS, FLAKY_NOTE, HOST_NOTE)
+_ENDS_ITS_PROCESS = (Status.CRASH, Status.TIMEOUT, Status.OUT_OF_MEMORY)
 
 
 class FolderWriter:
@@ -95,11 +98,14 @@ class FolderWriter:
         (self._folder / "repro.py").write_text(script, encoding="utf-8")
         self._attachments += ["model.data"] * (self._folder / "model.data").exists()
         self._attachments += self._copy_pipeline(shown.trial.toolchain)
+        if devices.device_in_script(shown) in devices.REMOTE:
+            linker = self._checker.worker.run(FindLinker(shown.trial.toolchain))
+            devices.write_arguments(shown.trial.toolchain, linker, self._folder)
         # Whether a stray read hits unmapped memory is luck, so one crash proves too little.
-        runs = [self._shows() for _ in range(2 if shown.status is Status.CRASH else 1)]
+        runs = [self._shows(shown) for _ in range(2 if shown.status is Status.CRASH else 1)]
         was_flaky = FLAKY_NOTE in (*shown.notes, *whole.notes)
         if not any(runs) and (was_flaky or is_whole):
-            runs += [self._shows() for _ in range(3 if was_flaky else 1)]
+            runs += [self._shows(shown) for _ in range(3 if was_flaky else 1)]
         reduction = Reduction(
             self._nodes_before,
             count_nodes(model),
@@ -111,7 +117,7 @@ class FolderWriter:
         notes = shown.notes if shown.status is Status.MISMATCH and shown.culprit.op else ()
         notes = (
             *notes,
-            *(n for n in whole.notes if not notes or ADDED_PASS in n or n == FLAKY_NOTE),
+            *(n for n in whole.notes if not notes or any(each in n for each in _LASTING_NOTES)),
         )
         message, log = (
             without_local_paths(each, self._start) for each in (shown.message, shown.log)
@@ -149,13 +155,21 @@ class FolderWriter:
             for index, each in enumerate(declared):
                 (data / f"{side}_{index}.pb").write_bytes(_serialized(each, values[each.name]))
 
-    def _shows(self) -> bool:
-        seconds = 2 * self._finding.trial.limits.seconds + 60
+    def _shows(self, shown: Finding) -> bool:
+        toolchain = shown.trial.toolchain
+        # A user's pipeline may be found only on pytest's path, and a crash needs the real child.
+        needs_process = toolchain.steps.setup or shown.status in _ENDS_ITS_PROCESS
+        is_warm = not needs_process and devices.device_in_script(shown) in ("local", "none")
+        return (is_warm and self._exits_1(alone=True)) or self._exits_1(alone=False)
+
+    def _exits_1(self, *, alone: bool) -> bool:
+        trial = self._finding.trial
+        seconds = 2 * trial.limits.seconds + 60
+        job = RunScript(
+            self._folder / "repro.py", self._start, seconds, trial.toolchain.device, alone
+        )
         try:
-            return (
-                self._checker.worker.run(RunScript(self._folder / "repro.py", self._start, seconds))
-                == 1
-            )
+            return self._checker.worker.run(job) == 1
         except WorkerDiedError:
             return False
         finally:

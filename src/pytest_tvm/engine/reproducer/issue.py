@@ -11,7 +11,7 @@ from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.gravity import Gravity, gravity_of
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import printable, printable_lines, shorten
-from pytest_tvm.engine.reproducer import regression
+from pytest_tvm.engine.reproducer import devices, regression
 from pytest_tvm.engine.reproducer.privacy import without_local_paths, without_metadata
 from pytest_tvm.engine.reproducer.record import Record
 from pytest_tvm.engine.reproducer.rendering import render
@@ -66,6 +66,7 @@ def write_issue(
         regression_test=(folder / regression.FILE_NAME).exists() and regression.FILE_NAME,
         record=record,
         toolchain=toolchain,
+        device=devices.device_in_script(finding),
         opset=opset_of(finding.model),
         is_valid=not flaw_in(finding.model),
         graph=_graph_text(finding),

@@ -1,6 +1,7 @@
 """Writing repro.py. Text from the model reaches it only inside string literals."""
 
 import importlib.machinery
+import math
 import site
 import sys
 from pathlib import Path
@@ -16,6 +17,7 @@ from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.trial import ONNXRUNTIME, Sample, Trial
+from pytest_tvm.engine.reproducer import devices
 from pytest_tvm.engine.reproducer.rendering import render
 from pytest_tvm.isolation.processes import GB, memory_bytes
 from pytest_tvm.models.compare import TOLERANCES, is_float, scale_of, widen
@@ -23,7 +25,7 @@ from pytest_tvm.models.graph import all_nodes, all_tensors
 from pytest_tvm.models.loading import parse_text
 from pytest_tvm.models.signature import signature_of
 from pytest_tvm.models.weights import weight_bytes
-from pytest_tvm.zoo.settings import parse_target
+from pytest_tvm.zoo.targets import QEMU_TRIPLE, target_config
 
 _TEXT_MODEL_BYTES = 20_000
 _INLINE_CHARACTERS, _INLINE_ELEMENTS = 12_000, 400
@@ -77,10 +79,13 @@ def render_script(finding: Finding, model: ModelProto, folder: Path) -> tuple[st
     attachments = [] if text else ["model.onnx"]
     outputs = [array_literal(value) for value in sample.expected.values()]
     has_outputs = is_live or all(outputs)
-    attachments += [] if is_inline and has_outputs else ["test_data_set_0/"]
+    device = devices.device_in_script(finding)
+    attachments += [] if device == "none" or (is_inline and has_outputs) else ["test_data_set_0/"]
     source = pipeline_folder(trial.toolchain, folder)
     is_limit = finding.status in (Status.TIMEOUT, Status.OUT_OF_MEMORY)
     stages = _STAGES.get(finding.position.stage, _STAGES["run"])
+    if "undefined symbol" in finding.message:  # any other trouble with an upload is the device's
+        stages = ("upload", *stages)
     has_zero = any(0 in shape for shape in sample.shapes.values())  # TVM reads 0 as unknown
     needs_shapes = trial.shape_mode == "static" and (has_zero or signature_of(model).is_symbolic)
     memory = memory_bytes(trial.limits)
@@ -96,8 +101,13 @@ def render_script(finding: Finding, model: ModelProto, folder: Path) -> tuple[st
         outputs=outputs if not is_live and has_outputs else None,
         source=sample.source,
         shapes=ascii(sample.shapes if needs_shapes else None),
-        target=ascii(parse_target(trial.toolchain.target)),
+        target=ascii(target_config(trial.toolchain)),
         steps=trial.toolchain.steps,
+        device=device,
+        device_code=devices.device_code(device),
+        device_file=ascii(devices.FILE_NAME),
+        compiler=ascii(f"{QEMU_TRIPLE}-g++" if device == "qemu" else "g++"),
+        session_seconds=math.ceil(trial.limits.seconds) + 2 * _START_UP_SECONDS,
         pipeline_folder=source and ascii(source.as_posix()),
         tolerances=[
             tolerance_for(trial, o.name, sample.expected.get(o.name)) for o in model.graph.output

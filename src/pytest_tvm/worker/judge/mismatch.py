@@ -56,7 +56,8 @@ def judge(finding: Finding, builds: Builds) -> Verdict:
     actual = name_outputs(
         finding.model, builds.get(trial, sample).run(trial, finding.position.sample)
     )
-    inspection = inspect(trial, finding.model, sample, failing)
+    known = None if isinstance(actual, Difference) else actual
+    inspection = inspect(trial, finding.model, sample, failing, known)
     if inspection and (culprit := inspection.culprit(failing[0])):
         return verdict_of(_charged(finding, culprit, inspection))
     if inspection and not isinstance(actual, Difference):

@@ -112,9 +112,9 @@ class Inspection:
 
 
 def inspect(
-    trial: Trial, model: ModelProto, sample: Sample, outputs: list[str]
+    trial: Trial, model: ModelProto, sample: Sample, outputs: list[str], known: Values | None = None
 ) -> Inspection | None:
-    """None if the reference or TVM cannot give the inner values."""
+    """None if the reference or TVM cannot give the inner values. `known` are TVM's outputs."""
     try:
         expected = Reference(exposing(model, used_values(model.graph))).run(sample.feed)
     except RefusalError:
@@ -123,7 +123,8 @@ def inspect(
     variable = data_dependent(model.graph, through_shapes=False)
     tensors = [n for n in everything if n in variable and isinstance(expected[n], np.ndarray)]
     for names in (everything, tensors):  # TVM cannot return every kind of value
-        if found := values_in_tvm(trial, model, sample, names):
+        is_known = known and known.keys() >= set(names)
+        if found := known if is_known else values_in_tvm(trial, model, sample, names):
             actual = {name: as_array_like(expected[name], each) for name, each in found.items()}
             rulings = list(_rulings(model, sample.feed, expected, actual, outputs))
             return Inspection([_through_branch(trial, each, actual) for each in rulings], actual)

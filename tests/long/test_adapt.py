@@ -1,0 +1,78 @@
+"""`pytest-tvm adapt` on the exports and on real models, checked by a script of its own."""
+
+import importlib.util
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from harness_kit import ZOOS, proto
+
+from pytest_tvm.cli import main
+
+HERE = Path(__file__).parent
+EXPORTS = {path.stem: path for path in sorted((ZOOS / "exports").rglob("*.onnx"))}
+#: Its second output is a list of dicts, which TVM has no type for.
+BLOCKED = "sklearn_forest"
+FROZEN = {"lstm_kws_ts": {"frames"}}
+
+
+def fetch(name):
+    spec = importlib.util.spec_from_file_location("real_models", HERE / "real_models.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module.fetch(name)
+
+
+def adapt_and_check(path, folder, frozen=frozenset()):
+    out, began = folder / "adapted.onnx", time.monotonic()
+    assert main(["adapt", str(path), "-o", str(out)]) == 0
+    seconds = time.monotonic() - began
+    command = [sys.executable, HERE / "plain_adapted.py", path, out]
+    checked = json.loads(subprocess.check_output(command).splitlines()[-1])
+    print(f"{path.stem}: {seconds:.0f} s, {checked}")
+    inputs = onnx.load(path, load_external_data=False).graph.input
+    dims = {dim.dim_param for each in inputs for dim in each.type.tensor_type.shape.dim}
+    assert set(checked["symbolic"]) == dims - {""} - frozen
+    # One rounding flip of a quantized value, or float16's own precision.
+    assert checked["error"] < (
+        0.05 if "int8" in path.stem else 5e-3 if "fp16" in path.stem else 1e-4
+    )
+
+
+@pytest.mark.parametrize("name", sorted(EXPORTS.keys() - {BLOCKED}))
+def test_exports_run_with_their_dims_symbolic(tmp_path, name):
+    adapt_and_check(EXPORTS[name], tmp_path, FROZEN.get(name, set()))
+
+
+def test_exports_that_cannot_run_leave_no_file(tmp_path, capsys):
+    assert main(["adapt", str(EXPORTS[BLOCKED]), "-o", str(tmp_path / "out.onnx")]) == 1
+    assert "ZipMap" in capsys.readouterr().out
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["distilgpt2_dynamo", "distilbert", "whisper_decoder"])
+def test_real_models_keep_their_sequence_and_cache_lengths(tmp_path, name):
+    adapt_and_check(fetch(name), tmp_path)
+
+
+def test_weights_over_two_gigabytes(tmp_path):
+    rows, width = 2**16, 4200
+    model = proto(
+        """(int64[batch] ids) => (float[batch,4200] y) <int64 two = {2}> {
+        a = Gather (first, ids)  b = Gather (second, ids)  s = Add (a, b)  y = Pow (s, two) }"""
+    )
+    block = np.random.default_rng(0).standard_normal((rows // 16, width), np.float32).tobytes()
+    for name in ("first", "second"):
+        with (tmp_path / name).open("wb") as file:
+            file.writelines([block] * 16)
+        tensor = model.graph.initializer.add(name=name, dims=[rows, width], data_type=1)
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value=name)
+    (tmp_path / "huge.onnx").write_bytes(model.SerializeToString())
+    adapt_and_check(tmp_path / "huge.onnx", tmp_path)
+    assert (tmp_path / "adapted.onnx.data").stat().st_size > 2**31
