@@ -9,7 +9,7 @@ def _calling(function, *arguments):
         def call(inputs, outputs):
             return tvm.tirx.call_extern("int32", function, *arguments)
 
-        return te.extern(x.shape, [x], call, dtype=x.dtype)
+        return te.extern(x.shape, [x], call, dtype=str(x.dtype))
 
     def legalize(builder, call):
         # The extern's own result is never written, so only a shape-keeping choice uses it.

@@ -131,7 +131,9 @@ class Program:
         return self.op(f"If <{then}, {other}>", is_empty)
 
 
-STEPS = "counted reshaped sliced expanded tiled padded joined split resized pooled scaled branched".split()
+STEPS = (
+    "counted reshaped sliced expanded tiled padded joined split resized pooled scaled branched"
+).split()
 
 
 def size_program(seed, steps=3):

@@ -39,7 +39,7 @@ def assert_stopped(result, project, reason, kept):
 
 def when_a_kernel_is_loaded(server, act):
     def watch():
-        for _ in range(3000):
+        for _ in range(1000):
             with contextlib.suppress(psutil.Error):
                 for child in psutil.Process(server.pid).children():
                     if "sleep" in open(f"/proc/{child.pid}/wchan").read():  # noqa: PTH123, SIM115

@@ -1,6 +1,7 @@
 """What is known about a case once it has run. These types are the layout of report.json."""
 
 import enum
+import re
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -43,12 +44,11 @@ class Status(enum.StrEnum):
         """Whether TVM did all that was asked of it. Only `PASSED` says that it was right."""
         return self._kind in ("pass", "build")
 
-    @property
-    def needs_a_run(self) -> bool:
-        """Whether it may tell of something that compiling alone cannot show."""
+    def needs_a_run(self, message: str = "") -> bool:
+        """Whether it tells of something that compiling alone cannot show."""
         before_running = (Status.UNSUPPORTED, Status.IMPORT_ERROR, Status.COMPILE_ERROR)
-        is_compared = self._kind == "pass" or self is Status.INCONCLUSIVE
-        return is_compared or (self.is_fault and self not in before_running)
+        is_early = self in before_running or re.search(r" while (import|compil)ing", message)
+        return self in (Status.PASSED, Status.INCONCLUSIVE) or (self.is_fault and not is_early)
 
     @property
     def is_skip(self) -> bool:
@@ -243,6 +243,7 @@ class GeneratedGraphs(Struct, frozen=True, kw_only=True):
 
     graphs: int = 0
     passed: int = 0
+    compiled: int = 0
     #: The cases for which --tvm-generate-seconds left no time.
     left_out: int = 0
     #: In how many graphs each operator stood.

@@ -155,9 +155,18 @@ class Baseline:
             timing = timing_to_record(
                 held.latency if held else None, result.latency, is_first=not old
             )
-        if old and old.latency == timing and not _is_outdated(old, result):
+        new = msgspec.structs.replace(_line_for(result), latency=timing)
+        if held and result.device == "none":  # it cannot know that what a run showed is gone
+            unseen = [cause for cause in held.also or () if _shows_in_a_run(cause)]
+            if held.status.needs_a_run(held.message) or (unseen and result.status.is_green):
+                if result.status.is_green:
+                    return None if old else held
+                unseen += [held.cause] if held.cause else []
+            if unseen:
+                new = msgspec.structs.replace(new, also=sorted({*(new.also or ()), *unseen}))
+        if old and old.latency == timing and not _is_outdated(old, new, result):
             return None
-        return msgspec.structs.replace(_line_for(result), latency=timing)
+        return new
 
     def _ended(self, tvm: str, results: Iterable[Result]) -> list[str]:
         """Ids that no run could have any more. One that merely was not asked for is not ended."""
@@ -280,17 +289,20 @@ def _known(line: CaseLine) -> Known:
     return Known(line.status, line.cause, line.also, line.latency)
 
 
-def _is_outdated(line: CaseLine | None, result: Result) -> bool:
-    if not line or line.status is not result.status:
+def _shows_in_a_run(cause: str) -> bool:
+    return any(f"-{status}-" in f"-{cause}" for status in Status if status.needs_a_run())
+
+
+def _is_outdated(line: CaseLine, new: CaseLine, result: Result) -> bool:
+    if line.status is not result.status:
         return True
     is_limit = line.status in (Status.TIMEOUT, Status.OUT_OF_MEMORY)  # its cause is chance
     if line.cause not in (None, result.cause) and not is_limit:
         return True
-    also = _line_for(result).also
-    if also is not None and (line.also is None or set(also) != set(line.also)):
+    if new.also is not None and (line.also is None or set(new.also) != set(line.also)):
         return True
-    old, new = _errors(line, result.differences)
-    return bool(changes.worsening(old, new) or changes.worsening(new, old))
+    was, now = _errors(line, result.differences)
+    return bool(changes.worsening(was, now) or changes.worsening(now, was))
 
 
 def _line_for(result: Result) -> CaseLine:
@@ -309,8 +321,8 @@ def _verdict(line: CaseLine | None, result: Result) -> BaselineVerdict | None:
         is_same = _known(line).has_all(result)
         is_worse = changes.worsening(*_errors(line, result.differences))
         return "known" if is_same and not (is_worse or result.provisional) else "changed"
-    if result.status is Status.PASSED:
-        return "fixed" if was_red else None
+    if result.status.is_green:
+        return "fixed" if was_red and result.status is Status.PASSED else None
     return "changed" if line and line.status is Status.PASSED else None
 
 

@@ -20,12 +20,14 @@ from pytest_tvm.report.news import FLAKY, has_several_tvms
 REGRESSIONS = "Regressions"
 _UNMET = "Causes that the generated graphs did not meet this time"
 _RETIMED = "Slower or faster, but not measured again to confirm it"
+_UNRUN = "Compile now, but did not run"
 _HEADINGS = (
     REGRESSIONS,
     "New cases that fail",
     "Changed failures",
     "Lost coverage",
     "Fixes",
+    _UNRUN,
     FLAKY,
     _RETIMED,
     _UNMET,
@@ -94,6 +96,12 @@ def _heading(before: Result | None, after: Result | None) -> str | None:
         return _RETIMED
     if after is None or after.status.is_skip:
         return "Lost coverage" if before.status is Status.PASSED else None
+    if after.status is Status.COMPILED:
+        if before.status.is_red:
+            return None if before.status.needs_a_run(before.message) else _UNRUN
+        return "Lost coverage" if before.status is Status.PASSED else None
+    if before.status is Status.COMPILED and after.status.needs_a_run(after.message):
+        return "New cases that fail" if after.status.is_red else None
     if not before.status.is_red:
         return REGRESSIONS if after.status.is_red else None
     if after.status is Status.PASSED:

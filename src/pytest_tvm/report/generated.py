@@ -18,8 +18,8 @@ class GraphCounter:
     def __init__(self) -> None:
         self._graphs: set[str] = set()
         self._operators: Counter[str] = Counter()
-        #: By id: the pipeline, and whether it changed the module.
-        self._passed: dict[str, tuple[str, bool | None]] = {}
+        #: By id: the status, the pipeline, and whether that changed the module.
+        self._passed: dict[str, tuple[Status, str, bool | None]] = {}
         self.left_out = 0
 
     def take(self, result: Result) -> bool:
@@ -30,8 +30,8 @@ class GraphCounter:
             self._graphs.add(result.model)
             self._operators.update(result.operators)
         self._passed.pop(result.id, None)
-        if result.status is Status.PASSED and not result.failed_attempts:
-            self._passed[result.id] = result.pipeline, result.pipeline_changed
+        if result.status.is_green and not result.failed_attempts:
+            self._passed[result.id] = result.status, result.pipeline, result.pipeline_changed
         return result.id in self._passed
 
     def total(self) -> GeneratedGraphs | None:
@@ -40,11 +40,12 @@ class GraphCounter:
         passes = self._passed.values()
         return GeneratedGraphs(
             graphs=len(self._graphs),
-            passed=len(passes),
+            passed=sum(status is Status.PASSED for status, _, _ in passes),
+            compiled=sum(status is Status.COMPILED for status, _, _ in passes),
             left_out=self.left_out,
             operators=_most_first(self._operators),
-            changed_by=Counter(name for name, changed in passes if changed),
-            unchanged_by=Counter(name for name, changed in passes if changed is False),
+            changed_by=Counter(name for _, name, changed in passes if changed),
+            unchanged_by=Counter(name for _, name, changed in passes if changed is False),
         )
 
 
@@ -57,6 +58,7 @@ def added_up(parts: Collection[GeneratedGraphs]) -> GeneratedGraphs | None:
     return GeneratedGraphs(
         graphs=sum(part.graphs for part in parts),
         passed=sum(part.passed for part in parts),
+        compiled=sum(part.compiled for part in parts),
         left_out=sum(part.left_out for part in parts),
         operators=joined(part.operators for part in parts),
         changed_by=joined(part.changed_by for part in parts),

@@ -58,6 +58,8 @@ class Row:
     faults: list[Result]
     #: Whether it needs a rewrite, and each of its failing cases passes after one.
     has_workaround: bool
+    #: Whether one of its cases was compiled and not run.
+    compiles: bool
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,7 @@ def build_grid(cases: list[Result], gone: Sequence[str] = ()) -> Grid:
                 gone=gone_by_model[model],
                 faults=_faults(by_model[model]),
                 has_workaround=_has_workaround(by_model[model]),
+                compiles=any(case.status is Status.COMPILED for case in by_model[model]),
             )
             for model in models
         ],

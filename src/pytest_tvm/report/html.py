@@ -147,7 +147,7 @@ def _policy_hash(source: str) -> str:
 def _tone(status: Status) -> str:
     if status is Status.PASSED:
         return "pass"
-    if status.is_skip:
+    if not status.is_red:
         return "skip"
     return "error" if status.is_error else "fault"
 

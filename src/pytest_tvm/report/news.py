@@ -95,11 +95,13 @@ def headline(report: Report, gaps: Sequence[str] = ()) -> Headline:
         return Headline(text, "bad")
 
     known = sum(case.baseline == "known" for case in report.cases)
-    passed = tally(report).get(Status.PASSED)
-    if not (text or known or passed):
+    counts = tally(report)
+    if not (text or known or any(status.is_green for status in counts)):
         return Headline("Every case was skipped" if report.cases else "No case ran", "warn")
     if not text:
         text = f"No news: {count(known, 'known failure')}" if known else "No failures"
+    if compiled := counts.get(Status.COMPILED):
+        text += f"; {count(compiled, 'case')} compiled but did not run"
     is_doubtful = lost or kinds["flaky"] or interruption(report, gaps)
     return Headline(text, "warn" if is_doubtful else "good")
 
@@ -140,7 +142,8 @@ def pipeline_effects(report: Report) -> list[tuple[str, bool]]:
 
 def tally(report: Report) -> dict[Status, int]:
     counts = Counter(case.status for case in report.cases)
-    counts[Status.PASSED] += report.generated.passed if report.generated else 0
+    if graphs := report.generated:
+        counts.update({Status.PASSED: graphs.passed, Status.COMPILED: graphs.compiled})
     return {status: counts[status] for status in Status if counts[status]}
 
 

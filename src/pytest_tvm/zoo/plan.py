@@ -6,7 +6,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -67,7 +67,7 @@ def refuse_too_many(models: Iterable[tuple[Model, Sequence[Layer]]]) -> None:
         if signature := model.signature:
             choices = _shape_choices(signature, layers)
             sets = sum(math.prod(map(len, sizes.values())) for _, sizes in choices)
-            axes = _axes(signature, layers)[1:]
+            axes: tuple[Sized, ...] = _axes(signature, layers)[1:]
             counts[model.file.label] = sets * math.prod(map(len, axes))
     if sum(counts.values()) > MAX_CASES:
         most = max(counts, key=counts.__getitem__)

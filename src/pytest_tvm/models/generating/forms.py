@@ -39,7 +39,7 @@ def single(draft: Draft, op: str) -> None:
 
 def sweep(draft: Draft, op: str) -> None:
     """Unconnected nodes of one operator: at least one for each dtype that it takes."""
-    elements = [TensorProto.FLOAT]
+    elements: list[int] = [TensorProto.FLOAT]
     if draft.has(op):
         node = Node(draft, op)
         taken = {

@@ -98,7 +98,7 @@ def _regions(node: Node) -> None:
     count, scale = node.any_size(1), node.choose("spatial_scale", 1.0, 0.5, 2.0)
 
     def corners(run: int, rng: np.random.Generator) -> Any:
-        return _corners(rng, *in_run(run, [count]), (height - 1) / scale, (width - 1) / scale)
+        return _corners(rng, in_run(run, [count])[0], (height - 1) / scale, (width - 1) / scale)
 
     def images(run: int, rng: np.random.Generator) -> Any:
         return rng.integers(0, batch, in_run(run, [count]))

@@ -121,7 +121,7 @@ def parts_of(node: Node, size: int) -> list[int]:
     require(is_fixed(size))
     places = range(size + 1) if node.style.has_empty_tensors else range(1, size)
     cuts = [0, *sorted(node.dice.some(places, least=0)[:3]), size]
-    return np.diff(cuts).tolist()  # type: ignore[no-any-return]
+    return np.diff(cuts).tolist()
 
 
 def _split(node: Node) -> None:
@@ -147,7 +147,7 @@ def _slice(node: Node) -> None:
     has_steps = node.wants("steps")
     is_narrow = node.version >= 10 and node.element(1) == TensorProto.INT32
     far = 2**31 - 1 if is_narrow else 2**63 - 1
-    starts, ends, steps = [], [], []
+    starts, ends, steps = list[int](), list[int](), list[int]()
     for size in (shape[axis] for axis in axes):
         step = dice.pick((1, 2, -1, 3, -2)) if has_steps else 1
         first, last = sorted(dice.numbers(2, 0, size - 1), reverse=step < 0)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -72,7 +73,7 @@ def unsqueezed(draft: Draft, value: Value, axis: int) -> Value:
     return draft.add("Unsqueeze", value, draft.constant([axis], np.int64))
 
 
-_FORMULAS = {
+_FORMULAS: dict[str, Callable[[list[int]], int]] = {
     "Add": sum,
     "Mul": math.prod,
     "Sub": lambda pair: pair[0] - pair[1],
