@@ -277,7 +277,7 @@ class Recorder:
 
     def _refuse_an_empty_green(self, report: Report) -> None:
         cases = report.cases
-        if report.generated and report.generated.passed:
+        if report.generated and (report.generated.passed or report.generated.compiled):
             return
         if adds_cases(self._config) and cases and all(case.status.is_skip for case in cases):
             self._complain(

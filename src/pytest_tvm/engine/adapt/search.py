@@ -157,7 +157,7 @@ class RewriteSearch:
         earlier = (
             a for a in self.attempts if a.stage >= 0 and (a.trial.model, a.trial.data) == same
         )
-        if known := next(earlier, None):
+        if not attempt.obstacle and (known := next(earlier, None)):
             return replace(attempt, verdict=known.verdict)
         if not attempt.obstacle:
             self._progress(f"trying {_described(attempt)}")

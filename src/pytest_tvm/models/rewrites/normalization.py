@@ -41,4 +41,5 @@ def layer_norm(build: Builder, *, centred: bool = True) -> Outputs:
 def lp_norm(build: Builder) -> Outputs:
     op, (x,) = build.op, build.inputs(1)
     norm = op(f"ReduceL{build.attribute('p', 2)}", x, axes=[build.attribute("axis", -1)])
-    return [op("Div", x, op("Where", op("Greater", norm, 0.0), norm, 1.0))]
+    # Zeros stay zeros, and a NaN stays one.
+    return [op("Div", x, op("Where", op("Greater", norm, 0.0), norm, op("Add", norm, 1.0)))]

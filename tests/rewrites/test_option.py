@@ -1,0 +1,96 @@
+"""--tvm-rewrite, and what a failing case says of rewrites."""
+
+import shlex
+
+import pytest
+from harness_kit import BATCHED_RELU, IMPORT_ERROR, RELU, UNSUPPORTED
+
+from pytest_tvm.cli import main
+
+OWN = """
+def to_abs(model):
+    model.graph.node[0].op_type = "Abs"
+    return model
+
+def forgetful(model):
+    model.graph.node[0].name = "renamed"
+"""
+
+
+def test_a_rewrite_is_an_axis_and_the_original_stays_the_reference(project):
+    project.add("celu.onnx", UNSUPPORTED)
+    (project.path / "own_rewrites.py").write_text(OWN)
+    names = ["Expand + fold", "fold", "own_rewrites:to_abs", "own_rewrites:forgetful"]
+    project.run(*(f"--tvm-rewrite={name}" for name in names), "--tvm-reduce=0")
+    cases = {case["rewrite"]: case for case in project.cases().values()}
+    assert {name: case["status"] for name, case in cases.items()} == {
+        "expand+fold": "passed",
+        "fold": "unsupported",
+        "own_rewrites:to_abs": "unconvertible",
+        "own_rewrites:forgetful": "unconvertible",
+    }
+    assert "the rewrite fold changes nothing in this model" in cases["fold"]["notes"]
+    assert "changed the results in onnxruntime" in cases["own_rewrites:to_abs"]["message"]
+    assert "returned NoneType" in cases["own_rewrites:forgetful"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("flod", "*Did you mean 'fold'*"), ("fold,expand", "*Join rewrites with +*")],
+)
+def test_a_mistyped_rewrite_is_refused(project, name, advice):
+    project.add("relu.onnx", RELU)
+    result = project.run(f"--tvm-rewrite={name}")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines([advice])
+
+
+def test_the_command_that_a_failure_prints_writes_a_model_that_passes(project, capsys):
+    both = """(float[N,3] x) => (float[N,3] y, float[N,3] a) <int64 e = {2}> {
+      a = Celu (x)  y = Pow (a, e) }"""
+    original = project.add("my model.onnx", both).read_bytes()
+    result = project.run("-k", "dynamic", "--tvm-findings=1")
+    [line] = [line for line in result.outlines if line.startswith("save that:")]
+    capsys.readouterr()
+    assert main(shlex.split(line)[3:]) == 0
+    said = capsys.readouterr().out
+    assert "expand+equivalents.Pow" in said
+    assert "symbolic:     N" in said
+    assert (project.zoo / "my model.onnx").read_bytes() == original
+    project.pytest("--tvm-models=my model.tvm.onnx").assert_outcomes(passed=2)
+
+
+def test_adapt_freezes_only_the_dim_that_it_must(project, capsys):
+    steps = """(float[T,N,1] x) => (float[1,N,1] h) <float[1,3,1] w = {0.5, -1, 2}> {
+      y, h = GRU <hidden_size = 1> (x, w, w) }"""
+    project.add("gru.onnx", steps)
+    assert main(["adapt", "zoo/gru.onnx", "-o", "out.onnx", "--dim", "T=3"]) == 0
+    said = capsys.readouterr().out
+    assert "frozen:       T=3\n" in said
+    assert "symbolic:     N" in said
+
+
+def test_adapt_writes_nothing_for_a_model_that_stays_blocked(project, capsys):
+    project.add("det.onnx", "(float[2,2] x) => (float y) { y = Det (x) }")
+    assert main(["adapt", "zoo/det.onnx", "-o", "zoo/out.onnx"]) == 1
+    assert "no converter for Det" in capsys.readouterr().out
+    assert [path.name for path in project.zoo.iterdir()] == ["det.onnx"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        ("zoo/pow.onnx -o zoo/../zoo/pow.onnx", "is never overwritten"),
+        ("zoo/pow.onnx -o missing/out.onnx", "does not exist"),
+        ("zoo/pow.onnx -o out.bin", "must end in .onnx"),
+        ("zoo -o out.onnx", "holds 2 models"),
+        ("zoo/relu.onnx -o out.onnx --dim M=2", "no model has the dim 'M'"),
+        ("zoo/relu.onnx -o out.onnx --dim N=1,2 --freeze", "needs one size"),
+    ],
+)
+def test_adapt_refuses_bad_input(project, capsys, arguments, reason):
+    original = project.add("pow.onnx", IMPORT_ERROR).read_bytes()
+    project.add("relu.onnx", BATCHED_RELU)
+    assert main(["adapt", *arguments.split()]) == 2
+    assert reason in capsys.readouterr().err
+    assert (project.zoo / "pow.onnx").read_bytes() == original
