@@ -5,6 +5,7 @@ import shlex
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from harness_kit import BATCHED_RELU, MODELS
@@ -53,10 +54,13 @@ def test_no_page_has_examples_that_nothing_runs():
     assert {page for page in PAGES if blocks(page, "python")} == {"own-tests.md"}
     tested = {
         "README.md",
+        "devices.md",
         "generating.md",
+        "latency.md",
         "nightly.md",
         "own-tests.md",
         "reproducers.md",
+        "rewrites.md",
         "zoos.md",
     }
     assert {page for page in PAGES if commands(page)} == tested
@@ -101,14 +105,25 @@ def test_own_tests(project):
     assert run(project, exploring).parseoutcomes()["passed"] == 3
 
 
-def test_selecting_cases(project):
-    selected = [run(project, [*c, "--collect-only", "-q"]).outlines for c in commands("zoos.md")]
-    assert [sum("::" in line for line in lines) for lines in selected] == [4, 1, 2, 1, 2, 2]
+@pytest.mark.parametrize(
+    ("page", "cases"),
+    [
+        ("zoos.md", [4, 1, 2, 1, 2, 2]),
+        ("generating.md", [4, 1, 4]),
+        ("devices.md", [8]),
+        ("latency.md", [8]),
+        ("rewrites.md", [8]),
+    ],
+)
+def test_selecting_cases(project, page, cases):
+    lines = [[*each, "--collect-only", "-q"] for each in commands(page) if each[0] == "pytest"]
+    assert [sum("::" in line for line in run(project, each).outlines) for each in lines] == cases
 
 
-def test_generating(project):
-    found = [run(project, [*c, "--collect-only", "-q"]).outlines for c in commands("generating.md")]
-    assert [sum("::" in line for line in lines) for lines in found] == [4, 1, 4]
+def test_adapting(project, capsys):
+    assert main(commands("rewrites.md")[0][1:]) == 0
+    printed = capsys.readouterr().out.splitlines()
+    assert_shown(SimpleNamespace(outlines=printed), blocks("rewrites.md", "text")[0])
 
 
 def test_nightly_runs(project):
@@ -125,7 +140,7 @@ def test_the_walk_through(project, lab):
     if not lab.is_on("0.27"):
         pytest.skip("it shows a regression in TVM 0.27")
     red, script = (run(project, command) for command in commands("reproducers.md"))
-    failure, _, issue = blocks("reproducers.md", "text")
+    failure, _, issue, _ = blocks("reproducers.md", "text")
     assert_shown(red, failure)
     assert script.ret == 1
     [written] = project.path.glob("tvm-results/repro/*/ISSUE.md")

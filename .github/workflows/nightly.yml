@@ -64,6 +64,21 @@ jobs:
           path: tvm-results-generated
           overwrite: true
 
+  qemu:
+    name: AArch64 under qemu
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: sudo apt-get update && sudo apt-get install -y qemu-user g++-aarch64-linux-gnu
+      - run: python -m pip install tox
+      - run: tox run -e qemu
+
   report:
     needs: zoo
     if: ${{ !cancelled() }}
