@@ -61,6 +61,8 @@ class Finding:
     subject: str | None = None
     #: The operator that raises, where the culprit only sets the fault up.
     raiser: str | None = None
+    #: If what raised serves several converters: a name for that code, and its statement.
+    shared_code: tuple[str, str] | None = None
     # The engine adds the rest. See `Result` for their meaning.
     cause: str | None = None
     former_causes: tuple[str, ...] = ()
@@ -83,4 +85,4 @@ class Finding:
         return self.trial.samples[self.position.sample]
 
     def noting(self, *notes: str) -> "Finding":
-        return replace(self, notes=(*self.notes, *notes))
+        return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))

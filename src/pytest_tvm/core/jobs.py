@@ -183,8 +183,13 @@ class SymbolicShapes(FindingJob[dict[str, list[int | str]]]):
 
 
 @dataclass(frozen=True)
-class FirstWithoutShape(FindingJob[int | None]):
-    """The index of the first node whose result has no known shape in TVM."""
+class FirstOddValue(FindingJob[tuple[int, str] | None]):
+    """The first node whose result in TVM is one of `kinds`: its index, and that kind.
+
+    A result is "shapeless" if TVM does not know its shape, and a "dim" if it is no tensor.
+    """
+
+    kinds: tuple[str, ...] = ("shapeless", "dim")
 
     uses_tvm = True
 

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
 from pytest_tvm.core.finding import Finding
-from pytest_tvm.core.jobs import DERIVED_DIM, FirstWithoutShape
+from pytest_tvm.core.jobs import DERIVED_DIM, FirstOddValue
 from pytest_tvm.core.result import Culprit, Status
 from pytest_tvm.core.text import shorten
 from pytest_tvm.engine.reduce.reducer import Reducer
@@ -20,7 +20,9 @@ _RAISED = (Status.IMPORT_ERROR, Status.COMPILE_ERROR, Status.RUNTIME_ERROR)
 _USUAL_TYPES = [np.dtype(name) for name in ("float32", "int64", "int32")]
 
 
-def with_culprit(finding: Finding, reducer: Reducer, checker: Checker) -> Finding:
+def with_culprit(
+    finding: Finding, reducer: Reducer, checker: Checker, producer: Finding | None
+) -> Finding:
     """The culprit is the node that goes wrong first. A later one may be the one that raises."""
     best = reducer.best
     nodes = list(best.model.graph.node)
@@ -28,19 +30,16 @@ def with_culprit(finding: Finding, reducer: Reducer, checker: Checker) -> Findin
     dims = reducer.dims if best.trial.shape_mode == "dynamic" else {}
     if any(DERIVED_DIM in str(dims.get(name)) for name in writes(origin)):
         # That node may be there only because no input could have its result's dims.
-        index = checker.worker.run(FirstWithoutShape(best))
-        origin = nodes[-1 if index is None else index]
+        odd = checker.worker.run(FirstOddValue(best, ("shapeless",)))
+        origin = nodes[odd[0] if odd else -1]
     named = Culprit(origin.op_type, label_of(origin))
     raised_in = best.culprit if best.culprit.op else finding.culprit
     # The node that was judged wrong, or the one that raises inside an If.
     if raised_in.op and (best.status is Status.MISMATCH or len(nodes) == 1):
         named = raised_in
-    producer = _wrong_producer(reducer) if len(nodes) > 1 else None
     if producer:
-        named = producer
-        finding = finding.noting(
-            f"{producer.op} is wrong even alone; {nodes[-1].op_type} trips on it"
-        )
+        named = producer.culprit
+        finding = finding.noting(f"{named.op} is wrong even alone; {nodes[-1].op_type} trips on it")
     raiser = (
         raised_in.op if best.status is Status.IMPORT_ERROR and raised_in.op != named.op else None
     )
@@ -113,10 +112,10 @@ def _plainly_declared(model: ModelProto) -> ModelProto:
     return model
 
 
-def _wrong_producer(reducer: Reducer) -> Culprit | None:
+def wrong_producer(reducer: Reducer) -> Finding | None:
     """A node that gives a wrong result without complaint, so that a later one raises."""
-    if reducer.best.status not in _RAISED:
+    if reducer.best.status not in _RAISED or len(reducer.model.graph.node) < 2:
         return None
     part = Cutter(reducer.model).cut(reducer.model.graph.node[:-1], reducer.feed)
     found = part and reducer.probe(*part)
-    return found.culprit if found and found.status is Status.MISMATCH and found.culprit.op else None
+    return found if found and found.status is Status.MISMATCH and found.culprit.op else None

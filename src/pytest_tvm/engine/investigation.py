@@ -10,11 +10,18 @@ import msgspec
 from onnx import ModelProto
 
 from pytest_tvm.core.finding import LOCAL_FUNCTION, Finding, Symptom
+from pytest_tvm.core.generated import is_generated
 from pytest_tvm.core.jobs import FirstWrongPass, IsDecomposed
 from pytest_tvm.core.pipelines import ADDED_PASS
 from pytest_tvm.core.result import Status
+from pytest_tvm.engine import roots
 from pytest_tvm.engine.cause import cause_id, ending_for, under_any_operator
-from pytest_tvm.engine.culprit import declaration_fault, first_working_node, with_culprit
+from pytest_tvm.engine.culprit import (
+    declaration_fault,
+    first_working_node,
+    with_culprit,
+    wrong_producer,
+)
 from pytest_tvm.engine.reduce.cuts import parts_with
 from pytest_tvm.engine.reduce.reducer import OutOfTimeError, Progress, Reducer
 from pytest_tvm.engine.reduce.steps import (
@@ -48,6 +55,7 @@ class Investigation:
         #: None until every node that is left is needed, or the time for that is up.
         self._seconds_locating: float | None = None
         self._isolated_op: str | None = None
+        self._is_drawn = is_generated(finding.trial.label)
 
     def note(self, note: str) -> None:
         self.finding = self.finding.noting(note)
@@ -73,7 +81,8 @@ class Investigation:
         elif may_lie_elsewhere and not self._adopt(recorded, ending):
             former += self._locate_culprit(ending, seconds)
             ending = ending_for(self.finding.symptom, wrong_pass)
-        cause = cause_id(self.finding.culprit.op, ending)
+        former.append(own := cause_id(self.finding.culprit.op, ending))
+        cause = self._shared_cause() or own
         self.finding = replace(
             self.finding, cause=cause, former_causes=tuple(each for each in former if each != cause)
         )
@@ -131,6 +140,16 @@ class Investigation:
     def _name(self, finding: Finding, **parts: str | None) -> None:
         self.finding = replace(finding, culprit=msgspec.structs.replace(finding.culprit, **parts))
 
+    def _shared_cause(self) -> str | None:
+        """A hunt reports each mistake once. A model's owner hears of each blocked operator."""
+        if (cause := roots.refused_shape(self.finding)) or not self._is_drawn:
+            return cause
+        if self.finding.subject:
+            return None
+        is_located = self._seconds_locating is not None
+        odd = is_located and roots.odd_value(self._reducer.best, self._checker)
+        return odd or roots.shared_code(self.finding)
+
     def _adopt(self, recorded: str | None, ending: str) -> bool:
         """Take a large model's culprit from its recorded cause, if that has this ending."""
         nodes = self.finding.model.graph.node
@@ -153,14 +172,21 @@ class Investigation:
                 plainer = plainer.noting(
                     f"in this model it shows as {self.finding.status}: {self.finding.message}"
                 )
-            self.finding = plainer
-            self._reducer = Reducer(self._checker, plainer, self.scratch / "inputs", self._progress)
+            self._turn_to(plainer)
             return [under_any_operator(ending)]
-        self.finding = with_culprit(self.finding, reducer, self._checker)
+        producer = wrong_producer(reducer)
+        if producer and self._is_drawn:  # the error is only its consequence
+            self._turn_to(producer)
+            return []
+        self.finding = with_culprit(self.finding, reducer, self._checker, producer)
         # They named it after an earlier stage of reduction, or none, and could make up dims.
         if self.finding.symptom.op or reducer.best.trial.shape_mode == "dynamic":
             return [under_any_operator(ending)]
         return [ending, cause_id(self._isolated_op, ending)]
+
+    def _turn_to(self, finding: Finding) -> None:
+        self.finding = finding
+        self._reducer = Reducer(self._checker, finding, self.scratch / "root", self._progress)
 
     def _locate(self, seconds: float) -> bool:
         began = time.monotonic()

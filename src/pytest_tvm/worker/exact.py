@@ -1,5 +1,6 @@
 """One node's result without the limits of its types, and whether ONNX defines it at all."""
 
+import contextlib
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,6 +14,7 @@ from pytest_tvm.models.graph import copy_of, subgraphs
 from pytest_tvm.models.inference import Inferred
 from pytest_tvm.models.operators import operator_of
 from pytest_tvm.models.operators.operator import Rounding
+from pytest_tvm.models.opset import restamped
 from pytest_tvm.models.traits import view_in
 from pytest_tvm.models.validity import flaw_in
 from pytest_tvm.models.weights import array_of
@@ -39,27 +41,50 @@ def in_wider_floats(
 
     With `absolute`, it runs on the inputs' magnitudes.
     """
+    if not (retyped := _retyped(single, feed, None, integers_too=integers_too, absolute=absolute)):
+        return None
+    wide, values = retyped
+    try:
+        return Session(wide).run(values)
+    except RefusalError:  # it has few float64 kernels
+        is_doable = can_ask_onnx_reference(wide, values) and not flaw_in(wide, strict=True)
+        return second_opinion(wide, values) if is_doable else None
+
+
+def in_onnxruntimes_float32(single: ModelProto, feed: Values) -> Values | None:
+    """The type for which onnxruntime has every kernel."""
+    if retyped := _retyped(single, feed, np.float32):
+        with contextlib.suppress(Exception):  # the opset converter's errors have no common base
+            return Session(restamped(retyped[0])).run(retyped[1])
+    return None
+
+
+def _retyped(
+    single: ModelProto,
+    feed: Values,
+    to: type | None,
+    *,
+    integers_too: bool = False,
+    absolute: bool = False,
+) -> tuple[ModelProto, Values] | None:
+    """With its data in another float: by default, one of twice the digits."""
     node = single.graph.node[0]
     values = {tensor.name: array_of(tensor) for tensor in single.graph.initializer} | feed
     if len(arrays_in(values)) != len(values) or list(subgraphs(node)):
         return None
     data = values.get(node.input[0]) if node.input else None
     dtype = data.dtype if data is not None else np.dtype("f")
-    wider = np.float32 if is_coarse(dtype) else np.float64
+    to = to or (np.float32 if is_coarse(dtype) else np.float64)
     # Inputs of another type are settings, such as axes or Resize's scales.
     constraints = _type_constraints(single)
     for name, constraint in zip(node.input, constraints, strict=False):
         is_data = constraint == constraints[0] or (name and is_coarse(values[name].dtype))
         if name and is_data and (is_float(values[name].dtype) or integers_too):
-            values[name] = np.asarray(abs(widen(values[name])) if absolute else values[name], wider)
-    wide = copy_of(single)
-    del wide.graph.input[:], wide.graph.initializer[:]
-    wide.graph.input.extend(declare(name, value) for name, value in values.items())
-    try:
-        return Session(wide).run(values)
-    except RefusalError:  # it has few float64 kernels
-        is_doable = can_ask_onnx_reference(wide, values) and not flaw_in(wide, strict=True)
-        return second_opinion(wide, values) if is_doable else None
+            values[name] = np.asarray(abs(widen(values[name])) if absolute else values[name], to)
+    model = copy_of(single)
+    del model.graph.input[:], model.graph.initializer[:]
+    model.graph.input.extend(declare(name, value) for name, value in values.items())
+    return model, values
 
 
 def may_be_undefined(node: NodeProto, types: Mapping[str, Inferred]) -> bool:

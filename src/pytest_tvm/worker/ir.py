@@ -12,7 +12,7 @@ from pytest_tvm.core.text import slug
 from pytest_tvm.models.compare import compare, name_outputs
 from pytest_tvm.models.cutting import Cutter, ancestors
 from pytest_tvm.models.graph import writes
-from pytest_tvm.worker.backends.compiler import Compilation, Module, lacks_shape, same_module
+from pytest_tvm.worker.backends.compiler import Compilation, Module, kind_of_result, same_module
 from pytest_tvm.worker.backends.passes import IrDumper, PassWatcher, Snapshots, write_ir
 from pytest_tvm.worker.builds import Builds
 
@@ -63,8 +63,8 @@ def is_decomposed(finding: Finding) -> bool:
         return True
 
 
-def first_without_shape(finding: Finding) -> int | None:
-    model, cutter = finding.model, Cutter(finding.model)
+def first_odd_value(finding: Finding, kinds: tuple[str, ...]) -> tuple[int, str] | None:
+    model, trial, cutter = finding.model, finding.trial, Cutter(finding.model)
     for index, node in enumerate(model.graph.node):
         nodes = [model.graph.node[each] for each in ancestors(model.graph, writes(node))]
         with contextlib.suppress(Exception):  # the fault itself
@@ -72,8 +72,9 @@ def first_without_shape(finding: Finding) -> int | None:
             assert part
             del part[0].graph.output[:]
             part[0].graph.output.add(name=writes(node)[0])
-            if lacks_shape(Compilation(finding.trial.toolchain).load(part[0], None).imported):
-                return index
+            source = Compilation(trial.toolchain).load(part[0], trial.frozen_shapes(finding.sample))
+            if (kind := kind_of_result(source.imported)) in kinds:
+                return index, kind
     return None
 
 

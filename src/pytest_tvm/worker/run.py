@@ -177,6 +177,7 @@ def _blame(error: Exception, trial: Trial, *, with_ffi: bool) -> Finding:
         symptom=Symptom(status, detail, nodes[-1].op_type),
         culprit=Culprit(nodes[-1].op_type, label_of(nodes[-1])),
         suspect=next(iter(writes(nodes[0])), None),
+        shared_code=exceptions.shared_code(error),
     )
 
 

@@ -82,8 +82,8 @@ class _Handlers:
                 return None
             case jobs.FirstWrongPass(finding, folder):
                 return ir.first_wrong_pass(finding, folder)
-            case jobs.FirstWithoutShape(finding):
-                return ir.first_without_shape(finding)
+            case jobs.FirstOddValue(finding, kinds):
+                return ir.first_odd_value(finding, kinds)
             case jobs.IsDecomposed(finding):
                 return ir.is_decomposed(finding)
             case jobs.PrintIr():

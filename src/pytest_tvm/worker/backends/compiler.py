@@ -114,11 +114,13 @@ def unsupported_ops(model: ModelProto) -> list[str]:
     return sorted(used - converted)
 
 
-def lacks_shape(module: Module) -> bool:
-    """Whether TVM does not know the shape of the one value that the module returns."""
+def kind_of_result(module: Module) -> str:
+    """Of the one value that the module returns: "dim", "shapeless" or "usual"."""
     result = module["main"].body.body
     kind = getattr(result, "ty", None) or result.struct_info  # renamed in 0.26
-    return getattr(kind, "shape", True) is None
+    if type(kind).__name__.startswith("Prim"):
+        return "dim"
+    return "shapeless" if getattr(kind, "shape", True) is None else "usual"
 
 
 def same_module(one: Any, other: Any) -> bool:

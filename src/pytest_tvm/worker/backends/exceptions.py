@@ -1,5 +1,7 @@
 """Reading a TVM exception: the node behind it, and wording that stays the same for one bug."""
 
+import ast
+import functools
 import linecache
 import re
 import traceback
@@ -54,6 +56,40 @@ def fingerprint(error: BaseException, model: ModelProto, *, with_ffi: bool = Fal
         return f"{kind} in {frames[-1].name}: {code}"
     place = PurePath(frames[-1].filename).name if frames else ""
     return f"{kind} in {place}: {_stable_words(str(error), model)}"
+
+
+def shared_code(error: BaseException) -> tuple[str, str] | None:
+    """A name and the statement, if the frontend raised in a base class or in copied code."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    if PurePath(last.filename).name != "onnx_frontend.py" or "cls" not in frame.f_locals:
+        return None
+    statement = _statement(last)
+    classes = _classes_in(last.filename)
+    copies = [owner for owner, _, text in classes for _ in range(text.count(statement))]
+    owners = sorted(set(copies))
+    is_inherited = any(bases.intersection(owners) for _, bases, _ in classes)
+    if not statement or (len(copies) < 2 and not is_inherited):
+        return None
+    # ReduceMax and ReduceMin share "Reduce".
+    firsts = {re.split("(?<=[a-z])(?=[A-Z])", owner)[0] for owner in owners}
+    name = owners[0] if len(owners) == 1 else firsts.pop() if len(firsts) == 1 else "converters"
+    return name, f"{type(error).__name__}: {statement}"
+
+
+@functools.cache
+def _classes_in(filename: str) -> list[tuple[str, set[str], str]]:
+    """Each one's name, its bases, and its source with single spaces."""
+    lines = linecache.getlines(filename)
+    classes = [each for each in ast.parse("".join(lines)).body if isinstance(each, ast.ClassDef)]
+    return [
+        (
+            each.name,
+            {ast.unparse(base) for base in each.bases},
+            " ".join("".join(lines[each.lineno : each.end_lineno]).split()),
+        )
+        for each in classes
+    ]
 
 
 def relax_operator(error: BaseException) -> str | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto, helper
 
 from pytest_tvm.core.case import Values
 from pytest_tvm.core.trial import ONNXRUNTIME, Sample
@@ -75,6 +75,9 @@ def accuracy_of(single: ModelProto, local: Sample, name: str, actual: Array) -> 
     floats = [a.dtype for a in (*arrays_in(feed), expected) if is_float(a.dtype)]
     if not floats or (not local.source.startswith(ONNXRUNTIME) and _has_formula(operator)):
         floats.append(np.dtype("f"))  # ONNX writes the constants of its formulas in float32
+    if operator.has_stash_type:
+        stash = view_in(single, node).attributes.get("stash_type", TensorProto.FLOAT)
+        floats.append(helper.tensor_dtype_to_np_dtype(stash))
     unit = max(map(epsilon, floats))
     if not is_float(expected.dtype) or (operator.rounding is Rounding.QUANTIZING and expected.ndim):
         is_flip = (

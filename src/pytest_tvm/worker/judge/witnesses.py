@@ -8,16 +8,17 @@ from onnx import ModelProto
 
 from pytest_tvm.core.case import Value, Values
 from pytest_tvm.core.trial import Sample
-from pytest_tvm.models.compare import arrays_in, compare_value
+from pytest_tvm.models.compare import TOLERANCES, arrays_in, compare_value
 from pytest_tvm.models.graph import copy_of
 from pytest_tvm.models.inference import infer
 from pytest_tvm.models.operators import operator_of
 from pytest_tvm.models.traits import view_in
 from pytest_tvm.worker.backends.onnxruntime_session import RefusalError
 from pytest_tvm.worker.backends.reference import Reference, second_opinion
-from pytest_tvm.worker.exact import can_ask_onnx_reference
+from pytest_tvm.worker.exact import can_ask_onnx_reference, in_onnxruntimes_float32
 
 _DISPUTED = "the witnesses disagree, and the specification has not settled it"
+_FLOAT32 = TOLERANCES["float32"]
 
 
 @dataclass(frozen=True)
@@ -67,15 +68,36 @@ def testimony_on(single: ModelProto, reference: Sample, name: str, actual: Value
             return Testimony(
                 "tvm", "integer arithmetic has one answer, and onnx.reference has TVM's"
             )
+        if _is_float64(expected) and not compare_value(name, expected, actual, _FLOAT32):
+            return Testimony("tvm", f"{who} has only float32's digits, and onnx.reference TVM's")
         return Testimony("disputed", f"{_DISPUTED}: onnx.reference agrees with TVM")
     if who == "onnx.reference":
-        return Testimony(
-            "reference", "onnxruntime has no kernel, so onnx.reference is the only witness"
-        )
+        return _testimony_in_float32(single, reference, name, actual)
     if second is None:
         return Testimony("reference")
     with_whom = "neither" if compare_value(name, expected, second) else who
     return Testimony("reference", f"onnx.reference agrees with {with_whom}")
+
+
+def _testimony_in_float32(
+    single: ModelProto, reference: Sample, name: str, actual: Value
+) -> Testimony:
+    """onnx.reference stands in only for a missing kernel, so the float32 one has the last word."""
+    expected = reference.expected[name]
+    other = (in_onnxruntimes_float32(single, reference.feed) or {}).get(name)
+    if not isinstance(other, np.ndarray) or not isinstance(expected, np.ndarray):
+        return Testimony("reference", "onnxruntime cannot run it, so onnx.reference stands alone")
+    other = other.astype(expected.dtype)
+    tolerance = _FLOAT32 if _is_float64(expected) else None
+    if not compare_value(name, other, expected, tolerance):
+        return Testimony("reference", "in float32, onnxruntime agrees with onnx.reference")
+    if not compare_value(name, other, actual, tolerance):
+        return Testimony("tvm", "in float32, onnxruntime agrees with TVM")
+    return Testimony("reference", "in float32, onnxruntime agrees with neither")
+
+
+def _is_float64(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype == np.float64
 
 
 def _with_rules_spelled_out(single: ModelProto, feed: Values) -> Values:

@@ -1,0 +1,46 @@
+"""One mistake is one cause, under whichever operator a generated graph meets it."""
+
+from dataclasses import replace
+
+import pytest
+
+from pytest_tvm.core.generated import graph_label
+
+SHAPE = "(float[N,3] x) => (int64[2] y) { s = Shape (x)  y = %s (s) }"
+DIM = """(float[N,3] x) => (int64 y) <int64 i = {0}> {
+    s = Shape (x)  d = Gather (s, i)  y = %s }"""
+AXES = "(float[2,3] x, int64[1] a) => (float[?,?] y) { y = %s (x, a) }"
+SHORT = """(float[1,1,5] x, float[1,1,3] z) => (float[?,?,?] y) {
+    p = MaxPool <auto_pad = "SAME_LOWER", kernel_shape = [3], strides = [2]> (x)  y = %s }"""
+
+
+@pytest.fixture
+def cause(lab):
+    def cause(graph, *, is_drawn=True, **settings):
+        case = lab.case(graph, **settings)
+        return lab.located(replace(case, label=graph_label(0, 0)) if is_drawn else case).cause
+
+    if not lab.is_on("0.27"):
+        pytest.skip("these are mistakes of TVM 0.27")
+    return cause
+
+
+def test_the_refusal_of_a_shape_is_one_cause_in_any_model(cause):
+    [one] = {cause(SHAPE % "Abs"), cause(SHAPE % "Neg", is_drawn=False)}
+    assert one.startswith("shapeexpr-import-error-")
+
+
+def test_a_dim_that_is_taken_for_a_tensor_is_one_cause(cause):
+    [one] = {cause(DIM % use, shape_mode="dynamic") for use in ("Abs (d)", "Min (d, d)")}
+    assert one.startswith("primvalue-import-error-")
+
+
+def test_copied_code_is_one_cause_but_a_models_owner_hears_of_each_operator(cause):
+    [one] = {cause(AXES % op) for op in ("ReduceMax", "ReduceProd")}
+    assert one.startswith("reduce-import-error-")
+    assert cause(AXES % "ReduceMax", is_drawn=False).startswith("reducemax-import-error-")
+
+
+def test_an_error_that_a_wrong_result_sets_off_has_its_cause(cause):
+    [one] = {cause(SHORT % use) for use in ("Add (p, z)", "Identity (p)")}
+    assert one.startswith("maxpool-mismatch-")

@@ -1,0 +1,6 @@
+"""With this folder on PYTHONPATH, the process that imports TVM gets the planted faults."""
+
+import sys
+
+if "pytest_tvm.isolation.host" in sys.orig_argv:
+    import planted_faults  # noqa: F401
