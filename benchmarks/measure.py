@@ -1,6 +1,7 @@
 """Running pytest in a folder that holds `zoo/`, and measuring it."""
 
 import contextlib
+import json
 import os
 import shutil
 import subprocess
@@ -25,18 +26,26 @@ def plugin(folder, *args, must_pass=True):
     return _pytest(folder, ["--tvm-models=zoo", "--tvm-shape-modes=static", *args], must_pass)
 
 
+def explaining(folder, python, *args):
+    """The seconds that went into explaining failures, and the nodes of each case's reproducer."""
+    _pytest(folder, ["--tvm-models=zoo", *args], must_pass=False, python=python)
+    cases = json.loads((folder / "tvm-results" / "report.json").read_text())["cases"]
+    nodes = {case["id"]: case["reduction"]["nodes_after"] for case in cases if case["reduction"]}
+    return sum(case["seconds"].get("explain", 0) for case in cases), nodes
+
+
 def hand_written(folder, *args, must_pass=True):
     """Runs the cases of the plugin's last report."""
     shutil.copy(Path(__file__).with_name("hand_written.py"), folder)
     return _pytest(folder, ["-p", "no:tvm", "hand_written.py", *args], must_pass)
 
 
-def _pytest(folder, args, must_pass):
+def _pytest(folder, args, must_pass, python=sys.executable):
     variables = os.environ | {"PLUGIN_REPORT": "tvm-results/report.json"}
     log, own, worker = folder / "pytest.log", 0, 0
     began = time.perf_counter()
     with log.open("w") as file:
-        command = [sys.executable, "-m", "pytest", "-q", *args]
+        command = [python, "-m", "pytest", "-q", *args]
         child = subprocess.Popen(command, cwd=folder, env=variables, stdout=file, stderr=file)
     next_poll = began
     while child.poll() is None:

@@ -2,12 +2,14 @@
 
 import argparse
 import contextlib
+import os
 import statistics
+import sys
 import tempfile
 from pathlib import Path
 
 import zoos
-from measure import Cost, hand_written, plugin
+from measure import Cost, explaining, hand_written, plugin
 
 OPSETS = "--tvm-opsets=native,13,17,21"
 
@@ -39,7 +41,7 @@ def real(repeats):
         cold, by_hand = medians(
             repeats, lambda: plugin(folder, OPSETS), lambda: hand_written(folder)
         )
-        show("real models, hand-written / plugin", by_hand, cold, "at least 3")
+        show("real models, hand-written / plugin", by_hand, cold, "at least 3.5")
         plugin(folder, OPSETS, "--tvm-cache")
         [cached] = medians(repeats, lambda: plugin(folder, OPSETS, "--tvm-cache"))
         show("real models, cold / cached", cold, cached, "at least 10")
@@ -53,8 +55,22 @@ def small(repeats):
             lambda: hand_written(folder),
             lambda: plugin(folder, "-n2"),
         )
-    show("300 small models, plugin / hand-written", serial, by_hand, "at most 1.25")
+    show("300 small models, plugin / hand-written", serial, by_hand, "at most 1")
     show("300 small models, serial / -n 2", serial, parallel, "at least 1.6")
+
+
+def explain(repeats):
+    """OLD_PYTHON names an interpreter with the release 70f5ec0 installed, to compare with."""
+    ways = [(sys.executable, "--tvm-findings=1")]
+    ways += [(python,) for python in [os.environ.get("OLD_PYTHON")] if python]
+    with project(zoos.failing) as folder:
+        rounds = [[explaining(folder, *way) for way in ways] for _ in range(repeats)]
+    now, *old = (statistics.median(s for s, _ in runs) for runs in zip(*rounds, strict=True))
+    print(f"explaining the corpus and the exports: {now:.0f} s")
+    if old:
+        (_, nodes), (_, before) = rounds[0]
+        larger = {name: (before[name], n) for name, n in nodes.items() if n > before.get(name, n)}
+        print(f"  / {old[0]:.0f} s = {now / old[0]:.2f} (at most 0.33); larger now: {larger}")
 
 
 def collect(repeats):
@@ -75,7 +91,7 @@ def scale(_repeats):
     print(f"largest worker: {many.worker_mb:.0f} MB / {few.worker_mb:.0f} MB (flat)")
 
 
-PARTS = {part.__name__: part for part in (real, small, collect, scale)}
+PARTS = {part.__name__: part for part in (real, small, explain, collect, scale)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -33,6 +33,12 @@ def small(zoo, number=SMALL_MODELS):
         shutil.copytree(model, zoo / f"{index // len(models)}-{model.name}")
 
 
+def failing(zoo):
+    """The corpus and the exports, most of which fail."""
+    for name in ("corpus", "exports"):
+        shutil.copytree(Path(__file__).parents[1] / "tests" / "zoos" / name, zoo / name)
+
+
 def many(zoo):
     for width in range(1, 2001):
         model = onnx.parser.parse_model(_TEXT.format(width, "y = Relu (x)"))

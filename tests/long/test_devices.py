@@ -78,7 +78,5 @@ def test_qemu_runs_the_corpus(run):
 def test_qemu_runs_the_exports_that_pass_on_the_host(run, project):
     pinned = project.cases(pinned_results("exports", project.path))
     passing = [name for name, case in pinned.items() if case["status"] == "passed"]
-    cases = run("exports", "--tvm-device=qemu", "-n2", *passing)
-    assert {name: case["status"] for name, case in cases.items()} == dict.fromkeys(
-        passing, "passed"
-    )
+    run("exports", "--tvm-device=qemu", "-n2", *passing)
+    assert project.statuses() == dict.fromkeys(passing, "passed")

@@ -85,4 +85,4 @@ class Finding:
         return self.trial.samples[self.position.sample]
 
     def noting(self, *notes: str) -> "Finding":
-        return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))
+        return replace(self, notes=(*self.notes, *notes))
