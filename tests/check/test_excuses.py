@@ -124,12 +124,13 @@ def test_a_pass_that_fails_on_one_llvm_target_is_red(lab):
     [
         # onnxruntime takes the attributes' float32 for the result.
         ("(double[40] x) => (double[40] y) { y = Shrink <bias = 0.3, lambd = 0.7> (x) }", 18),
-        # The statistics may be computed in stash_type.
+        # ONNX defines these two with float32 statistics and constants.
         ("(double[2,9] x, double[9] s) => (double[2,9] y) { y = RMSNormalization (x, s) }", 23),
+        ('(double[9] x) => (double[9] y) { y = Gelu <approximate = "tanh"> (x) }', 20),
         # onnx.reference forgets that it flattened the axes until opset 13.
         ("(double[2,3,4] x) => (double[2,3,4] y) { y = Hardmax <axis = 1> (x) }", 12),
     ],
-    ids=["shrink", "stash-type", "old-hardmax"],
+    ids=["shrink", "stash-type", "gelu", "old-hardmax"],
 )
 def test_a_reference_that_is_weak_in_float64_is_no_evidence(lab, graph, opset):
     assert lab.check(graph, opset).status != "mismatch"

@@ -44,3 +44,16 @@ def test_copied_code_is_one_cause_but_a_models_owner_hears_of_each_operator(caus
 def test_an_error_that_a_wrong_result_sets_off_has_its_cause(cause):
     [one] = {cause(SHORT % use) for use in ("Add (p, z)", "Identity (p)")}
     assert one.startswith("maxpool-mismatch-")
+
+
+def test_a_check_of_the_compiler_is_one_cause(cause):
+    graph = "(float16[3] x) => (float16[3] y) { y = %s (x) }"
+    [one] = {cause(graph % op) for op in ("Asin", "Cosh")}
+    assert one.startswith("compiler-compile-error-")
+
+
+def test_a_result_without_a_shape_is_one_cause_whatever_trips_on_it(cause):
+    graph = """(float[4,3] x, float[3] z, int64[1] a, int64[1] b) => (float[?,?] y) {
+        s = Slice (x, a, b)  %s }"""
+    uses = "y = Mul (s, z)", "m = ArgMax (s)  y = Cast <to = 1> (m)"
+    assert {cause(graph % use) for use in uses} == {"slice-shapeless"}

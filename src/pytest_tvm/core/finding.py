@@ -53,7 +53,7 @@ class Finding:
     differences: tuple[Difference, ...] = ()
     log: str = ""
     notes: tuple[str, ...] = ()
-    #: Whether a witness agrees with TVM, so that the fault may be the reference's.
+    #: Whether a witness contradicts the reference, so that the fault may be the reference's.
     is_disputed: bool = False
     #: What earlier releases of the plugin may have taken the fault for.
     former_symptoms: tuple[Symptom, ...] = ()

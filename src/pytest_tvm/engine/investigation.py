@@ -144,11 +144,8 @@ class Investigation:
         """A hunt reports each mistake once. A model's owner hears of each blocked operator."""
         if (cause := roots.refused_shape(self.finding)) or not self._is_drawn:
             return cause
-        if self.finding.subject:
-            return None
-        is_located = self._seconds_locating is not None
-        odd = is_located and roots.odd_value(self._reducer.best, self._checker)
-        return odd or roots.shared_code(self.finding)
+        smallest = self._reducer.best if self._seconds_locating is not None else None
+        return roots.root_cause(self.finding, smallest, self._checker)
 
     def _adopt(self, recorded: str | None, ending: str) -> bool:
         """Take a large model's culprit from its recorded cause, if that has this ending."""

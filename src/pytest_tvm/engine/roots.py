@@ -6,33 +6,40 @@ from pytest_tvm.core.result import Status
 from pytest_tvm.engine.cause import cause_id, ending_for
 from pytest_tvm.isolation.checker import Checker
 
-SHAPELESS = "its result has no shape"
+#: The one pass in which each operator has code of its own.
+_PER_OPERATOR = "LegalizeOps"
+_ERRORS = (Status.IMPORT_ERROR, Status.COMPILE_ERROR)
 
 
 def refused_shape(finding: Finding) -> str | None:
     """The importer refuses a Shape's result before it calls any converter."""
     detail = finding.symptom.detail
     if " in _construct_nodes: " in detail and "ShapeExpr" in detail:
-        return cause_id("ShapeExpr", ending_for(Symptom(finding.status, detail)))
+        return _named("ShapeExpr", finding.status, detail)
     return None
 
 
-def shared_code(finding: Finding) -> str | None:
-    """The statement that raised serves several converters."""
-    if not finding.shared_code:
+def root_cause(finding: Finding, smallest: Finding | None, checker: Checker) -> str | None:
+    """None if the culprit's own cause is right. In `smallest`, every node is needed."""
+    status, symptom = finding.status, finding.symptom
+    if status not in _ERRORS or finding.subject:
         return None
-    owner, statement = finding.shared_code
-    return cause_id(owner, ending_for(Symptom(finding.status, statement)))
+    nodes = smallest.model.graph.node if smallest else []
+    if smallest and (len(nodes) > 1 or symptom.site):
+        match checker.worker.run(FirstOddValue(smallest)):
+            case (index, "shapeless") if index < len(nodes) - 1 or symptom.site:
+                # Whether a later converter or the compiler trips on it is chance.
+                return cause_id(nodes[index].op_type, "shapeless")
+            case (index, "dim") if index < len(nodes) - 1:
+                return _named("PrimValue", status, "")
+    if finding.shared_code:
+        return _named(finding.shared_code[0], status, finding.shared_code[1])
+    if status is Status.IMPORT_ERROR:  # in the converter that raises, whatever fed it
+        return cause_id(symptom.op, ending_for(symptom)) if symptom.op else None
+    step, _, check = symptom.detail.partition(": ")
+    is_general = not symptom.site and (step != _PER_OPERATOR or len(nodes) > 1)
+    return _named("compiler", status, check) if is_general else None
 
 
-def odd_value(smallest: Finding, checker: Checker) -> str | None:
-    """Every node of `smallest` is needed, so what TVM makes of an inner value is the trouble."""
-    nodes = smallest.model.graph.node
-    if len(nodes) < 2 or smallest.status is Status.MISMATCH:
-        return None
-    match checker.worker.run(FirstOddValue(smallest)):
-        case (index, "shapeless") if index < len(nodes) - 1:
-            return cause_id(nodes[index].op_type, ending_for(Symptom(smallest.status, SHAPELESS)))
-        case (index, "dim") if index < len(nodes) - 1:
-            return cause_id("PrimValue", ending_for(Symptom(smallest.status)))
-    return None
+def _named(name: str, status: Status, detail: str) -> str:
+    return cause_id(name, ending_for(Symptom(status, detail)))

@@ -109,15 +109,15 @@ def lost_small_values(computed: Value, stored: Value, actual: Value) -> int:
 
 
 def as_array_like(expected: Value, actual: Value) -> Value:
-    """The VM returns some scalars as Python numbers."""
+    """The VM returns some scalars as Python numbers, which have no dtype to be wrong in."""
     if not isinstance(actual, int | float):
         return actual
     array = np.asarray(actual)
-    if isinstance(expected, np.ndarray) and np.can_cast(array.dtype, expected.dtype, "same_kind"):
+    if not isinstance(expected, np.ndarray):
+        return array
+    with np.errstate(all="ignore"):
         narrowed = array.astype(expected.dtype)
-        if is_float(array.dtype) or (narrowed == array and not is_float(expected.dtype)):
-            return narrowed
-    return array
+    return narrowed if is_float(expected.dtype) or narrowed == array else array
 
 
 def scale_of(expected: Array) -> Array:

@@ -14,7 +14,7 @@ from pytest_tvm.engine.reproducer.rendering import render
 from pytest_tvm.engine.reproducer.script import array_literal, tolerance_for
 from pytest_tvm.models.compare import is_float, scale_of
 from pytest_tvm.models.graph import copy_of, fed_inputs, opset_of
-from pytest_tvm.zoo.settings import parse_target
+from pytest_tvm.zoo.targets import is_plain_cpu, target_config
 
 #: A name that pytest does not collect by itself, since the results lie inside the user's project.
 FILE_NAME = "regression.py"
@@ -22,11 +22,13 @@ _MOST_CHARACTERS = 30_000
 
 
 def write_regression_test(finding: Finding, model: ModelProto, folder: Path) -> bool:
-    """`model` is as in the folder. False for a pipeline that is not TVM's own."""
+    """`model` is as in the folder. False where TVM's own tests could not show the fault."""
     trial, sample = finding.trial, finding.sample
     toolchain = trial.toolchain
-    if toolchain.is_users and finding.position.stage != "import":
+    is_elsewhere = toolchain.place.is_remote or not is_plain_cpu(toolchain)
+    if (toolchain.is_users or is_elsewhere) and finding.position.stage != "import":
         return False
+    toolchain = toolchain.on_host if is_elsewhere else toolchain
     is_frozen = trial.shape_mode == "static"
     try:
         code = model_code(
@@ -60,7 +62,7 @@ def write_regression_test(finding: Finding, model: ModelProto, folder: Path) -> 
         rtol=f"{max(shares, default=0.0):.2g}",
         atol=f"{_absolute_tolerance(finding):.2g}",
         shapes=ascii(sample.shapes if needs_shapes else None),
-        target=ascii(parse_target(toolchain.target)),
+        target=ascii(target_config(toolchain)),
         steps=(replace(toolchain, pipeline="default") if toolchain.is_users else toolchain).steps,
         source=sample.source,
     )

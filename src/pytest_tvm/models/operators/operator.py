@@ -97,8 +97,8 @@ class Operator:
     rounding: Rounding = Rounding.NONE
     #: How many values are added up for one element of an output of the given shape.
     terms: Callable[[NodeView, list[int]], float] = lambda view, output: 1
-    #: Whether it computes in `stash_type`, float32 by default, whatever its inputs are.
-    has_stash_type: bool = False
+    #: Whether ONNX defines it with float32 constants or statistics, whatever its inputs are.
+    has_float32_parts: bool = False
     #: Whether it ends in a logarithm, which makes a sum's relative error an absolute one.
     ends_in_logarithm: bool = False
     #: By input position. Any value will do for the others.

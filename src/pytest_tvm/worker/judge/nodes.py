@@ -47,7 +47,7 @@ class Standing(enum.Enum):
     OUTVOTED = enum.auto()
     UNCHECKED = enum.auto()
     WRONG = enum.auto()
-    #: A witness agrees with TVM, but that proves nothing.
+    #: A witness contradicts the reference, but that proves nothing.
     DISPUTED = enum.auto()
     #: Too far off for rounding, but within the usual tolerance.
     SLIGHT = enum.auto()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
-from onnx import ModelProto, TensorProto, helper
+from onnx import ModelProto
 
 from pytest_tvm.core.case import Values
 from pytest_tvm.core.trial import ONNXRUNTIME, Sample
@@ -73,11 +73,10 @@ def accuracy_of(single: ModelProto, local: Sample, name: str, actual: Array) -> 
     node, feed, expected = single.graph.node[0], local.feed, local.expected[name]
     operator = operator_of(node)
     floats = [a.dtype for a in (*arrays_in(feed), expected) if is_float(a.dtype)]
-    if not floats or (not local.source.startswith(ONNXRUNTIME) and _has_formula(operator)):
-        floats.append(np.dtype("f"))  # ONNX writes the constants of its formulas in float32
-    if operator.has_stash_type:
-        stash = view_in(single, node).attributes.get("stash_type", TensorProto.FLOAT)
-        floats.append(helper.tensor_dtype_to_np_dtype(stash))
+    # onnx.reference writes the constants of its formulas in float32.
+    is_rough = not local.source.startswith(ONNXRUNTIME) and _has_formula(operator)
+    if not floats or is_rough or operator.has_float32_parts:
+        floats.append(np.dtype("f"))
     unit = max(map(epsilon, floats))
     if not is_float(expected.dtype) or (operator.rounding is Rounding.QUANTIZING and expected.ndim):
         is_flip = (

@@ -26,7 +26,7 @@ class Testimony:
     """What shape inference, the specification's formulas and onnx.reference say of one output."""
 
     #: "tvm" or "reference" if the specification settles who is right, or no one speaks for TVM.
-    #: "disputed" if a witness speaks for TVM, and that is no proof.
+    #: "disputed" if a witness speaks for TVM, and that is no proof, or if all three differ.
     winner: Literal["tvm", "reference", "disputed"]
     text: str = ""
 
@@ -75,8 +75,9 @@ def testimony_on(single: ModelProto, reference: Sample, name: str, actual: Value
         return _testimony_in_float32(single, reference, name, actual)
     if second is None:
         return Testimony("reference")
-    with_whom = "neither" if compare_value(name, expected, second) else who
-    return Testimony("reference", f"onnx.reference agrees with {with_whom}")
+    if compare_value(name, expected, second):
+        return Testimony("disputed", f"{_DISPUTED}: onnx.reference agrees with neither")
+    return Testimony("reference", f"onnx.reference agrees with {who}")
 
 
 def _testimony_in_float32(
@@ -93,7 +94,7 @@ def _testimony_in_float32(
         return Testimony("reference", "in float32, onnxruntime agrees with onnx.reference")
     if not compare_value(name, other, actual, tolerance):
         return Testimony("tvm", "in float32, onnxruntime agrees with TVM")
-    return Testimony("reference", "in float32, onnxruntime agrees with neither")
+    return Testimony("disputed", f"{_DISPUTED}: in float32, onnxruntime agrees with neither")
 
 
 def _is_float64(value: Value) -> bool:
