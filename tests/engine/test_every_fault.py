@@ -2,10 +2,11 @@
 
 import itertools
 import re
+import shutil
 import tomllib
 
 import pytest
-from harness_kit import RELU
+from harness_kit import RELU, ZOOS
 
 from pytest_tvm.cli import main
 
@@ -50,6 +51,25 @@ def test_fifty_nodes_with_one_cause_are_one_finding(lab, use):
     result = lab.survey(f"(float[3] x) => (float[3] y) <int64 e = {{2}}> {{ {body} }}")
     assert [fault.count for fault in result.findings] == [50]
     assert (result.searched, result.checked) == ("all", 0.5)
+
+
+def test_no_input_stands_in_for_a_sequence(lab):
+    """TVM never finishes importing ConcatFromSequence on an input."""
+    graph = """(float[2] a, float[2] b) => (float[6] y) <int64 place = {-1}> {
+        two = SequenceConstruct (a, a)  three = SequenceInsert (two, b, place)
+        all = ConcatFromSequence <axis = 0> (three)  y = Celu (all) }"""
+    result = lab.survey(graph, timeout=20)
+    assert summary(result) == [("unsupported", "Celu"), ("mismatch", "SequenceInsert")]
+
+
+def test_each_fault_of_a_classifier_with_a_list_of_dicts_gets_its_reproducer(project):
+    shutil.copy(ZOOS / "exports" / "tabular" / "sklearn_forest.onnx", project.zoo)
+    project.run("--tvm-shape-modes=static")
+    [case] = project.cases().values()
+    assert {f["culprit"]["op"]: f["reduction"]["verified"] for f in case["findings"]} == {
+        "TreeEnsembleClassifier": "verified",
+        "ZipMap": "verified",
+    }
 
 
 def test_a_crash_is_stepped_past(lab):

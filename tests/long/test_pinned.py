@@ -49,8 +49,9 @@ def test_results_are_as_pinned_and_tell_one_story(project, run, on_pinned_releas
             assert [case[key] for key in keys] == [pinned[name][key] for key in keys], name
         if case["cause"]:
             folder = project.path / "tvm-results" / case["reproducer"]
-            assert case["reduction"]["verified"] == "verified", name
-            assert case["reduction"]["nodes_after"] <= 8, name
+            for fault in case["findings"]:
+                assert fault["reduction"]["verified"] == "verified", name
+                assert fault["reduction"]["nodes_after"] <= 8, name
             assert not op or op in (folder / "model.onnx").read_bytes().decode("latin-1"), name
             assert not op or op in (folder / "ISSUE.md").read_text().partition("\n")[0], name
 

@@ -3,9 +3,11 @@
 import shlex
 
 import pytest
-from harness_kit import BATCHED_RELU, IMPORT_ERROR, RELU, UNSUPPORTED
+from harness_kit import BATCHED_RELU, IMPORT_ERROR, RELU, UNSUPPORTED, ZOOS
 
 from pytest_tvm.cli import main
+from pytest_tvm.core.rewrites import spelled
+from pytest_tvm.engine.adapt.leads import leads
 
 OWN = """
 def to_abs(model):
@@ -68,6 +70,12 @@ def test_adapt_freezes_only_the_dim_that_it_must(project, capsys):
     said = capsys.readouterr().out
     assert "frozen:       T=3\n" in said
     assert "symbolic:     N" in said
+
+
+def test_onnxruntimes_attention_is_not_taken_for_the_standard_one(lab):
+    finding = lab.check(ZOOS / "exports" / "quant" / "bert_ortopt.onnx").finding
+    assert finding.culprit.op == "Attention"
+    assert "unfuse" in map(spelled, leads(finding, is_thorough=False))
 
 
 def test_adapt_writes_nothing_for_a_model_that_stays_blocked(project, capsys):

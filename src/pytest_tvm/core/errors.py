@@ -5,6 +5,8 @@ import errno
 import os
 from collections.abc import Iterable
 
+OUR_BUG = "This is a bug in pytest-tvm, not in TVM or the model. Please report it"
+
 
 class UsageError(Exception):
     """An option, a settings file or a stored file is wrong. The text names the fix."""

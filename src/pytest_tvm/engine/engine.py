@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +11,13 @@ import msgspec
 
 from pytest_tvm.core.case import Case
 from pytest_tvm.core.device import DeviceError
-from pytest_tvm.core.errors import CaseUsageError, InvalidModelError, PluginError, UsageError
+from pytest_tvm.core.errors import (
+    OUR_BUG,
+    CaseUsageError,
+    InvalidModelError,
+    PluginError,
+    UsageError,
+)
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.generated import is_generated
 from pytest_tvm.core.jobs import CheckToolchain, ConvertedOperators, LoadedFiles, PrintIr
@@ -41,7 +46,6 @@ from pytest_tvm.zoo.plan import Model
 _STAGES = ("import", "compile", "run")
 #: A case peaks at about this many times its model's size.
 _MEMORY_PER_MODEL_BYTE = 10
-_BUG = "This is a bug in pytest-tvm, not in TVM or the model. Please report it"
 
 
 @dataclass(frozen=True)
@@ -140,7 +144,7 @@ class Engine:
         except NoVerdictError as error:
             verdict = error.verdict
         except PluginError as error:
-            verdict = Verdict(Status.PLUGIN_ERROR, f"{_BUG}.", log=str(error))
+            verdict = Verdict(Status.PLUGIN_ERROR, f"{OUR_BUG}.", log=str(error))
         verdict = verdict.noting(*case.notes)
         return replace(verdict, seconds=verdict.seconds | {"total": time.perf_counter() - began})
 
@@ -189,7 +193,7 @@ class Engine:
                     return self._timer.timed(result, verdict.trial, case, known)
             except PluginError as error:
                 return msgspec.structs.replace(
-                    result, status=Status.PLUGIN_ERROR, message=f"{_BUG}.", log=str(error)
+                    result, status=Status.PLUGIN_ERROR, message=f"{OUR_BUG}.", log=str(error)
                 )
         if verdict.finding is None:
             return result
@@ -274,13 +278,8 @@ class Engine:
     def _survey(self, model: Model, case: Case, first: Finding, known: Known | None) -> Survey:
         if first.cause:
             return Survey([first], checked=1.0)
-        try:
-            with self._room_for(model):
-                return self._search.survey(first, case, known)
-        except UsageError:
-            raise
-        except Exception:  # the verdict stands, whatever went wrong after it
-            return Survey([first.noting(f"no reproducer. {_BUG}:\n{traceback.format_exc(-4)}")])
+        with self._room_for(model):
+            return self._search.survey(first, case, known)
 
     def _survey_without_device(
         self, model: Model, case: Case, first: Finding, known: Known | None

@@ -1,10 +1,12 @@
 """Stepping past each fault of a case, to find those behind it."""
 
 import tempfile
+import traceback
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_tvm.core.case import Case
+from pytest_tvm.core.errors import OUR_BUG, UsageError
 from pytest_tvm.core.finding import LOCAL_FUNCTION, Finding
 from pytest_tvm.core.jobs import Rewrite, StepPast
 from pytest_tvm.core.known import Known
@@ -54,8 +56,18 @@ class FaultSearch:
         trial = first.trial
         key = replace(trial, model=trial.original), first.symptom, first.culprit, known
         if not self._last or self._last[0] != key:
-            with tempfile.TemporaryDirectory(dir=self._checker.worker.scratch) as scratch:
-                self._last = key, self._search(first, case, known, Path(scratch))
+            found: dict[str | None, Finding] = {}
+            try:
+                with tempfile.TemporaryDirectory(dir=self._checker.worker.scratch) as scratch:
+                    self._last = key, self._search(first, case, known, Path(scratch), found)
+            except UsageError:
+                raise
+            except Exception:  # what was found stands, whatever went wrong after it
+                lead, *others = found.values() or [first]
+                what = "the search for more faults ended" if found else "no reproducer"
+                return Survey(
+                    [lead.noting(f"{what}. {OUR_BUG}:\n{traceback.format_exc(-4)}"), *others]
+                )
             return self._last[1]
         earlier, *others = self._last[1].findings
         if earlier.symptom == first.symptom:
@@ -64,8 +76,15 @@ class FaultSearch:
             )
         return replace(self._last[1], findings=[earlier, *others])
 
-    def _search(self, first: Finding, case: Case, known: Known | None, scratch: Path) -> Survey:
-        found: dict[str | None, Finding] = {}
+    def _search(
+        self,
+        first: Finding,
+        case: Case,
+        known: Known | None,
+        scratch: Path,
+        found: dict[str | None, Finding],
+    ) -> Survey:
+        """It fills `found`, by cause, as it goes."""
         total, compared = count_nodes(first.model), 0
         searched: Searched = "first" if self._most == 1 else "some"
         verdict = verdict_of(first)
@@ -83,7 +102,8 @@ class FaultSearch:
                 self._checker, verdict.finding, scratch / str(number), self._progress
             )
             self._explainer.find_cause(work, known if self._most == 1 else None)
-            cause = work.finding.cause
+            shared = (c for c, earlier in found.items() if work.shares_root_with(earlier))
+            cause = next(shared, work.finding.cause)
             if found and self._is_made_up(work.finding, first):
                 break
             if cause not in found:

@@ -102,6 +102,14 @@ class Investigation:
             note = f"bare tvm.compile is right: the plugin's {ADDED_PASS} brings the fault"
             self._name(finding.noting(note), pass_name=finding.culprit.pass_name or ADDED_PASS)
 
+    def shares_root_with(self, earlier: Finding) -> bool:
+        """Whether it fails as that one did, and needs that one's culprit to do so."""
+        needed = {node.op_type for node in self._reducer.model.graph.node}
+        is_located = self._seconds_locating is not None
+        return (
+            is_located and earlier.symptom == self.finding.symptom and earlier.culprit.op in needed
+        )
+
     def nodes_at_fault(self) -> list[int]:
         """The culprit's index among the top-level nodes, and those of its kind that fail alike."""
         whole, culprit = self.original, self.finding.culprit

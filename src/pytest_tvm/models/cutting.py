@@ -4,7 +4,15 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
+from onnx import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+    helper,
+    numpy_helper,
+)
 
 from pytest_tvm.core.case import Value, Values
 from pytest_tvm.models.graph import (
@@ -58,6 +66,12 @@ def exposing(model: ModelProto, names: Iterable[str]) -> ModelProto:
 
 
 def declare(name: str, value: Value, dims: Sequence[Any] | None = None) -> ValueInfoProto:
+    if isinstance(value, list) and value and isinstance(value[0], dict):  # from ZipMap
+        key = TensorProto.STRING if any(isinstance(k, str) for k in value[0]) else TensorProto.INT64
+        entry = helper.make_map_type_proto(
+            key, helper.make_tensor_type_proto(TensorProto.FLOAT, [])
+        )
+        return helper.make_value_info(name, helper.make_sequence_type_proto(entry))
     if isinstance(value, list):
         element = helper.np_dtype_to_tensor_dtype(value[0].dtype if value else np.dtype("f"))
         return helper.make_tensor_sequence_value_info(name, element, None)

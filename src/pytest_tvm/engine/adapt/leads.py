@@ -7,7 +7,7 @@ import onnx
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.rewrites import Steps, parse_rewrite
-from pytest_tvm.models.graph import all_nodes, called_functions, opset_of
+from pytest_tvm.models.graph import STANDARD_DOMAINS, all_nodes, called_functions, opset_of
 
 #: TVM's converters expect the first. They have not all followed the changes since.
 _OPSETS = (13, 17, 21)
@@ -24,7 +24,7 @@ def leads(finding: Finding, *, is_thorough: bool) -> list[Steps]:
 
 def _for_unsupported(finding: Finding) -> Iterator[str]:
     for op in filter(str.isidentifier, finding.unsupported_ops):
-        if op in _RECURRENT or not onnx.defs.has(op):
+        if op in _RECURRENT or not _is_standard(op, finding):
             name = "unroll" if op in _RECURRENT else _for_foreign(op)
         else:
             name = "expand" if _has_body(op) else f"equivalents.{op}"
@@ -36,7 +36,7 @@ def _for_unsupported(finding: Finding) -> Iterator[str]:
 def _for(finding: Finding) -> Iterator[str]:
     opset, op = opset_of(finding.model) or _OPSETS[0], finding.culprit.op or ""
     reads_sizes = any(node.op_type in _READS_SIZES for node in all_nodes(finding.model.graph))
-    is_standard = op.isidentifier() and onnx.defs.has(op)
+    is_standard = _is_standard(op, finding)
     if opset < _OPSETS[0] and (not is_standard or _differs(op, opset, _OPSETS[0])):
         yield f"opset{_OPSETS[0]}"
     if reads_sizes and finding.status is not Status.MISMATCH:
@@ -52,6 +52,12 @@ def _for(finding: Finding) -> Iterator[str]:
         yield from (f"opset{each}" for each in sorted(other.values()))
     if reads_sizes:
         yield "simplify"
+
+
+def _is_standard(op: str, finding: Finding) -> bool:
+    """onnxruntime's Attention has the name of a standard operator."""
+    domains = {node.domain for node in all_nodes(finding.model.graph) if node.op_type == op}
+    return op.isidentifier() and onnx.defs.has(op) and domains <= set(STANDARD_DOMAINS)
 
 
 def _for_foreign(op: str) -> str:

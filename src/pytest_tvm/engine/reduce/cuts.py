@@ -71,7 +71,9 @@ def parts_with(
     variable = data_dependent(model.graph, through_shapes=False)
     constants = set() if as_inputs else {n for node in nodes for n in reads(node)} - variable
     dims = reducer.dims if reducer.best.trial.shape_mode == "dynamic" else None
-    if part := Cutter(model).cut(nodes, reducer.values, as_constants=constants, dims=dims):
+    part = Cutter(model).cut(nodes, reducer.values, as_constants=constants, dims=dims)
+    # TVM has other code for a sequence that is an input than for one that it saw being made.
+    if part and all(n in reducer.feed for n, v in part[1].items() if isinstance(v, list)):
         for each in _without_derived_dims(*part, signature_of(reducer.start.model)):
             yield each, part[1]
 

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from onnx import GraphProto, ModelProto, ValueInfoProto
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from pytest_tvm.core.case import ShapeMode, Values
 from pytest_tvm.core.jobs import DERIVED_DIM, StepPast
@@ -24,17 +25,18 @@ def step_past(job: StepPast) -> Trial:
     finding, trial, model = job.finding, job.finding.trial, job.finding.model
     graph = model.graph
     variable = data_dependent(graph, through_shapes=False)
-    kept = [node for index, node in enumerate(graph.node) if index not in job.nodes]
+    gone = _with_readers_of_sequences(model, job.nodes)
+    kept = [node for index, node in enumerate(graph.node) if index not in gone]
     # What only the faulty nodes read becomes an output, unless it is a shape or a constant:
     # returning those takes other code in TVM, which the model never asked for.
     ends = {output.name for output in graph.output}
-    ends |= variable & {name for index in job.nodes for name in reads(graph.node[index])}
+    ends |= variable & {name for index in gone for name in reads(graph.node[index])}
     rest = GraphProto(node=kept)
     nodes = [rest.node[index] for index in ancestors(rest, ends)]
     if not nodes:
         raise NoVerdictError(Status.PASSED, "no node is left")
     made = {name for node in nodes for name in writes(node)}
-    removed = {name for index in job.nodes for name in writes(graph.node[index])}
+    removed = {name for index in gone for name in writes(graph.node[index])}
     needed = sorted(removed & {name for node in nodes for name in reads(node)})
 
     marker.stage("reference")
@@ -57,6 +59,24 @@ def step_past(job: StepPast) -> Trial:
     feeds = [{name: each[name] for name in part[1]} for each in runs]
     mode: ShapeMode = "static" if dims is None else "dynamic"
     return trial_of(replace(trial, shape_mode=mode), job.folder, part[0], feeds)
+
+
+def _with_readers_of_sequences(model: ModelProto, faulty: frozenset[int]) -> set[int]:
+    """An input cannot stand in for a sequence, since TVM has other code for that."""
+    gone, sequences = set(faulty), set[str]()
+    for index, node in enumerate(model.graph.node):
+        if index in gone or not sequences.isdisjoint(reads(node)):
+            gone.add(index)
+            sequences.update(writes(node) if _makes_sequence(node) else ())
+    return gone
+
+
+def _makes_sequence(node: NodeProto) -> bool:
+    if not onnx.defs.has(node.op_type):
+        return False
+    schema = onnx.defs.get_schema(node.op_type)
+    allowed = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
+    return all(kind.startswith("seq(") for kind in allowed.get(schema.outputs[0].type_str, [""]))
 
 
 def _symbolic_inputs(
