@@ -67,6 +67,7 @@ def test_each_fault_of_a_classifier_with_a_list_of_dicts_gets_its_reproducer(pro
     project.run("--tvm-shape-modes=static")
     [case] = project.cases().values()
     assert {f["culprit"]["op"]: f["reduction"]["verified"] for f in case["findings"]} == {
+        "Scaler": "verified",
         "TreeEnsembleClassifier": "verified",
         "ZipMap": "verified",
     }

@@ -34,6 +34,17 @@ def _from_axis(axis: int) -> Operator:
     return Operator(Rounding.NONLINEAR, terms)
 
 
+def _cancelling_terms(view: NodeView, output: list[int]) -> float:
+    """ONNX defines its variance as E[x²] - E[x]², which loses digits where the mean is large."""
+    size, x = math.prod(view.shape(0)), view.value(0)
+    if x is None or not x.size:
+        return size
+    x, axes = x.astype(float), tuple(view.attributes.get("axes", (0, 2, 3))) or None
+    with np.errstate(all="ignore"):
+        loss = np.nan_to_num(np.square(x).mean(axes) / x.var(axes), nan=1, posinf=1)
+    return float(size * loss.max())
+
+
 def _softmax_terms(view: NodeView, output: list[int]) -> float:
     if view.opset and view.opset < 13:  # it flattened every axis from `axis` on
         return math.prod(view.shape(0)[view.attributes.get("axis", 1) :])
@@ -117,7 +128,7 @@ OPERATORS = table(
     ("LpNormalization", _from_axis(-1)),
     ("InstanceNormalization", _from_axis(2)),
     ("GroupNormalization", replace(_from_axis(1), has_float32_parts=True)),
-    ("MeanVarianceNormalization", _from_axis(0)),
+    ("MeanVarianceNormalization", Operator(Rounding.NONLINEAR, _cancelling_terms)),
     ("LRN RotaryEmbedding", Operator(Rounding.NONLINEAR)),
     ("Attention FlexAttention LinearAttention CausalConvWithState DeformConv", NETWORK),
     ("LSTM GRU RNN", replace(NETWORK, roles={4: _sequence_lengths})),
