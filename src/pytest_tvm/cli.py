@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_tvm import __version__
-from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.errors import OUR_BUG, PluginError, UsageError
 from pytest_tvm.core.releases import GOOD_PAIRS
 from pytest_tvm.core.text import count, printable
 from pytest_tvm.engine.reproducer.versions import default_cache, replay
@@ -27,6 +27,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return int(options.run(options))
     except (UsageError, OSError) as error:
         print(f"pytest-tvm: error: {error}", file=sys.stderr)
+        return 2
+    except PluginError as error:
+        print(f"pytest-tvm: error: {OUR_BUG}:\n{error}", file=sys.stderr)
         return 2
 
 

@@ -9,6 +9,8 @@ import pytest
 from harness_kit import RELU, ZOOS
 
 from pytest_tvm.cli import main
+from pytest_tvm.core.known import Known
+from pytest_tvm.core.result import Culprit, Fault, Status
 
 POOL = 'MaxPool <auto_pad = "SAME_LOWER", kernel_shape = [3], strides = [2]>'
 HEAD = "(float[%s,1,5] x) => (%s) <int64 e = {2}>"
@@ -51,6 +53,37 @@ def test_fifty_nodes_with_one_cause_are_one_finding(lab, use):
     result = lab.survey(f"(float[3] x) => (float[3] y) <int64 e = {{2}}> {{ {body} }}")
     assert [fault.count for fault in result.findings] == [50]
     assert (result.searched, result.checked) == ("all", 0.5)
+
+
+def test_the_branch_of_a_faulty_if_is_searched_and_the_rest_is_not_called_right(lab):
+    graph = f"""(float[1,1,5] x) => (float[?,?,?] y) <int64 e = {{2}}, bool c = {{1}}> {{
+      y = If <then_branch = t () => (float[?,?,?] a) {{ p = Pow (x, e)  a = {POOL} (p) }},
+              else_branch = o () => (float[?,?,?] b) {{ b = Neg (x) }}> (c) }}"""
+    result = lab.survey(graph)
+    assert (summary(result), result.searched) == (THREE[1:], "some")
+    assert [fault.count for fault in result.findings] == [1, 1]
+
+
+def test_each_opset_has_its_own_faults_behind_a_shared_one(project):
+    graph = """(float[2,1,3] x) => (float[2,1,1,1] y, float[1,1,3] z)
+        <float[1,1,3] w = {1, 2, 3}, float[1,1,1] r = {1}> {
+        y = RNN <hidden_size = 1> (x, w, r)  z = Slice <starts = [0], ends = [1]> (x) }"""
+    project.add("a.onnx", graph, 9)
+    project.run("--tvm-opsets=native,13", "--tvm-reduce=0")
+    found = [[f["culprit"]["op"] for f in case["findings"]] for case in project.cases().values()]
+    assert sorted(found) == [["RNN"], ["RNN", "Slice"]]
+
+
+def test_another_operator_that_fails_alike_is_news_unless_the_line_may_name_an_innocent_one():
+    ending = "compile-error-79404e"
+    fault = Fault(
+        status=Status.COMPILE_ERROR,
+        cause=f"expand-{ending}",
+        former_causes=[f"*{ending}"],
+        culprit=Culprit("Expand"),
+    )
+    lines = [Known(Status.COMPILE_ERROR, f"range-{ending}", also) for also in (None, [])]
+    assert [line.has(fault, fault) for line in lines] == [True, False]
 
 
 def test_no_input_stands_in_for_a_sequence(lab):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.latency import Timing
 from pytest_tvm.core.result import Fault, Result, Status
+from pytest_tvm.core.text import slug
 
 Failure = Result | Fault | Finding
 
@@ -26,7 +27,7 @@ class Known:
         """`first` is the case's first fault in this run, which may be `fault` itself."""
         if not self.status.is_red:
             return False
-        if self._starts_with(fault) or any(_goes_by(each, fault) for each in self.also or ()):
+        if self._starts_with(fault) or any(self._names(each, fault) for each in self.also or ()):
             return True
         return self.also is None and self._starts_with(first)
 
@@ -39,7 +40,7 @@ class Known:
         if self.also is None or result.searched != "all":
             return []
         causes = [self.cause, *self.also] if self.cause else self.also
-        return [c for c in causes if not any(_goes_by(c, each) for each in result.findings)]
+        return [c for c in causes if not any(self._names(c, each) for each in result.findings)]
 
     def _starts_with(self, fault: Failure) -> bool:
         # Where a limit strikes is chance, so for limits the status alone decides.
@@ -48,7 +49,16 @@ class Known:
             return self.status is fault.status
         # A corrected cause may have another status, and then it is among the former ones.
         is_alike = self.status is fault.status or self.cause != fault.cause
-        return is_alike and _goes_by(self.cause, fault)
+        return is_alike and self._names(self.cause, fault)
+
+    def _names(self, cause: str, fault: Failure) -> bool:
+        """Today, or in an earlier release of the plugin."""
+        patterns = fault.former_causes
+        # The release that named innocent operators did not look further, and so wrote no `also`.
+        if self.also is not None and fault.culprit and fault.culprit.op:
+            own = f"{slug(fault.culprit.op).lower()}-"
+            patterns = [form for each in patterns for form in _under(each, own)]
+        return cause == fault.cause or any(fnmatch.fnmatchcase(cause, each) for each in patterns)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +73,5 @@ class KnownCauses(Known):
         return fault.cause in self.causes
 
 
-def _goes_by(cause: str, fault: Failure) -> bool:
-    """Today, or in an earlier release of the plugin."""
-    patterns = fault.former_causes
-    return cause == fault.cause or any(fnmatch.fnmatchcase(cause, each) for each in patterns)
+def _under(pattern: str, operator: str) -> list[str]:
+    return [pattern.replace("*", operator), pattern.replace("*", "")]

@@ -60,6 +60,12 @@ class Toolchain:
         return replace(self, target="llvm", device="local", cc=None)
 
     @property
+    def hardware(self) -> dict[str, str]:
+        """The options that say where it runs, as far as they are not the defaults."""
+        given = {"target": self.target, "device": self.device, "cc": self.cc}
+        return {k: v for k, v in given.items() if v and v != getattr(self.on_host, k)}
+
+    @property
     def patches_tvm(self) -> bool:
         """Whether it may leave a worker unfit for any other toolchain."""
         return self.is_users or self.only_compiles

@@ -82,7 +82,8 @@ class Blame:
             return finding
         host = self.on_host(finding)
         if not (host.finding and host.status is finding.status):
-            if trouble := _DEVICE_TROUBLE.search(finding.message + finding.log):
+            trouble = _DEVICE_TROUBLE.search(finding.message + finding.log)
+            if trouble and finding.position.stage == "run":
                 raise DeviceError(
                     f"The device {toolchain.device} is full, busy or broken ({trouble[0]}), at "
                     f"{finding.trial.label}. Free it, or skip that model in tvm-zoo.toml."

@@ -92,7 +92,9 @@ class Engine:
         self._last_digest: tuple[Model, str] | None = None
         self._environment: dict[str, str] = {}
         explainer = Explainer(self._checker, out, options.start, options.reduce_seconds, progress)
-        self._search = FaultSearch(self._checker, explainer, options.findings, progress)
+        self._search = FaultSearch(
+            self._checker, self._blame, explainer, options.findings, progress
+        )
 
     @property
     def environment(self) -> dict[str, str]:
@@ -225,6 +227,7 @@ class Engine:
             findings=faults,
             checked=round(survey.checked, 4),
             searched=survey.searched,
+            provisional=result.provisional or survey.is_broken_off,
             seconds=result.seconds
             | {"explain": spent, "total": round(seconds["total"] + spent, 4)},
             unsupported_ops=list(finding.unsupported_ops),

@@ -20,7 +20,7 @@ from pytest_tvm.engine.explain import Explainer
 from pytest_tvm.engine.investigation import Investigation
 from pytest_tvm.engine.reduce.reducer import Progress
 from pytest_tvm.isolation.checker import Checker
-from pytest_tvm.models.graph import count_nodes
+from pytest_tvm.models.graph import count_nodes, subgraphs
 from pytest_tvm.models.signature import signature_of
 
 #: Rounds for each fault that is asked for. One that needs several nodes may come again and again.
@@ -36,25 +36,27 @@ class Survey:
     #: The share of the model's nodes whose results in TVM were compared.
     checked: float = 0.0
     searched: Searched = "first"
+    #: Whether a bug of the plugin's ended it, so that no baseline may take it for the whole truth.
+    is_broken_off: bool = False
 
 
 class FaultSearch:
     """Explains a case's first fault, then looks behind it, within the same limits."""
 
     def __init__(
-        self, checker: Checker, explainer: Explainer, most: int, progress: Progress
+        self, checker: Checker, blame: Blame, explainer: Explainer, most: int, progress: Progress
     ) -> None:
         self._checker = checker
-        self._blame = Blame(checker)
+        self._blame = blame
         self._explainer = explainer
         self._most = most
         self._progress = progress
         self._last: tuple[object, Survey] | None = None
 
     def survey(self, first: Finding, case: Case, known: Known | None) -> Survey:
-        # The opsets of one model follow each other and mostly fail alike.
-        trial = first.trial
-        key = replace(trial, model=trial.original), first.symptom, first.culprit, known
+        # The opsets of one model follow each other and mostly fail alike, but only at first.
+        trial = replace(first.trial, model=first.trial.original) if self._most == 1 else first.trial
+        key = trial, first.symptom, first.culprit, known
         if not self._last or self._last[0] != key:
             found: dict[str | None, Finding] = {}
             try:
@@ -65,9 +67,8 @@ class FaultSearch:
             except Exception:  # what was found stands, whatever went wrong after it
                 lead, *others = found.values() or [first]
                 what = "the search for more faults ended" if found else "no reproducer"
-                return Survey(
-                    [lead.noting(f"{what}. {OUR_BUG}:\n{traceback.format_exc(-4)}"), *others]
-                )
+                note = f"{what}. {OUR_BUG}:\n{traceback.format_exc(-4)}"
+                return Survey([lead.noting(note), *others], is_broken_off=True)
             return self._last[1]
         earlier, *others = self._last[1].findings
         if earlier.symptom == first.symptom:
@@ -87,21 +88,16 @@ class FaultSearch:
         """It fills `found`, by cause, as it goes."""
         total, compared = count_nodes(first.model), 0
         searched: Searched = "first" if self._most == 1 else "some"
-        verdict = verdict_of(first)
-        trial = first.trial
+        verdict, trial, has_left_out = verdict_of(first), first.trial, False
         for number in range(_ROUNDS_PER_FAULT * self._most):
             if verdict.status in _COMPARED:
                 compared = max(compared, count_nodes(trial.model.value))
             if verdict.finding is None:
-                is_whole = (
-                    verdict.status in _COMPARED and trial.shape_mode == first.trial.shape_mode
-                )
-                searched = "all" if is_whole else searched
                 break
             work = Investigation(
                 self._checker, verdict.finding, scratch / str(number), self._progress
             )
-            self._explainer.find_cause(work, known if self._most == 1 else None)
+            self._explainer.find_cause(work, known, may_adopt=self._most == 1)
             shared = (c for c, earlier in found.items() if work.shares_root_with(earlier))
             cause = next(shared, work.finding.cause)
             if found and self._is_made_up(work.finding, first):
@@ -114,22 +110,26 @@ class FaultSearch:
                 if found and reduction and reduction.verified == "not verified":
                     break
             nodes = work.nodes_at_fault() if self._most > 1 else []
+            faulty = [work.original.model.graph.node[index] for index in nodes]
+            # What is found inside an If is met again, and counted, once its branch stands alone.
+            counted = sum(node.op_type != "If" for node in faulty)
             earlier = found.get(cause) or replace(work.finding, nodes=0)
-            found[cause] = replace(earlier, nodes=earlier.nodes + max(len(nodes), 1))
+            found[cause] = replace(earlier, nodes=earlier.nodes + counted)
             if len(found) == self._most or self._explainer.is_out_of_time:
                 break
             self._progress(f"looking behind {count(len(found), 'fault')} of {trial.label}")
+            has_left_out |= any(list(subgraphs(node)) for node in faulty)
             try:
                 trial = self._behind(work, nodes)
                 verdict = self._blame.reviewed(self._checker.examine(trial))
             except NoVerdictError as error:
-                is_whole = (
-                    error.verdict.status is Status.PASSED
-                    and trial.shape_mode == first.trial.shape_mode
-                )
-                searched = "all" if is_whole else searched
+                verdict = error.verdict
                 break
-        return Survey(list(found.values()), min(compared / max(total, 1), 1.0), searched)
+        is_same_mode = trial.shape_mode == first.trial.shape_mode
+        if verdict.status is Status.PASSED and is_same_mode and not has_left_out:
+            searched = "all"
+        findings = [replace(each, nodes=max(each.nodes, 1)) for each in found.values()]
+        return Survey(findings, min(compared / max(total, 1), 1.0), searched)
 
     def _behind(self, work: Investigation, nodes: list[int]) -> Trial:
         """Raises NoVerdictError if there is no way past the fault."""

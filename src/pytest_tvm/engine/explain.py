@@ -50,16 +50,19 @@ class Explainer:
     def is_out_of_time(self) -> bool:
         return self._pool <= 0
 
-    def find_cause(self, work: Investigation, known: Known | None) -> None:
-        """With `known`, its cause may stand in for a search through a large model."""
+    def find_cause(self, work: Investigation, known: Known | None, *, may_adopt: bool) -> None:
+        """With `may_adopt`, the known cause stands in for a search through a large model."""
         seconds = max(self._seconds * 0.75, MIN_LOCATE_SECONDS)
         if work.finding.status is Status.TIMEOUT:  # each try would take the whole limit
             seconds = self._seconds * 0.75
         if self.is_out_of_time:
             seconds = 0
             work.note("not reduced: this run has spent its total time for failures")
+        pool = self._pool
         with self._on_the_clock(work):
-            work.find_cause(known.cause if known else None, seconds)
+            work.find_cause(known.cause if known and may_adopt else None, seconds)
+        if known and known.status.is_red:  # or each known fault would leave less time for news
+            self._pool = pool
 
     def report(
         self, work: Investigation, first: Finding, case: Case, *, with_remedies: bool

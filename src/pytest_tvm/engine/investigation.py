@@ -35,7 +35,7 @@ from pytest_tvm.isolation.checker import Checker
 from pytest_tvm.isolation.client import WorkerDiedError
 from pytest_tvm.models.graph import holds, small_array
 
-#: In a larger model, a known failure keeps its recorded cause as long as its symptom is the same.
+#: In a larger model, a known failure with the same symptom may keep its recorded cause.
 _QUICKLY_LOCATED_NODES = 30
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from pytest_tvm.core.case import Case
+from pytest_tvm.core.device import DeviceError
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.generated import is_generated
 from pytest_tvm.core.jobs import Measure
@@ -94,6 +95,8 @@ class Timer:
             latency = self._worker.run(job)
         except WorkerDiedError as error:
             return _DEATHS[error.death.kind]
+        except DeviceError:
+            raise
         except UsageError as error:
             return str(error)
         except NoVerdictError as error:

@@ -103,12 +103,7 @@ class Remedies:
             words += [f"--dim={dim}={size}"] if dim.startswith("-") else ["--dim", f"{dim}={size}"]
         if rankless := [f"{n}:{s}" for n, s in shapes.items() if inputs[n].dims is None]:
             words.append(f"--input-shapes={' '.join(rankless)}")
-        options = {"target": "llvm", "device": "local", "cc": None}
-        words += [
-            f"--{name}={value}"
-            for name, default in options.items()
-            if (value := getattr(toolchain, name)) != default
-        ]
+        words += [f"--{name}={value}" for name, value in toolchain.hardware.items()]
         return shell_line(words)
 
 

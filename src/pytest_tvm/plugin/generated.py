@@ -27,6 +27,8 @@ from pytest_tvm.zoo.sources import ModelFile
 
 #: Stands for a graph until it is drawn.
 UNDRAWN = Model(ModelFile(PREFIX, Path(), ()), Signature(None, {}, ()), 0)
+#: A graph takes about a second, and one that hangs must not take the whole hunt's time.
+_SECONDS_FOR_A_GRAPH = 60.0
 
 
 class Graphs:
@@ -44,7 +46,7 @@ class Graphs:
         #: The cases that each graph has. Whether it has symbolic dims is not known yet.
         self.templates = [
             replace(case, name=case.name.replace("-static", "", 1))
-            for case in plan_cases(UNDRAWN, self._layers, base)
+            for case in map(self._with_limit, plan_cases(UNDRAWN, self._layers, base))
         ]
 
     def plan(self, selectors: list[str], other_cases: int) -> list[tuple[int, Case]]:
@@ -112,6 +114,11 @@ class Graphs:
         finally:
             self._discard()
             self._harness.tell_recorder(left_out=self._left_out)
+
+    def _with_limit(self, case: Case) -> Case:
+        if case.toolchain.steps.tunes or setting_in(self._layers, "timeout"):
+            return case
+        return replace(case, limits=replace(case.limits, seconds=_SECONDS_FOR_A_GRAPH))
 
     @cached_property
     def _converted(self) -> frozenset[str]:

@@ -101,6 +101,7 @@ class _Adapter:
 
     def __init__(self, checker: Checker, case: Case, staged: Path, progress: Progress) -> None:
         self._checker = checker
+        self._blame = Blame(checker)
         self._case = case
         self._staged = staged
         self._progress = progress
@@ -148,7 +149,7 @@ class _Adapter:
         return replace(found, trial=trial, verdict=self._examined(trial))
 
     def _examined(self, trial: Trial) -> Verdict:
-        return Blame(self._checker).reviewed(self._checker.examine(trial))
+        return self._blame.reviewed(self._checker.examine(trial))
 
     def _check_toolchain(self) -> None:
         try:

@@ -142,8 +142,8 @@ class RewriteSearch:
 
     def without_needless_steps(self, start: Attempt, found: Attempt, at: Sample) -> Attempt:
         """A later step may mend an earlier one's fault too."""
-        plain = Attempt(start.trial)
-        if found.frozen is not None and found.steps[1:]:
+        plain = Attempt(start.trial, frozen=start.frozen)
+        if start.frozen is None and found.frozen is not None and found.steps[1:]:
             plain = self.frozen(start.trial, at, found.frozen)
         for index in reversed(range(len(found.steps) - 1)):
             fewer = self._applied(plain, found.steps[:index] + found.steps[index + 1 :])

@@ -66,7 +66,7 @@ def blocked(source: str, case: Case, attempts: Sequence[Attempt]) -> str:
         words = ["pytest", f"--tvm-models={source}"]
         words += [f"--tvm-rewrite={spelled(best.steps)}"] * bool(best.steps)
         words += [f"--tvm-dim={dim}={size}" for dim, size in (best.frozen or {}).items()]
-        words += [f"--tvm-target={case.toolchain.target}"] * (case.toolchain.target != "llvm")
+        words += [f"--tvm-{name}={value}" for name, value in case.toolchain.hardware.items()]
         rows.append(("every fault", shell_line(words)))
     return f"No change was found that makes TVM run it, so nothing was written.\n{_table(rows)}"
 

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import math
 import os
+import select
 import signal
 import socket
 import tempfile
@@ -110,11 +111,11 @@ class NetworkServer:
 
     def outlived_its_session(self) -> str | None:
         """TVM's Python server stops answering after a crash, but keeps its port open."""
-        try:
-            socket.create_connection(self._address, timeout=2).close()
-        except OSError:
-            return None
-        return SERVER_DIED
+        with contextlib.suppress(OSError), socket.create_connection(self._address, 2) as link:
+            # A tunnel accepts too, and hangs up once it finds nothing at its other end.
+            is_silent = not select.select([link], [], [], 2)[0]
+            return SERVER_DIED if is_silent else None
+        return None
 
     def _connect(self, seconds: int, is_first: bool) -> Any:
         device = self._device

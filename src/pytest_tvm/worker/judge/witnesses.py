@@ -60,9 +60,8 @@ def testimony_on(single: ModelProto, reference: Sample, name: str, actual: Value
             text = f"onnx.reference shares TVM's mistake: ONNX's shape inference agrees with {who}"
             return Testimony("reference", text)
     if backs_tvm:
-        inputs = [*arrays_in(feed), *arrays_in([expected])]
-        is_integer = (
-            any(a.dtype.kind in "iu" for a in inputs[-1:]) and operator.is_exact_on_integers
+        is_integer = operator.is_exact_on_integers and any(
+            each.dtype.kind in "iu" for each in arrays_in([expected])
         )
         if is_integer and np.shape(actual) == np.shape(expected):
             return Testimony(
@@ -90,11 +89,15 @@ def _testimony_in_float32(
         return Testimony("reference", "onnxruntime cannot run it, so onnx.reference stands alone")
     other = other.astype(expected.dtype)
     tolerance = _FLOAT32 if _is_float64(expected) else None
-    if not compare_value(name, other, expected, tolerance):
-        return Testimony("reference", "in float32, onnxruntime agrees with onnx.reference")
-    if not compare_value(name, other, actual, tolerance):
+    backs_reference, backs_tvm = (
+        not compare_value(name, other, each, tolerance) for each in (expected, actual)
+    )
+    if backs_reference == backs_tvm:
+        whom = "both" if backs_tvm else "neither"
+        return Testimony("disputed", f"{_DISPUTED}: in float32, onnxruntime agrees with {whom}")
+    if backs_tvm:
         return Testimony("tvm", "in float32, onnxruntime agrees with TVM")
-    return Testimony("disputed", f"{_DISPUTED}: in float32, onnxruntime agrees with neither")
+    return Testimony("reference", "in float32, onnxruntime agrees with onnx.reference")
 
 
 def _is_float64(value: Value) -> bool:

@@ -13,8 +13,8 @@ from pytest_tvm.core.result import Status
 from pytest_tvm.core.trial import Trial, shapes_of
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.models.compare import compare_value
-from pytest_tvm.models.cutting import Cutter, ancestors, data_dependent, exposing
-from pytest_tvm.models.graph import reads, writes
+from pytest_tvm.models.cutting import Cutter, ancestors, data_dependent, exposing, lifted
+from pytest_tvm.models.graph import attributes_of, reads, writes
 from pytest_tvm.worker.backends.onnxruntime_session import RefusalError
 from pytest_tvm.worker.backends.reference import Reference
 from pytest_tvm.worker.inner_values import symbolic_shapes
@@ -24,6 +24,8 @@ from pytest_tvm.worker.prepare.variations import trial_of
 def step_past(job: StepPast) -> Trial:
     finding, trial, model = job.finding, job.finding.trial, job.finding.model
     graph = model.graph
+    if graph.node[min(job.nodes)].op_type == "If":
+        return _with_taken_branch(job, min(job.nodes))
     variable = data_dependent(graph, through_shapes=False)
     gone = _with_readers_of_sequences(model, job.nodes)
     kept = [node for index, node in enumerate(graph.node) if index not in gone]
@@ -59,6 +61,19 @@ def step_past(job: StepPast) -> Trial:
     feeds = [{name: each[name] for name in part[1]} for each in runs]
     mode: ShapeMode = "static" if dims is None else "dynamic"
     return trial_of(replace(trial, shape_mode=mode), job.folder, part[0], feeds)
+
+
+def _with_taken_branch(job: StepPast, index: int) -> Trial:
+    """A branch may be a whole network, so its nodes get their turn in place of the If."""
+    model, feed = job.finding.model, job.finding.sample.feed
+    node = model.graph.node[index]
+    marker.stage("reference")
+    try:
+        is_true = (feed | Reference(exposing(model, node.input)).run(feed))[node.input[0]].all()
+    except RefusalError as refusal:
+        raise NoVerdictError(Status.NO_REFERENCE, str(refusal)) from None
+    branch = attributes_of(node)["then_branch" if is_true else "else_branch"]
+    return trial_of(job.finding.trial, job.folder, lifted(model, index, branch), [feed])
 
 
 def _with_readers_of_sequences(model: ModelProto, faulty: frozenset[int]) -> set[int]:
