@@ -89,11 +89,12 @@ def test_the_readme_installs_and_runs_what_ci_does():
 def test_the_readme(project):
     own_zoo, red = (run(project, command) for command in commands("README.md"))
     own_zoo.assert_outcomes(passed=18)
-    red.assert_outcomes(failed=1, deselected=4)
+    red.assert_outcomes(failed=1, deselected=len(list(MODELS.glob("bugs/*"))))
     if not project.report()["environment"]["tvm"].startswith("0.25"):  # other wording
         assert_shown(red, blocks("README.md", "text")[0])
 
 
+@pytest.mark.slow
 def test_own_tests(project):
     shutil.copy(MODELS / "networks" / "transformer_block.onnxtxt", project.zoo / "encoder.onnxtxt")
     for block in blocks("own-tests.md", "python"):

@@ -189,6 +189,7 @@ def test_text_from_models_is_only_ever_text(show, tmp_path):
     assert page.locator("img").count() == 0
 
 
+@pytest.mark.slow
 def test_every_one_of_ten_thousand_cases_can_be_reached(show):
     page = show(sample.large())
     assert page.inner_text("#matches") == "10,000 of 10,000 cases; showing 200 of 2,500 models"

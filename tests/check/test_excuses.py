@@ -134,3 +134,18 @@ def test_a_pass_that_fails_on_one_llvm_target_is_red(lab):
 )
 def test_a_reference_that_is_weak_in_float64_is_no_evidence(lab, graph, opset):
     assert lab.check(graph, opset).status != "mismatch"
+
+
+@pytest.mark.parametrize(
+    ("graph", "value"),
+    [
+        ("(float16[1] x) => (float16[1] y) { y = ReduceL2 (x) }", 600),
+        (
+            "(float[2] x) => (float[2] y) { y = MeanVarianceNormalization <axes = [0]> (x) }",
+            [30.1, 31.3],
+        ),
+    ],
+    ids=["squares", "cancellation"],
+)
+def test_what_onnxs_own_formula_loses_is_not_tvms_fault(lab, graph, value):
+    assert lab.check(graph, inputs={"x": InputSetting(value=value)}).status != "mismatch"

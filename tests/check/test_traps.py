@@ -93,6 +93,7 @@ def test_what_is_right_on_llvm_passes(lab, name):
     assert lab.check(trap(name)).status == "passed"
 
 
+@pytest.mark.slow
 def test_the_cause_keeps_its_operator_with_no_time_to_reduce(project, lab):
     slow = "import time\n\ndef busy(module):\n    time.sleep(0.05)\n    return module"
     project.pytester.makepyfile(slow=slow)

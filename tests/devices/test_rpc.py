@@ -102,6 +102,7 @@ def test_a_crash_is_that_cases_failure_and_the_run_goes_on(project, servers):
     assert not [path for path in server.folder.rglob("*") if path.is_file()]
 
 
+@pytest.mark.slow
 def test_a_crash_that_ends_the_server_is_kept_and_stops_the_run(project, servers):
     server = servers.start(restarts=False)
     project.add("a.onnx", SIGMOID)

@@ -57,3 +57,15 @@ def test_a_result_without_a_shape_is_one_cause_whatever_trips_on_it(cause):
         s = Slice (x, a, b)  %s }"""
     uses = "y = Mul (s, z)", "m = ArgMax (s)  y = Cast <to = 1> (m)"
     assert {cause(graph % use) for use in uses} == {"slice-shapeless"}
+
+
+def test_one_mistake_in_a_family_of_operators_is_one_cause(cause):
+    graph = "(float[2,3] x) => (float[2,3] y) { y = %s <noop_with_empty_axes = 1> (x) }"
+    [one] = {cause(graph % op) for op in ("ReduceL1", "ReduceSumSquare")}
+    assert one.startswith("reduce-mismatch-")
+
+
+def test_a_node_that_is_handed_the_wrong_dtype_is_no_cause(cause):
+    graph = """(int32[4,3] x) => (int32[?] y) <int64[1] i = {0}> {
+        m = ReduceMean <keepdims = 0> (x, i)  y = %s }"""
+    assert cause(graph % "Gather (m, i)") == cause(graph % "Identity (m)")

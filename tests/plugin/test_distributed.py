@@ -49,6 +49,7 @@ def junit_properties(path):
     }
 
 
+@pytest.mark.slow
 def test_every_way_to_spread_a_run_gives_the_same_results(project, tmp_path):
     project.add("known.onnx", UNSUPPORTED)
     project.add("new.onnx", UNSUPPORTED)

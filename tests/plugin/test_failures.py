@@ -119,6 +119,7 @@ def test_a_wrong_pass_is_named_from_the_middle_of_a_sequence(project):
     (project.path / "mine.py").write_text((TESTS / "faulty_passes.py").read_text())
     model = MODELS / "networks" / "transformer_block.onnxtxt"
     options = ["--tvm-shape-modes=static", "--tvm-pipeline=mine:tanh_gelu_among_others"]
+    options.append("--tvm-findings=1")
     result = project.pytest(f"--tvm-models={model}", "--tvm-pipeline=default", *options)
 
     result.assert_outcomes(passed=1, failed=1)
@@ -139,7 +140,9 @@ def test_a_wrong_pass_is_named_from_the_middle_of_a_sequence(project):
     ("pipeline", "limit", "status", "name"),
     [
         ("segfaults", "--tvm-seed=0", "crash", "Segfaults"),
-        ("hoards", "--tvm-memory=0.8", "out-of-memory", "Hoards"),
+        pytest.param(
+            "hoards", "--tvm-memory=0.8", "out-of-memory", "Hoards", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_the_ir_going_into_a_deadly_pass_is_kept(project, pipeline, limit, status, name):

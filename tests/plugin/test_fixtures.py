@@ -82,6 +82,7 @@ def test_no_models(tvm_case):
     assert project.ids("test_own.py::test_fault") == ["test_own.py::test_fault"]
 
 
+@pytest.mark.slow
 def test_own_tests_share_the_baseline_and_work_under_xdist(project):
     project.add("celu.onnx", UNSUPPORTED)
     project.pytester.makepyfile(

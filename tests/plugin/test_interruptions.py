@@ -44,7 +44,7 @@ import time
 from pathlib import Path
 from pytest_tvm.engine.explain import Explainer
 
-def explain(*_):
+def explain(*arguments, **options):
     Path("stalled").touch()
     time.sleep(600)
 

@@ -171,6 +171,7 @@ def test_a_wrong_type_in_pyproject(project):
     assert re.match(r"ERROR: ini tvm_models: .*expects a list", refusal(project))
 
 
+@pytest.mark.slow
 def test_a_usage_error_is_said_once_under_xdist(project):
     result = project.run("-n", "2", "--tvm-dim=n=1")
     assert result.ret == pytest.ExitCode.USAGE_ERROR

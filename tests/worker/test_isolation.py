@@ -88,6 +88,7 @@ def test_a_bug_in_a_job_shows_as_a_bug_in_the_plugin(lab):
         lab.worker.run(Job())
 
 
+@pytest.mark.slow
 def test_workers_can_be_spawned_where_forking_is_unsafe(monkeypatch, tmp_path):
     monkeypatch.setattr(client, "START_METHOD", "spawn")
     worker = client.Worker(Path(__file__).parents[1], threads=1)

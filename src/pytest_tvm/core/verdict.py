@@ -7,6 +7,9 @@ from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.trial import Sample, Trial
 
+#: In the message of an inconclusive verdict for which every node was looked at.
+ROUNDING_EXPLAINS = "Rounding explains it"
+
 
 @dataclass(frozen=True)
 class Verdict:

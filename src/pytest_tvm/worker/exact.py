@@ -74,12 +74,12 @@ def _retyped(
         return None
     data = values.get(node.input[0]) if node.input else None
     dtype = data.dtype if data is not None else np.dtype("f")
-    to = to or (np.float32 if is_coarse(dtype) else np.float64)
+    to_all, to = to is not None, to or (np.float32 if is_coarse(dtype) else np.float64)
     # Inputs of another type are settings, such as axes or Resize's scales.
     constraints = _type_constraints(single)
     for name, constraint in zip(node.input, constraints, strict=False):
         is_data = constraint == constraints[0] or (name and is_coarse(values[name].dtype))
-        if name and is_data and (is_float(values[name].dtype) or integers_too):
+        if name and (is_data or to_all) and (is_float(values[name].dtype) or integers_too):
             values[name] = np.asarray(abs(widen(values[name])) if absolute else values[name], to)
     model = copy_of(single)
     del model.graph.input[:], model.graph.initializer[:]

@@ -17,7 +17,8 @@ COMPARISONS = frozenset("Equal Less LessOrEqual Greater GreaterOrEqual".split())
 LOGIC = frozenset("Not And Or Xor".split())
 
 _SMALL_INTEGER = Role(integers=(1, 4))
-_ARITHMETIC = Operator(Rounding.ARITHMETIC, can_overflow=True, is_exact_on_integers=True)
+_BINARY = Operator(Rounding.ARITHMETIC, family="Binary")
+_ARITHMETIC = replace(_BINARY, can_overflow=True, is_exact_on_integers=True)
 _FUNCTION = Operator(Rounding.FUNCTION)
 
 
@@ -66,7 +67,7 @@ def _does_not_fit(view: NodeView) -> str | None:
 _CAST = Operator(hands_on="first", undefined=_does_not_fit, hides_nan=True)
 
 OPERATORS = table(
-    (" ".join(COMPARISONS | LOGIC), Operator()),
+    (" ".join(COMPARISONS | LOGIC), replace(_BINARY, rounding=Rounding.NONE)),
     ("BitCast BitwiseAnd BitwiseNot BitwiseOr BitwiseXor IsInf IsNaN Where", Operator()),
     ("Ceil Clip Floor Relu Round Sign ThresholdedRelu", Operator()),
     ("Max Min", Operator(is_exact_on_integers=True)),
@@ -76,7 +77,7 @@ OPERATORS = table(
     ("BitShift", Operator(roles={1: _SMALL_INTEGER}, undefined=_shifts_too_far)),
     ("Add Sub Mul", _ARITHMETIC),
     ("LeakyRelu PRelu Shrink", Operator(Rounding.ARITHMETIC)),
-    ("Div", Operator(Rounding.ARITHMETIC, roles={1: NONZERO}, undefined=_divides_by_zero)),
+    ("Div", replace(_BINARY, roles={1: NONZERO}, undefined=_divides_by_zero)),
     ("Mod", replace(_FUNCTION, roles={1: NONZERO}, undefined=_divides_by_zero)),
     ("Reciprocal", Operator(Rounding.ARITHMETIC, roles={0: NONZERO})),
     ("Sqrt", Operator(Rounding.ARITHMETIC, roles={0: POSITIVE})),

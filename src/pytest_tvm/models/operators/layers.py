@@ -14,7 +14,7 @@ from pytest_tvm.models.operators.shaping import SIZES
 
 #: Many layers in one node. It gets as much room as one long sum, about the usual tolerance.
 NETWORK = Operator(Rounding.NONLINEAR, lambda view, output: max(512, longest_axis(view, output)))
-_LEADING = "scales the first two axes"
+SCALINGS = _LEADING, _FRACTIONAL = "scales the first two axes", "fractional scale"
 
 
 def _filter_size(view: NodeView, output: list[int]) -> float:
@@ -88,6 +88,8 @@ def _pooled_shape(view: NodeView) -> list[int] | None:
 
 def _scale_traits(view: NodeView) -> list[str]:
     scales, sizes = view.value(min(2, len(view.node.input) - 1)), view.value(3)
+    if len(view.node.input) == 1:  # Upsample before opset 9
+        scales = np.array(view.attributes.get("scales", []))
     if sizes is not None and len(view.shape(0)) == sizes.size > 2:
         pairs = zip(view.shape(0)[:2], sizes.tolist(), strict=False)
         return [_LEADING] if any(0 < old != new for old, new in pairs) else []
@@ -95,7 +97,7 @@ def _scale_traits(view: NodeView) -> list[str]:
         return []
     if np.any(scales[:2] != 1):
         return [_LEADING]
-    return ["fractional scale"] if np.any(scales.astype(float) % 1) else []
+    return [_FRACTIONAL] if np.any(scales.astype(float) % 1) else []
 
 
 def _boxes(view: NodeView) -> Role:

@@ -123,6 +123,8 @@ class Operator:
     spelled_out: Callable[[NodeView], NodeProto | None] = lambda view: None
     #: The output's shape by the specification's formula, where onnx's inference strays from it.
     specified_shape: Callable[[NodeView], list[int] | None] = lambda view: None
+    #: A name for operators that TVM treats with the same code, or with copies of it.
+    family: str | None = None
     #: Ways of using it that its attributes do not show. They keep two bugs two causes.
     traits: Callable[[NodeView], list[str]] = lambda view: []
 

@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from pytest_tvm.models.operators.operator import NodeView, Operator, Rounding, table
 
 
@@ -32,10 +34,19 @@ def _einsum_terms(view: NodeView, output: list[int]) -> float:
     return math.prod(sizes.values()) / max(math.prod(output), 1)
 
 
+def _squares_overflow(view: NodeView) -> str | None:
+    """ONNX's own body for it squares in the input's type."""
+    x = view.value(0)
+    if x is None or x.dtype != np.float16:
+        return None
+    is_over = (np.square(x, dtype=float) > np.finfo(x.dtype).max) & np.isfinite(x)
+    return "a square overflows float16" if is_over.any() else None
+
+
 SUM = Operator(Rounding.LINEAR, inputs_per_output, can_overflow=True, is_exact_on_integers=True)
 _AROUND_A_SUM = Operator(Rounding.NONLINEAR, inputs_per_output, can_overflow=True)
 
-OPERATORS = table(
+_TABLE = table(
     ("ReduceMax ReduceMin", Operator(is_exact_on_integers=True)),
     ("ArgMax ArgMin Hardmax", Operator(hides_nan=True)),
     ("ReduceSum ReduceL1 ReduceSumSquare", SUM),
@@ -45,7 +56,11 @@ OPERATORS = table(
     ("MatMul Gemm MatMulInteger", replace(SUM, terms=_inner_size)),
     ("Einsum", replace(SUM, terms=_einsum_terms)),
     ("ReduceProd", replace(_AROUND_A_SUM, is_exact_on_integers=True)),
-    ("ReduceL2", _AROUND_A_SUM),
+    ("ReduceL2", replace(_AROUND_A_SUM, undefined=_squares_overflow)),
     ("ReduceLogSum ReduceLogSumExp", replace(_AROUND_A_SUM, ends_in_logarithm=True)),
     ("CumProd LogCumSumExp Det DFT STFT", replace(_AROUND_A_SUM, terms=longest_axis)),
 )
+OPERATORS = {
+    name: replace(each, family="Reduce") if name.startswith("Reduce") else each
+    for name, each in _TABLE.items()
+}

@@ -13,7 +13,7 @@ from pytest_tvm.core.case import Values
 from pytest_tvm.core.finding import Finding, Symptom
 from pytest_tvm.core.gravity import NAN_NOTE
 from pytest_tvm.core.result import Culprit, Difference, Status
-from pytest_tvm.core.verdict import Verdict, verdict_of
+from pytest_tvm.core.verdict import ROUNDING_EXPLAINS, Verdict, verdict_of
 from pytest_tvm.models.compare import (
     TOLERANCES,
     arrays_in,
@@ -210,7 +210,7 @@ def _fusion_is_wrong(
 
 
 def _put_down_to_rounding(finding: Finding, reason: str) -> Verdict:
-    return Verdict(Status.INCONCLUSIVE, f"{finding.message}. Rounding explains it: {reason}")
+    return Verdict(Status.INCONCLUSIVE, f"{finding.message}. {ROUNDING_EXPLAINS}: {reason}")
 
 
 def _noise_in_the_reference(finding: Finding) -> str | None:

@@ -106,7 +106,9 @@ class Inspection:
         ranked = self.having(Standing.WRONG, Standing.DISPUTED, Standing.SLIGHT)
         origin = cosmetic.get(output) or next(iter(ranked), None)
         # A node that was handed the wrong dtype or rank is a victim.
-        while origin and (earlier := [cosmetic[n] for n in reads(origin.node) if n in cosmetic]):
+        misshapen = [each for each in ranked if each.difference and not each.difference.total]
+        odd = cosmetic | {name: each for each in misshapen for name in writes(each.node)}
+        while origin and (earlier := [odd[n] for n in reads(origin.node) if n in odd]):
             origin = earlier[0]
         return origin
 
