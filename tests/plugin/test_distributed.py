@@ -5,6 +5,7 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
+import pytest
 from harness_kit import BATCHED_RELU, RELU, UNSUPPORTED
 
 from pytest_tvm.cli import main

@@ -1,3 +1,4 @@
+import pytest
 from harness_kit import BATCHED_RELU, MISMATCH, RELU, UNSUPPORTED, model_text
 
 HEAD = f"""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
 from pytest_tvm.core.case import ShapeMode, Values
 from pytest_tvm.core.jobs import DERIVED_DIM, StepPast
@@ -14,7 +14,7 @@ from pytest_tvm.core.trial import Trial, shapes_of
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.models.compare import compare_value
 from pytest_tvm.models.cutting import Cutter, ancestors, data_dependent, exposing, lifted
-from pytest_tvm.models.graph import attributes_of, reads, writes
+from pytest_tvm.models.graph import reads, writes
 from pytest_tvm.worker.backends.onnxruntime_session import RefusalError
 from pytest_tvm.worker.backends.reference import Reference
 from pytest_tvm.worker.inner_values import symbolic_shapes
@@ -72,7 +72,7 @@ def _with_taken_branch(job: StepPast, index: int) -> Trial:
         is_true = (feed | Reference(exposing(model, node.input)).run(feed))[node.input[0]].all()
     except RefusalError as refusal:
         raise NoVerdictError(Status.NO_REFERENCE, str(refusal)) from None
-    branch = attributes_of(node)["then_branch" if is_true else "else_branch"]
+    branch = helper.get_node_attr_value(node, "then_branch" if is_true else "else_branch")
     return trial_of(job.finding.trial, job.folder, lifted(model, index, branch), [feed])
 
 
