@@ -209,5 +209,6 @@ def _stand_ins(reducer: Reducer, name: str) -> Iterator[str]:
 
     wanted = kind(name)
     alike = [each for node in earlier[:-1] for each in writes(node) if kind(each) == wanted]
-    direct = [each for each in reads(earlier[-1]) if kind(each)[0] == wanted[0]]
+    # Another dtype will do where a Cast or a Shape comes next.
+    direct = sorted(reads(earlier[-1]), key=lambda each: kind(each)[0] != wanted[0])
     yield from dict.fromkeys([*alike[:1], *alike[len(alike) // 2 :][:1], *direct[:2]])
