@@ -69,3 +69,10 @@ def test_a_node_that_is_handed_the_wrong_dtype_is_no_cause(cause):
     graph = """(int32[4,3] x) => (int32[?] y) <int64[1] i = {0}> {
         m = ReduceMean <keepdims = 0> (x, i)  y = %s }"""
     assert cause(graph % "Gather (m, i)") == cause(graph % "Identity (m)")
+
+
+@pytest.mark.slow
+def test_a_shape_that_repeats_tvms_wrong_belief_is_no_cause(cause):
+    graph = """(float[1,2,4] b, float[1,1,2] s) => (int64[2] y) <int64[1] most = {1}> {
+        kept = NonMaxSuppression (b, s, most)  y = Shape (kept) }"""
+    assert cause(graph, is_drawn=False).startswith("nonmaxsuppression-mismatch-")

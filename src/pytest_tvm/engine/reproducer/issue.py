@@ -37,6 +37,7 @@ _HEADLINES = {
 _MISMATCHES = {
     "nan": "handles NaN differently from onnxruntime",
     "shape": "gives the wrong shape",
+    "declared shape": "declares the wrong shape",
     "dtype": "gives the wrong dtype",
     "values": "gives wrong values",
 }

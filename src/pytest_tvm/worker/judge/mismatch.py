@@ -82,6 +82,12 @@ def _charged(finding: Finding, found: Ruling, inspection: Inspection) -> Finding
     culprit = narrowed(finding.trial, found)
     symptom, node = _symptom(culprit), culprit.node
     notes = [NAN_NOTE] if symptom.detail == "nan" else []
+    graph = finding.model.graph
+    # A Shape only repeats what TVM believes of its input.
+    if node.op_type in ("Shape", "Size") and (makers := ancestors(graph, node.input, 1)):
+        notes.append(f"{culprit.name} shows that TVM is wrong about the shape of this result")
+        node = graph.node[makers[0]]
+        symptom = Symptom(Status.MISMATCH, "declared shape", node.op_type)
     # Narrowing drops attributes, so its figures would be another node's.
     accuracy = (found.inner or found).accuracy
     if accuracy and symptom.detail != "nan" and math.isfinite(accuracy.tvm or 0):
@@ -93,7 +99,6 @@ def _charged(finding: Finding, found: Ruling, inspection: Inspection) -> Finding
         Standing.OUTVOTED, Standing.UNDEFINED, Standing.UNLUCKY, Standing.DISPUTED
     )
     # Other outputs may differ by rounding alone, so lead with one that the culprit feeds.
-    graph = finding.model.graph
 
     def is_elsewhere(difference: Difference) -> bool:
         return found.node not in (graph.node[i] for i in ancestors(graph, [difference.output]))

@@ -38,13 +38,13 @@ def testimony_on(single: ModelProto, reference: Sample, name: str, actual: Value
     asks = who != "onnx.reference" and can_ask_onnx_reference(single, feed)
     second = (second_opinion(single, feed) or {}).get(name) if asks else None
     backs_tvm = second is not None and not compare_value(name, second, actual)
+    shares = "onnx.reference shares TVM's mistake: " if backs_tvm else ""
 
     if (spelled_out := _with_rules_spelled_out(single, feed).get(name)) is not None:
         if not compare_value(name, spelled_out, actual):
             return Testimony("tvm", "it gives TVM's result once the padding is written out")
-        if backs_tvm and not compare_value(name, spelled_out, expected):
-            text = f"onnx.reference shares TVM's mistake: ONNX's rule for padding agrees with {who}"
-            return Testimony("reference", text)
+        if not compare_value(name, spelled_out, expected):
+            return Testimony("reference", f"{shares}ONNX's rule for padding agrees with {who}")
     if isinstance(actual, np.ndarray) and actual.shape != np.shape(expected):
         inferred = infer(single, reference.shapes).get(name)
         shape = operator.specified_shape(view_in(single, node, feed)) or (
@@ -56,9 +56,8 @@ def testimony_on(single: ModelProto, reference: Sample, name: str, actual: Value
             if backs_tvm:
                 return Testimony("tvm", "ONNX's shape inference and onnx.reference agree with TVM")
             return Testimony("disputed", f"{_DISPUTED}: ONNX's shape inference agrees with TVM")
-        if shape == list(np.shape(expected)) and backs_tvm:
-            text = f"onnx.reference shares TVM's mistake: ONNX's shape inference agrees with {who}"
-            return Testimony("reference", text)
+        if shape == list(np.shape(expected)):
+            return Testimony("reference", f"{shares}ONNX's shape inference agrees with {who}")
     if backs_tvm:
         is_integer = operator.is_exact_on_integers and any(
             each.dtype.kind in "iu" for each in arrays_in([expected])
