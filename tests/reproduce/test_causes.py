@@ -46,3 +46,9 @@ def test_modes_that_the_bug_does_not_need_are_no_part_of_its_cause(cause):
         <float[4] s = {1, 2, 2, 1}, int64[4] n = {1, 6, 10, 5}> { y = Resize %s }"""
     uses = ['(x, "", s)', '<mode = "linear"> (x, "", s)', '(x, "", "", n)']
     assert len({cause(graph % use) for use in uses}) == 1
+
+
+def test_scales_from_a_constant_node_give_the_cause_of_an_initializer(cause):
+    graph = '(float[1,1,5] x) => (float[?,?,?] y) %s y = Resize (x, "", s) }'
+    forms = "<float[3] s = {1, 1, 1.7}> {", "{ s = Constant <value = float[3] {1, 1, 1.7}> ()"
+    assert len({cause(graph % form) for form in forms}) == 1

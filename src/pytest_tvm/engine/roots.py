@@ -45,8 +45,8 @@ def root_cause(finding: Finding, smallest: Finding | None, checker: Checker) -> 
     if status is Status.IMPORT_ERROR:  # in the converter that raises, whatever fed it
         return cause_id(symptom.op, ending_for(symptom)) if symptom.op else None
     step, _, check = symptom.detail.partition(": ")
-    is_general = not symptom.site and (step != _PER_OPERATOR or len(nodes) > 1)
-    if is_general:
+    lacks_lowering = step == "codegen" and symptom.site
+    if not lacks_lowering and (step != _PER_OPERATOR or len(nodes) > 1):
         return _named("compiler", status, check)
     op = finding.culprit.op
     return cause_id(_family(op), ending_for(symptom)) if op else None

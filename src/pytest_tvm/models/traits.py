@@ -19,7 +19,7 @@ _NOT_A_MODE = frozenset(
 )
 
 
-def traits_of(node: NodeProto, model: ModelProto) -> tuple[str, ...]:
+def traits_of(node: NodeProto, model: ModelProto, feed: Values | None = None) -> tuple[str, ...]:
     """The modes and flags that differ from their defaults."""
     try:
         schema = onnx.defs.get_schema(node.op_type, opset_of(model) or 1, node.domain)
@@ -35,7 +35,7 @@ def traits_of(node: NodeProto, model: ModelProto) -> tuple[str, ...]:
             traits += [f"{attribute.name}={attribute.i}"] if attribute.i != default.i else []
         elif attribute.name == "dilations" and set(attribute.ints) - {1}:
             traits.append("dilated")
-    return tuple(sorted(traits + operator_of(node).traits(view_in(model, node))))
+    return tuple(sorted(traits + operator_of(node).traits(view_in(model, node, feed))))
 
 
 def view_in(model: ModelProto, node: NodeProto, feed: Values | None = None) -> NodeView:

@@ -104,6 +104,7 @@ def _charged(finding: Finding, found: Ruling, inspection: Inspection) -> Finding
         return found.node not in (graph.node[i] for i in ancestors(graph, [difference.output]))
 
     differences = sorted(finding.differences, key=is_elsewhere)
+    former = [_symptom(each, reads_feed=False) for each in (*excused, culprit) if each.difference]
     return replace(
         finding.noting(*notes),
         differences=tuple(differences),
@@ -112,16 +113,17 @@ def _charged(finding: Finding, found: Ruling, inspection: Inspection) -> Finding
         culprit=Culprit(node.op_type, label_of(node)),
         suspect=writes(found.node)[0],
         is_disputed=is_disputed,
-        former_symptoms=tuple(dict.fromkeys(_symptom(each) for each in excused if each.difference)),
+        former_symptoms=tuple(dict.fromkeys(each for each in former if each != symptom)),
     )
 
 
-def _symptom(ruling: Ruling) -> Symptom:
+def _symptom(ruling: Ruling, *, reads_feed: bool = True) -> Symptom:
     assert ruling.difference
     node, kind = ruling.node, ruling.difference.kind
     has_nan = any(a.dtype.kind == "f" and np.isnan(a).any() for a in arrays_in(ruling.feed))
     detail = "nan" if kind == "values" and has_nan and operator_of(node).hides_nan else kind
-    return Symptom(Status.MISMATCH, detail, node.op_type, traits_of(node, ruling.single))
+    traits = traits_of(node, ruling.single, ruling.feed if reads_feed else None)
+    return Symptom(Status.MISMATCH, detail, node.op_type, traits)
 
 
 def _outvoted(ruling: Ruling) -> str:
