@@ -216,7 +216,7 @@ class Node(Inputs):
         node = helper.make_node(self.op, [], [])
         for name, value in sorted(self.attributes.items()):
             if value is not None:
-                kind: Any = int(self.schema.attributes[name].type)
+                kind: Any = int(self.schema.attributes[name].type)  # type: ignore[call-overload]
                 value = float(value) if kind == AttributeProto.FLOAT else value
                 node.attribute.append(helper.make_attribute(name, value, attr_type=kind))
         count = max(self.inputs, default=-1) + 1
