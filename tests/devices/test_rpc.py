@@ -111,6 +111,7 @@ def test_a_crash_that_ends_the_server_is_kept_and_stops_the_run(project, servers
     assert_stopped(result, project, "*stopped serving after a crash*", ["crash"])
 
 
+@pytest.mark.slow
 def test_a_hang_is_that_cases_failure_and_frees_the_device(project, servers):
     project.add("a.onnx", SIGMOID)
     project.add("b.onnx", RELU)

@@ -24,6 +24,7 @@ ONE = ShapeSet({"N": 1})
 SCALED = "(float[N,3] x) => (float[N,3] y) <float s = {2.5}> { m = Mul (x, s)  y = Relu (m) }"
 
 
+@pytest.mark.slow
 def test_regression_tests_fail_where_tvm_is_wrong_and_pass_where_it_is_right(lab, tmp_path):
     for kind, graph in (("wrong", MISMATCH), ("right", SCALED)):
         found = lab.check(graph, pipeline="generating.batch_one:wrong", shape_sets=(ONE,)).finding

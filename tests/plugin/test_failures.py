@@ -115,6 +115,7 @@ def test_workarounds_that_had_no_time_are_mentioned(project):
     project.run("--tvm-reduce=1e-6").stdout.fnmatch_lines(["note: *time ran out for workarounds*"])
 
 
+@pytest.mark.slow
 def test_a_wrong_pass_is_named_from_the_middle_of_a_sequence(project):
     (project.path / "mine.py").write_text((TESTS / "faulty_passes.py").read_text())
     model = MODELS / "networks" / "transformer_block.onnxtxt"

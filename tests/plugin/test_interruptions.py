@@ -178,6 +178,7 @@ def test_a_failure_is_printed_and_stored_before_it_is_explained(project, start, 
     assert FIRST not in (project.path / "baseline.toml").read_text()
 
 
+@pytest.mark.slow
 def test_a_full_disk(project, start):
     project.pytester.makeconftest(FILL_DISK)
     (project.path / "baseline.toml").write_text(baseline := BASELINE + "# padding\n" * 1000)

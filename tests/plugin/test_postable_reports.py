@@ -54,6 +54,7 @@ def test_what_cannot_be_pasted_comes_as_one_zip_and_with_a_warning(project):
     assert names >= {"repro.py", "model.onnx", "test_data_set_0/input_0.pb"}
 
 
+@pytest.mark.slow
 def test_a_dispute_is_said_in_the_message_and_the_issue(project):
     """onnxruntime puts NaN last; TVM and numpy take it for the largest. ONNX does not say."""
     graph = (
@@ -154,6 +155,7 @@ def test_a_hook_that_accepts_one_sample_excuses_no_other(project):
     assert case["shapes"] == {"x": [1, 1, 7]}
 
 
+@pytest.mark.slow
 def test_a_broken_compiler_is_blamed_on_the_toolchain(project, monkeypatch):
     project.add("a.onnx", RELU)
     project.add("b.onnx", RELU.replace("Relu", "Neg"))
