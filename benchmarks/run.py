@@ -10,6 +10,7 @@ from pathlib import Path
 
 import zoos
 from measure import Cost, explaining, hand_written, plugin
+from rpc_servers import Servers  # zoos puts tests/ on the path
 
 OPSETS = "--tvm-opsets=native,13,17,21"
 
@@ -59,6 +60,13 @@ def small(repeats):
     show("300 small models, serial / -n 2", serial, parallel, "at least 1.6")
 
 
+def rpc(repeats):
+    with project(zoos.small) as folder, contextlib.closing(Servers(folder)) as servers:
+        device = servers.start().option
+        remote, host = medians(repeats, lambda: plugin(folder, device), lambda: plugin(folder))
+    show("300 small models, local RPC / host", remote, host, "at most 3")
+
+
 def explain(repeats):
     """OLD_PYTHON names an interpreter with the release 70f5ec0 installed, to compare with."""
     ways = [(sys.executable, "--tvm-findings=1")]
@@ -91,7 +99,7 @@ def scale(_repeats):
     print(f"largest worker: {many.worker_mb:.0f} MB / {few.worker_mb:.0f} MB (flat)")
 
 
-PARTS = {part.__name__: part for part in (real, small, explain, collect, scale)}
+PARTS = {part.__name__: part for part in (real, small, rpc, explain, collect, scale)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
