@@ -9,12 +9,18 @@ from harness_kit import Lab, Project
 import pytest_tvm
 from pytest_tvm.isolation.client import Worker
 
-# pytester unloads what an in-process run has imported, and extension modules cannot load twice.
-for module in pkgutil.walk_packages(pytest_tvm.__path__, "pytest_tvm."):
-    if not module.name.startswith(("pytest_tvm.worker", "pytest_tvm.isolation.host")):
-        importlib.import_module(module.name)
-importlib.import_module("numpy.random")
-importlib.import_module("jinja2")
+
+@pytest.fixture(scope="session", autouse=True)
+def loaded_modules():
+    """pytester unloads what an in-process run has imported, and extensions cannot load twice.
+
+    It is a fixture because a run of the bundled zoo reads this file too, without the test extra.
+    """
+    for module in pkgutil.walk_packages(pytest_tvm.__path__, "pytest_tvm."):
+        if not module.name.startswith(("pytest_tvm.worker", "pytest_tvm.isolation.host")):
+            importlib.import_module(module.name)
+    importlib.import_module("numpy.random")
+    importlib.import_module("jinja2")
 
 
 @pytest.fixture(scope="session")
