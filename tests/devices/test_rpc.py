@@ -7,6 +7,7 @@ import struct
 import sys
 import threading
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -38,12 +39,16 @@ def assert_stopped(result, project, reason, kept):
 
 
 def when_a_kernel_is_loaded(server, act):
+    def is_asleep():
+        with contextlib.suppress(psutil.Error, OSError):  # a child may end while it is read
+            children = psutil.Process(server.pid).children()
+            return any("sleep" in Path(f"/proc/{one.pid}/wchan").read_text() for one in children)
+        return False
+
     def watch():
         for _ in range(1000):
-            with contextlib.suppress(psutil.Error):
-                for child in psutil.Process(server.pid).children():
-                    if "sleep" in open(f"/proc/{child.pid}/wchan").read():  # noqa: PTH123, SIM115
-                        return act()
+            if is_asleep():
+                return act()
             time.sleep(0.02)
         return None
 
