@@ -36,6 +36,9 @@ def project(pytester, monkeypatch, worker):
     """An empty project with a zoo folder, in which pytest runs through pytester."""
     # Or each subprocess would rewrite the asserts of every installed plugin again.
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    # With either of these set, pytest prints each failure whole a second time, in its summary.
+    monkeypatch.delenv("CI", raising=False)
+    monkeypatch.delenv("BUILD_NUMBER", raising=False)
     # Both cores are busy with tests, so a second worker would only cost time.
     monkeypatch.setattr("pytest_tvm.engine.lookahead.SECONDS_BEFORE_START", math.inf)
     return Project(pytester, worker)
