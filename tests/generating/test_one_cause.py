@@ -31,8 +31,33 @@ def test_the_refusal_of_a_shape_is_one_cause_in_any_model(cause):
 
 
 def test_a_dim_that_is_taken_for_a_tensor_is_one_cause(cause):
-    [one] = {cause(DIM % use, shape_mode="dynamic") for use in ("Abs (d)", "Min (d, d)")}
-    assert one.startswith("primvalue-import-error-")
+    uses = "Abs (d)", "Min (d, d)"
+    assert {cause(DIM % use, shape_mode="dynamic") for use in uses} == {"dim-as-tensor"}
+
+
+def test_ignored_axes_are_one_cause_wherever_they_raise(cause):
+    graph = "(float[1,2,3,4] x) => (float[?,?,?,?] y) <%s> { y = Resize <axes = [3]> (%s) }"
+    by_scale = graph % ("float[1] s = {2}", 'x, "", s')
+    by_size = graph % ("int64[1] s = {8}", 'x, "", "", s')
+    assert {cause(by_scale), cause(by_size)} == {"resize-ignores-axes"}
+    fed = """(float[1,2,3,4] x, float[1] s) => (float[?,?,?,?] y) {
+        y = Resize <axes = [3]> (x, "", s) }"""
+    assert cause(fed).startswith("resize-import-error-")
+
+
+def test_a_converter_that_reads_no_attribute_is_one_cause(cause):
+    graph = """(float[2] x) => (bool[2] y) <float[2] zero = {0, 0}, float[2] signs = {1, -1}> {
+        a = Abs (x)  b = Mul (a, signs)  c = Div (b, zero)  y = IsInf <detect_%s = 0> (c) }"""
+    assert {cause(graph % s) for s in ("negative", "positive")} == {"isinf-ignores-attributes"}
+
+
+def test_a_result_that_is_wrong_only_in_a_branch_is_one_cause(cause):
+    graph = """(bool c, float[3,2] x) => (float[3,2] y) <float[2] w = {1, 2}> {
+        y = If <then_branch = t () => (float[3,2] a) {
+                    n = BatchNormalization (x, w, w, w, w)  a = %s },
+                else_branch = e () => (float[3,2] b) { b = Identity (x) }> (c) }"""
+    uses = "Cast <to = 1> (n)", "Add (n, x)"
+    assert {cause(graph % use) for use in uses} == {"batchnormalization-in-branch"}
 
 
 def test_copied_code_is_one_cause_but_a_models_owner_hears_of_each_operator(cause):
@@ -76,3 +101,11 @@ def test_a_shape_that_repeats_tvms_wrong_belief_is_no_cause(cause):
     graph = """(float[1,2,4] b, float[1,1,2] s) => (int64[2] y) <int64[1] most = {1}> {
         kept = NonMaxSuppression (b, s, most)  y = Shape (kept) }"""
     assert cause(graph, is_drawn=False).startswith("nonmaxsuppression-mismatch-")
+
+
+def test_a_reproducer_keeps_only_the_attributes_that_the_fault_needs(lab):
+    case = lab.case("""(float[1,1,4] x) => (float[?,?,?] y, int64[?,?,?] i) {
+        y, i = MaxPool <kernel_shape = [2], strides = [2], ceil_mode = 1> (x) }""")
+    work = lab.investigate(replace(case, label=graph_label(0, 0)))
+    [node] = work.reduce(60)[0].finding.model.graph.node
+    assert [each.name for each in node.attribute] == ["kernel_shape"]

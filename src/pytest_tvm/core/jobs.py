@@ -281,5 +281,13 @@ class ConvertedOperators(Job[frozenset[str]]):
     """The operators for which TVM's frontend has a converter."""
 
 
+@dataclass(frozen=True)
+class UnreadAttributes(Job[frozenset[str]]):
+    """Those of `names` that the operator's converter never reads. Empty if that is not known."""
+
+    op: str
+    names: frozenset[str]
+
+
 class LoadedFiles(Job[list[str]]):
     """The code that the worker has loaded, outside Python's own library."""

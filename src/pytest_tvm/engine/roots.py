@@ -1,19 +1,24 @@
 """One cause for a mistake that shows under many operators."""
 
+import re
 from dataclasses import replace
 
+import onnx
 from onnx import NodeProto
 
 from pytest_tvm.core.finding import Finding, Symptom
-from pytest_tvm.core.jobs import FirstOddValue
+from pytest_tvm.core.jobs import FirstOddValue, UnreadAttributes
 from pytest_tvm.core.result import Status
 from pytest_tvm.engine.cause import cause_id, ending_for
 from pytest_tvm.isolation.checker import Checker
+from pytest_tvm.models.graph import all_nodes
 from pytest_tvm.models.operators import operator_of
 from pytest_tvm.models.operators.layers import SCALINGS
 
 #: The one pass in which each operator has code of its own.
 _PER_OPERATOR = "LegalizeOps"
+#: A symptom whose statement is a check that the converter makes on purpose.
+_DELIBERATE = re.compile(r" in \w+: (raise|assert) ")
 _ERRORS = (Status.IMPORT_ERROR, Status.COMPILE_ERROR)
 
 
@@ -29,17 +34,19 @@ def root_cause(finding: Finding, smallest: Finding | None, checker: Checker) -> 
     """None if the culprit's own cause is right. In `smallest`, every node is needed."""
     status, symptom = finding.status, finding.symptom
     if status is Status.MISMATCH and not finding.culprit.pass_name:
-        return _wrong_result(symptom)
+        return _deaf_converter(symptom, checker) or _wrong_result(symptom)
     if status not in _ERRORS or finding.subject:
         return None
     nodes = smallest.model.graph.node if smallest else []
+    if smallest and (cause := _in_a_branch(smallest) or _ignored_list(smallest, checker)):
+        return cause
     if smallest and (len(nodes) > 1 or symptom.site):
         match checker.worker.run(FirstOddValue(smallest)):
             case (index, "shapeless") if index < len(nodes) - 1 or symptom.site:
                 # Whether a later converter or the compiler trips on it is chance.
                 return cause_id(_family(nodes[index].op_type), "shapeless")
             case (index, "dim") if index < len(nodes) - 1:
-                return _named("PrimValue", status, "")
+                return "dim-as-tensor"
     if finding.shared_code:
         return _named(finding.shared_code[0], status, finding.shared_code[1])
     if status is Status.IMPORT_ERROR:  # in the converter that raises, whatever fed it
@@ -50,6 +57,35 @@ def root_cause(finding: Finding, smallest: Finding | None, checker: Checker) -> 
         return _named("compiler", status, check)
     op = finding.culprit.op
     return cause_id(_family(op), ending_for(symptom)) if op else None
+
+
+def _in_a_branch(smallest: Finding) -> str | None:
+    """The frontend has a second loop for the nodes of a branch, and this one needs it."""
+    nodes = list(all_nodes(smallest.model.graph))
+    ops = [node.op_type for node in nodes if node.op_type not in ("Constant", "Identity", "If")]
+    branched = {node.op_type for node in nodes if node not in smallest.model.graph.node}
+    if smallest.status is Status.IMPORT_ERROR and len(ops) > 1 and ops[0] in branched:
+        return cause_id(ops[0], "in-branch")
+    return None
+
+
+def _ignored_list(smallest: Finding, checker: Checker) -> str | None:
+    """Ignored axes or sizes put every later step off, and where that raises is chance."""
+    node, *others = smallest.model.graph.node
+    if others or not node.input or _DELIBERATE.search(smallest.symptom.detail):
+        return None
+    lists = frozenset(each.name for each in node.attribute if each.ints)
+    unread = lists and checker.worker.run(UnreadAttributes(node.op_type, lists))
+    return cause_id(node.op_type, f"ignores-{min(unread)}") if unread else None
+
+
+def _deaf_converter(symptom: Symptom, checker: Checker) -> str | None:
+    """A converter that reads no attribute at all is one mistake, whichever is set."""
+    if not (symptom.op and symptom.traits and onnx.defs.has(symptom.op)):
+        return None
+    names = frozenset(onnx.defs.get_schema(symptom.op).attributes)
+    is_deaf = checker.worker.run(UnreadAttributes(symptom.op, names)) == names
+    return cause_id(symptom.op, "ignores-attributes") if is_deaf else None
 
 
 def _wrong_result(symptom: Symptom) -> str | None:

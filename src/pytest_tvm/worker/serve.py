@@ -27,6 +27,7 @@ from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.worker import inner_values, ir
 from pytest_tvm.worker.backends import environment
 from pytest_tvm.worker.backends.compiler import converted_operators
+from pytest_tvm.worker.backends.frontend_source import unread_attributes
 from pytest_tvm.worker.builds import Builds
 from pytest_tvm.worker.devices.availability import why_unavailable
 from pytest_tvm.worker.devices.linker import linker_for
@@ -97,6 +98,8 @@ class _Handlers:
                 return linker_for(toolchain)
             case jobs.ConvertedOperators():
                 return converted_operators()
+            case jobs.UnreadAttributes(op, names):
+                return unread_attributes(op, names)
             case jobs.LoadedFiles():
                 return environment.loaded_files()
         raise TypeError(f"no handler for {job}")

@@ -8,7 +8,7 @@ from pytest_tvm.core.case import Values
 from pytest_tvm.core.jobs import DERIVED_DIM
 from pytest_tvm.engine.reduce.reducer import Reducer
 from pytest_tvm.models.cutting import Cutter, ancestors, data_dependent
-from pytest_tvm.models.graph import copy_of, reads, rename_reads, writes
+from pytest_tvm.models.graph import copy_of, forget_inner_shapes, reads, rename_reads, writes
 from pytest_tvm.models.signature import Signature, signature_of
 
 #: Shape, Gather and a Cast or Squeeze.
@@ -44,6 +44,18 @@ def bypass_nodes(reducer: Reducer) -> None:
             rename_reads(model.graph, name, stand_in)
             if keep_needed(reducer, model):
                 break
+
+
+def drop_attributes(reducer: Reducer) -> None:
+    """Leave each attribute at its default, unless the fault needs it."""
+    for index in range(len(reducer.model.graph.node)):
+        for position in reversed(range(len(reducer.model.graph.node[index].attribute))):
+            model = copy_of(reducer.model)
+            del model.graph.node[index].attribute[position]
+            forget_inner_shapes(model)
+            for output in model.graph.output:
+                output.ClearField("type")
+            reducer.attempt(model, reducer.feed, must_shrink=False)
 
 
 def keep_needed(reducer: Reducer, model: ModelProto) -> bool:

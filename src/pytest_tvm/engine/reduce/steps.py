@@ -4,6 +4,7 @@ import contextlib
 from dataclasses import dataclass
 
 from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.generated import is_generated
 from pytest_tvm.core.result import Status
 from pytest_tvm.engine.reduce import bodies, cuts, tensors
 from pytest_tvm.engine.reduce.reducer import OutOfTimeError, Reducer, size_of
@@ -51,6 +52,8 @@ def _with_plain_tensors(reducer: Reducer, seconds: float) -> Reduced:
     weights = tensors.weight_names(reducer.model)
     reducer.allow(seconds * 0.8)
     with contextlib.suppress(OutOfTimeError):
+        if is_generated(reducer.start.trial.label):  # most of its attributes were set at random
+            cuts.drop_attributes(reducer)
         tensors.shrink_tensors(reducer)
         cuts.bypass_nodes(reducer)  # sizes that are equal now let more nodes go
         weights &= tensors.weight_names(reducer.model) | set(constants_of([reducer.model.graph]))

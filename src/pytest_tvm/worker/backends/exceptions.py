@@ -1,7 +1,5 @@
 """Reading a TVM exception: the node behind it, and wording that stays the same for one bug."""
 
-import ast
-import functools
 import linecache
 import re
 import traceback
@@ -11,6 +9,7 @@ from onnx import ModelProto, NodeProto
 
 from pytest_tvm.core.text import shorten
 from pytest_tvm.models.graph import all_graphs
+from pytest_tvm.worker.backends.frontend_source import sharers_of
 
 #: Words that models also use as names. They are always left out, so that names cannot matter.
 _COMMON_NAMES = frozenset(
@@ -65,31 +64,8 @@ def shared_code(error: BaseException) -> tuple[str, str] | None:
     if PurePath(last.filename).name != "onnx_frontend.py" or "cls" not in frame.f_locals:
         return None
     statement = _statement(last)
-    classes = _classes_in(last.filename)
-    copies = [owner for owner, _, text in classes for _ in range(text.count(statement))]
-    owners = sorted(set(copies))
-    is_inherited = any(bases.intersection(owners) for _, bases, _ in classes)
-    if not statement or (len(copies) < 2 and not is_inherited):
-        return None
-    # ReduceMax and ReduceMin share "Reduce".
-    firsts = {re.split("(?<=[a-z])(?=[A-Z])", owner)[0] for owner in owners}
-    name = owners[0] if len(owners) == 1 else firsts.pop() if len(firsts) == 1 else "converters"
-    return name, f"{type(error).__name__}: {statement}"
-
-
-@functools.cache
-def _classes_in(filename: str) -> list[tuple[str, set[str], str]]:
-    """Each one's name, its bases, and its source with single spaces."""
-    lines = linecache.getlines(filename)
-    classes = [each for each in ast.parse("".join(lines)).body if isinstance(each, ast.ClassDef)]
-    return [
-        (
-            each.name,
-            {ast.unparse(base) for base in each.bases},
-            " ".join("".join(lines[each.lineno : each.end_lineno]).split()),
-        )
-        for each in classes
-    ]
+    name = statement and sharers_of(statement)
+    return (name, f"{type(error).__name__}: {statement}") if name else None
 
 
 def relax_operator(error: BaseException) -> str | None:
