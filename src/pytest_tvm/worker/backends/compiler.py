@@ -8,7 +8,7 @@ import tvm
 import tvm_ffi
 from onnx import GraphProto, ModelProto
 from tvm import relax
-from tvm.relax.frontend.onnx import from_onnx, onnx_frontend
+from tvm.relax.frontend.onnx import from_onnx
 
 from pytest_tvm.core.case import Shapes, Value, Values
 from pytest_tvm.core.errors import UsageError
@@ -17,6 +17,7 @@ from pytest_tvm.core.pipelines import Pipeline
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.models.graph import all_nodes, called_functions
 from pytest_tvm.models.weights import with_weights
+from pytest_tvm.worker.backends.frontend_source import converters
 from pytest_tvm.worker.backends.passes import PassWatcher
 from pytest_tvm.worker.backends.targets import make_target
 from pytest_tvm.worker.devices.local import LocalRunner
@@ -101,8 +102,8 @@ class Compilation:
 
 def converted_operators() -> frozenset[str]:
     """Empty if TVM's table has moved."""
-    converters = getattr(onnx_frontend, "_get_convert_map", None)
-    return frozenset([*converters(), "If", "Constant"] if converters else [])
+    table = converters()
+    return frozenset([*table, "If", "Constant"] if table else [])
 
 
 def unsupported_ops(model: ModelProto) -> list[str]:

@@ -4,7 +4,7 @@ import ast
 import functools
 import linecache
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tvm.relax.frontend.onnx import onnx_frontend
 
@@ -14,6 +14,12 @@ class _Definition(NamedTuple):
     text: str
     #: None for a function.
     bases: frozenset[str] | None
+
+
+def converters() -> dict[str, Any]:
+    """By operator. Empty if TVM's table has moved."""
+    table = getattr(onnx_frontend, "_get_convert_map", None)
+    return dict(table()) if table else {}
 
 
 def sharers_of(statement: str) -> str | None:
@@ -31,8 +37,7 @@ def sharers_of(statement: str) -> str | None:
 
 def unread_attributes(op: str, names: frozenset[str]) -> frozenset[str]:
     """Those that stand in quotes neither in the converter, nor in its bases or what it calls."""
-    converter = getattr(onnx_frontend, "_get_convert_map", dict)().get(op)
-    definitions, name = _definitions(), getattr(converter, "__name__", "")
+    definitions, name = _definitions(), getattr(converters().get(op), "__name__", "")
     if name not in definitions:
         return frozenset()
     reached = [name]
