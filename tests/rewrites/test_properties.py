@@ -3,9 +3,11 @@
 import os
 from unittest import mock
 
+import numpy as np
 import onnx
 import onnx.inliner
 import pytest
+from harness_kit import proto
 from size_programs import STEPS, feeds, size_program
 
 from pytest_tvm.core.rewrites import BUILT_IN_REWRITES
@@ -103,3 +105,14 @@ def test_on_generated_graphs(name, wanted):
             if compare(wanted_outputs, outputs):  # onnxruntime has mistakes, as in dilated pools
                 assert not compare(second_opinion(drawn.model, feed), outputs), f"graph {number}"
     assert changed >= 5
+
+
+def test_folding_does_not_take_an_unknown_dim_of_one_for_what_it_was_broadcast_to():
+    """PyTorch writes `x[:, indices] = ...` so."""
+    model = proto("""(float[N] x, float[M] few) => (int64[?,?] y) {
+        a = NonZero (few)  b = NonZero (x)  sum = Add (a, b)  both = Shape (sum)
+        wide_a = Expand (a, both)  wide_b = Expand (b, both)
+        y = Concat <axis = 0> (wide_a, wide_b) }""")
+    sizes = (5, 1), (1, 5), (3, 3)
+    samples = [{"x": np.ones(n, "f"), "few": np.ones(m, "f")} for n, m in sizes]
+    assert_same_results(model, fold(model), samples, "the model")

@@ -42,6 +42,8 @@ class Algebra:
         self.recipes: dict[Size, Recipe] = {}
         #: Each size that is the length of some axis, with the first such tensor and axis.
         self.places: dict[Size, tuple[str, int]] = {}
+        #: For a length that came of broadcasting: those that went in. Each equals it, or is 1.
+        self.broadcast_from: dict[Size, set[Size]] = {}
         self._symbols: dict[object, Size] = {}
         self._usual: dict[Size, Size] = {}
         self._unexplained: set[Size] = set()

@@ -82,13 +82,19 @@ def _joint(algebra: Algebra, one: Size, other: Size) -> Size:
         return other if one == 1 else one
     if is_fixed(one) and is_fixed(other):
         raise NotKnownError
+    sources = {each: algebra.broadcast_from.get(each, {each}) for each in (one, other)}
+    for larger, smaller in ((one, other), (other, one)):
+        if sources[smaller] <= sources[larger]:
+            return larger
     lead = _firmest(algebra, [one, other])
     if is_fixed(lead) or algebra.usual(one) == algebra.usual(other):
         return lead
     # "total" and "past + new" are equal, or else one of them is 1.
-    return (
-        algebra.maximum(one, other) if _may_differ(algebra, one, other) else algebra.unknown(lead)
-    )
+    if _may_differ(algebra, one, other):
+        return algebra.maximum(one, other)
+    joint = algebra.unknown(lead)
+    algebra.broadcast_from[joint] = sources[one] | sources[other]
+    return joint
 
 
 def _may_differ(algebra: Algebra, one: Size, other: Size) -> bool:
