@@ -2,13 +2,18 @@
 
 import gc
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
+
+from onnx import ModelProto
 
 from pytest_tvm.core.case import Value
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.trial import Sample, Trial
 from pytest_tvm.worker.backends.compiler import Compilation, Program, release_memory, same_module
 from pytest_tvm.worker.backends.passes import PassWatcher
+
+Builder = Callable[[Trial, Sample, ModelProto], Program]
 
 _KEPT_BUILDS, _KEPT_OUTPUTS = 2, 8
 
@@ -38,12 +43,14 @@ class Builds:
         self._label = ""
         self._kept: list[Build] = []
         self._last: tuple[object, Build] | None = None
+        self._exposing: dict[object, Program] = {}
         #: How often a compile was spared because another opset gave the same module.
         self.shared = 0
 
     def keep_only(self, label: str) -> None:
         if label != self._label:
             self._label, self._kept, self._last = label, [], None
+            self._exposing = {}
             gc.collect(0)
 
     def kept_for(self, trial: Trial, sample: Sample) -> Build | None:
@@ -58,12 +65,25 @@ class Builds:
         if build := next((b for b in self._kept if _is_shareable(b.source, source)), None):
             self.shared += 1
         else:
-            self._kept = self._kept[1 - _KEPT_BUILDS :]
+            self._kept, self._exposing = self._kept[1 - _KEPT_BUILDS :], {}
             release_memory()
             build = Build(source, source.compile(PassWatcher()))
             self._kept.append(build)
         self._last = _key(trial, sample), build
         return build
+
+    def exposing(self, trial: Trial, sample: Sample, exposed: ModelProto) -> Program:
+        """Of the trial's model with more outputs. Each sample that differs asks for it again."""
+        key = _key(trial, sample), *(each.name for each in exposed.graph.output)
+        if key not in self._exposing:
+            self._exposing = dict(list(self._exposing.items())[1 - _KEPT_BUILDS :])
+            self._exposing[key] = compiled(trial, sample, exposed)
+        return self._exposing[key]
+
+
+def compiled(trial: Trial, sample: Sample, model: ModelProto) -> Program:
+    source = Compilation(trial.toolchain).load(model, trial.frozen_shapes(sample))
+    return source.compile(PassWatcher())
 
 
 def _key(trial: Trial, sample: Sample) -> object:

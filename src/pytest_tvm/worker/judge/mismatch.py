@@ -57,12 +57,12 @@ def judge(finding: Finding, builds: Builds) -> Verdict:
         finding.model, builds.get(trial, sample).run(trial, finding.position.sample)
     )
     known = None if isinstance(actual, Difference) else actual
-    inspection = inspect(trial, finding.model, sample, failing, known)
+    inspection = inspect(trial, finding.model, sample, failing, known, builds.exposing)
     if inspection and (culprit := inspection.culprit(failing[0])):
         return verdict_of(_charged(finding, culprit, inspection))
     if inspection and not isinstance(actual, Difference):
         actual = {name: as_array_like(sample.expected[name], actual[name]) for name in failing}
-        verdicts = _excuses(finding, inspection, actual)
+        verdicts = _excuses(finding, inspection, actual, builds)
         pairs = zip(finding.differences, verdicts, strict=True)
         if not (unexplained := [difference for difference, verdict in pairs if not verdict]):
             return max(filter(None, verdicts), key=lambda v: (v.status.is_red, v.status.is_skip))
@@ -130,12 +130,16 @@ def _outvoted(ruling: Ruling) -> str:
     return f"the reference is wrong at {ruling.name}, and TVM right: {ruling.reason}"
 
 
-def _excuses(finding: Finding, inspection: Inspection, actual: Values) -> list[Verdict | None]:
+def _excuses(
+    finding: Finding, inspection: Inspection, actual: Values, builds: Builds
+) -> list[Verdict | None]:
     """One for each output, since what excuses one says nothing of another."""
     model = finding.model
     steps = [n for n in model.graph.node if _quantizes(n)]
     entries = sorted({name for node in steps for name in reads(node)} & inspection.values.keys())
-    fused = functools.cache(lambda: values_in_tvm(finding.trial, model, finding.sample, entries))
+    fused = functools.cache(
+        lambda: values_in_tvm(finding.trial, model, finding.sample, entries, builds.exposing)
+    )
     return [
         _excuse(
             _about(finding, [each]),

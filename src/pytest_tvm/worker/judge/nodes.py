@@ -27,10 +27,9 @@ from pytest_tvm.models.cutting import (
 )
 from pytest_tvm.models.graph import all_nodes, copy_of, label_of, reads, writes
 from pytest_tvm.models.traits import traits_of, view_in
-from pytest_tvm.worker.backends.compiler import Compilation
 from pytest_tvm.worker.backends.onnxruntime_session import RefusalError
-from pytest_tvm.worker.backends.passes import PassWatcher
 from pytest_tvm.worker.backends.reference import Reference
+from pytest_tvm.worker.builds import Builder, compiled
 from pytest_tvm.worker.exact import why_undefined
 from pytest_tvm.worker.judge.rounding import Accuracy, accuracy_of
 from pytest_tvm.worker.judge.witnesses import testimony_on
@@ -114,7 +113,12 @@ class Inspection:
 
 
 def inspect(
-    trial: Trial, model: ModelProto, sample: Sample, outputs: list[str], known: Values | None = None
+    trial: Trial,
+    model: ModelProto,
+    sample: Sample,
+    outputs: list[str],
+    known: Values | None = None,
+    build: Builder = compiled,
 ) -> Inspection | None:
     """None if the reference or TVM cannot give the inner values. `known` are TVM's outputs."""
     try:
@@ -126,7 +130,7 @@ def inspect(
     tensors = [n for n in everything if n in variable and isinstance(expected[n], np.ndarray)]
     for names in (everything, tensors):  # TVM cannot return every kind of value
         is_known = known and known.keys() >= set(names)
-        if found := known if is_known else values_in_tvm(trial, model, sample, names):
+        if found := known if is_known else values_in_tvm(trial, model, sample, names, build):
             actual = {name: as_array_like(expected[name], each) for name, each in found.items()}
             rulings = list(_rulings(model, sample.feed, expected, actual, outputs))
             return Inspection([_through_branch(trial, each, actual) for each in rulings], actual)
@@ -157,12 +161,13 @@ def _through_branch(trial: Trial, ruling: Ruling, actual: Values) -> Ruling:
     return replace(ruling, standing=doubts[0].standing, reason=doubts[0].reason, inner=doubts[0])
 
 
-def values_in_tvm(trial: Trial, model: ModelProto, sample: Sample, names: list[str]) -> Values:
+def values_in_tvm(
+    trial: Trial, model: ModelProto, sample: Sample, names: list[str], build: Builder
+) -> Values:
     """The outputs and these inner values. Empty if TVM cannot give them."""
     exposed = exposing(model, names)
     with contextlib.suppress(Exception):
-        source = Compilation(trial.toolchain).load(exposed, trial.frozen_shapes(sample))
-        values = name_outputs(exposed, source.compile(PassWatcher()).run(sample.feed))
+        values = name_outputs(exposed, build(trial, sample, exposed).run(sample.feed))
         return {} if isinstance(values, Difference) else values
     return {}
 
