@@ -72,6 +72,18 @@ def test_adapt_freezes_only_the_dim_that_it_must(project, capsys):
     assert "symbolic:     N" in said
 
 
+@pytest.mark.slow
+def test_adapt_accepts_rounding_unless_the_user_has_set_a_tolerance(project, capsys):
+    project.add("sum.onnx", "(float[4000000] x) => (float[1] y) { a = Abs (x)  y = ReduceSum (a) }")
+    assert main(["adapt", "zoo/sum.onnx", "-o", "out.onnx"]) == 0
+    said = capsys.readouterr().out
+    assert "but the outputs differ" in said
+    assert "Rounding explains it" in said
+    (project.zoo / "tvm-zoo.toml").write_text('[models."sum.onnx"]\ntolerance = 1e-5')
+    assert main(["adapt", "zoo/sum.onnx", "-o", "strict.onnx"]) == 1
+    assert not (project.path / "strict.onnx").exists()
+
+
 def test_onnxruntimes_attention_is_not_taken_for_the_standard_one(lab):
     finding = lab.check(ZOOS / "exports" / "quant" / "bert_ortopt.onnx").finding
     assert finding.culprit.op == "Attention"

@@ -40,6 +40,11 @@ class Verdict:
     #: What was examined. None if nothing ran, or many trials did.
     trial: Trial | None = None
 
+    @property
+    def is_rounding(self) -> bool:
+        """Whether the outputs differ, though no node is at fault."""
+        return self.status is Status.INCONCLUSIVE and ROUNDING_EXPLAINS in self.message
+
     def charging(self, finding: Finding) -> "Verdict":
         return replace(self, status=finding.status, message=finding.message, finding=finding)
 

@@ -14,7 +14,7 @@ from pytest_tvm.core.result import Searched, Status
 from pytest_tvm.core.rewrites import RewriteStep
 from pytest_tvm.core.text import count
 from pytest_tvm.core.trial import Trial
-from pytest_tvm.core.verdict import ROUNDING_EXPLAINS, NoVerdictError, verdict_of
+from pytest_tvm.core.verdict import NoVerdictError, verdict_of
 from pytest_tvm.engine.blame import Blame
 from pytest_tvm.engine.explain import Explainer
 from pytest_tvm.engine.investigation import Investigation
@@ -126,7 +126,7 @@ class FaultSearch:
                 verdict = error.verdict
                 break
         is_same_mode = trial.shape_mode == first.trial.shape_mode
-        is_right = verdict.status is Status.PASSED or ROUNDING_EXPLAINS in verdict.message
+        is_right = verdict.status is Status.PASSED or verdict.is_rounding
         if is_right and is_same_mode and not has_left_out:
             searched = "all"
         findings = [replace(each, nodes=max(each.nodes, 1)) for each in found.values()]

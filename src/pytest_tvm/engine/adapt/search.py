@@ -40,7 +40,9 @@ class Attempt:
 
     @property
     def works(self) -> bool:
-        return self.verdict.status.is_green
+        """No rewrite mends rounding, so only a tolerance of the user's own rules that out."""
+        has_limit = self.trial.tolerance is not None or bool(self.trial.output_tolerances)
+        return self.verdict.status.is_green or (self.verdict.is_rounding and not has_limit)
 
     @property
     def obstacle(self) -> str:

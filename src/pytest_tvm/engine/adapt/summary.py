@@ -42,9 +42,12 @@ def written(files: Sequence[Path], case: Case, found: Attempt) -> str:
         if dim not in frozen
     ]
     rows += [("symbolic", "; ".join(symbolic))] if symbolic else []
+    inputs = f"{count(len(trial.samples), 'set')} of inputs"
     if found.verdict.status is Status.PASSED:
-        inputs = count(len(trial.samples), "set")
-        rows.append(("verified", f"TVM gives the original's outputs on {inputs} of inputs"))
+        rows.append(("verified", f"TVM gives the original's outputs on {inputs}"))
+    elif found.verdict.is_rounding:
+        rows.append(("verified", f"no node is wrong on {inputs}, but the outputs differ"))
+        rows.append(("", found.verdict.message))
     else:
         rows.append(("verified", "it compiles, and gives the original's outputs in onnxruntime"))
     return _table([*rows, *(("note", note) for note in found.verdict.notes)])
