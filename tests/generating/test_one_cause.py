@@ -45,6 +45,14 @@ def test_ignored_axes_are_one_cause_wherever_they_raise(cause):
     assert cause(fed).startswith("resize-import-error-")
 
 
+def test_one_refusal_in_lowering_is_one_cause_at_import_and_in_the_compiler(cause):
+    graph = """(float[1,%s] x) => (float[1,%s] y) <float[%d] s = {1, %s}> {
+        y = Resize <coordinate_transformation_mode = "half_pixel_symmetric"> (x, "", s) }"""
+    line, plane = graph % ("1,2", "1,4", 3, "1, 2"), graph % ("1,2,2", "1,4,4", 4, "1, 2, 2")
+    [one] = {cause(each, opset=19) for each in (line, plane)}
+    assert one.startswith("resize-compile-error-")
+
+
 def test_a_converter_that_reads_no_attribute_is_one_cause(cause):
     graph = """(float[2] x) => (bool[2] y) <float[2] zero = {0, 0}, float[2] signs = {1, -1}> {
         a = Abs (x)  b = Mul (a, signs)  c = Div (b, zero)  y = IsInf <detect_%s = 0> (c) }"""

@@ -49,6 +49,9 @@ def root_cause(finding: Finding, smallest: Finding | None, checker: Checker) -> 
                 return "dim-as-tensor"
     if finding.shared_code:
         return _named(finding.shared_code[0], status, finding.shared_code[1])
+    if status is Status.IMPORT_ERROR and symptom.op and "tvm/topi/" in finding.log:
+        # The frontend lowers some nodes at once, with the code that the compiler uses for the rest.
+        return _in_lowering(symptom.op, symptom.detail)
     if status is Status.IMPORT_ERROR:  # in the converter that raises, whatever fed it
         return cause_id(symptom.op, ending_for(symptom)) if symptom.op else None
     step, _, check = symptom.detail.partition(": ")
@@ -56,7 +59,12 @@ def root_cause(finding: Finding, smallest: Finding | None, checker: Checker) -> 
     if not lacks_lowering and (step != _PER_OPERATOR or len(nodes) > 1):
         return _named("compiler", status, check)
     op = finding.culprit.op
-    return cause_id(_family(op), ending_for(symptom)) if op else None
+    return _in_lowering(op, check) if op else None
+
+
+def _in_lowering(op: str, check: str) -> str:
+    # Of a statement that raises under a pass, only the first line is known.
+    return _named(_family(op), Status.COMPILE_ERROR, check.partition("(")[0])
 
 
 def _in_a_branch(smallest: Finding) -> str | None:
@@ -71,8 +79,8 @@ def _in_a_branch(smallest: Finding) -> str | None:
 
 def _ignored_list(smallest: Finding, checker: Checker) -> str | None:
     """Ignored axes or sizes put every later step off, and where that raises is chance."""
-    node, *others = smallest.model.graph.node
-    if others or not node.input or _DELIBERATE.search(smallest.symptom.detail):
+    node = next((n for n in smallest.model.graph.node if smallest.suspect in n.output), None)
+    if not (node and node.input) or _DELIBERATE.search(smallest.symptom.detail):
         return None
     lists = frozenset(each.name for each in node.attribute if each.ints)
     unread = lists and checker.worker.run(UnreadAttributes(node.op_type, lists))

@@ -43,14 +43,14 @@ class Builds:
         self._label = ""
         self._kept: list[Build] = []
         self._last: tuple[object, Build] | None = None
-        self._exposing: dict[object, Program] = {}
+        self._exposing: list[tuple[object, Program]] = []
         #: How often a compile was spared because another opset gave the same module.
         self.shared = 0
 
     def keep_only(self, label: str) -> None:
         if label != self._label:
             self._label, self._kept, self._last = label, [], None
-            self._exposing = {}
+            self._exposing = []
             gc.collect(0)
 
     def kept_for(self, trial: Trial, sample: Sample) -> Build | None:
@@ -65,7 +65,7 @@ class Builds:
         if build := next((b for b in self._kept if _is_shareable(b.source, source)), None):
             self.shared += 1
         else:
-            self._kept, self._exposing = self._kept[1 - _KEPT_BUILDS :], {}
+            self._kept, self._exposing = self._kept[1 - _KEPT_BUILDS :], []
             release_memory()
             build = Build(source, source.compile(PassWatcher()))
             self._kept.append(build)
@@ -75,10 +75,11 @@ class Builds:
     def exposing(self, trial: Trial, sample: Sample, exposed: ModelProto) -> Program:
         """Of the trial's model with more outputs. Each sample that differs asks for it again."""
         key = _key(trial, sample), *(each.name for each in exposed.graph.output)
-        if key not in self._exposing:
-            self._exposing = dict(list(self._exposing.items())[1 - _KEPT_BUILDS :])
-            self._exposing[key] = compiled(trial, sample, exposed)
-        return self._exposing[key]
+        if not (program := next((each for kept, each in self._exposing if kept == key), None)):
+            self._exposing = self._exposing[1 - _KEPT_BUILDS :]
+            program = compiled(trial, sample, exposed)
+            self._exposing.append((key, program))
+        return program
 
 
 def compiled(trial: Trial, sample: Sample, model: ModelProto) -> Program:
