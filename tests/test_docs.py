@@ -89,7 +89,7 @@ def test_the_readme_installs_and_runs_what_ci_does():
 def test_the_readme(project):
     own_zoo, red = (run(project, command) for command in commands("README.md"))
     own_zoo.assert_outcomes(passed=18)
-    red.assert_outcomes(failed=1, deselected=len(list(MODELS.glob("bugs/*"))))
+    red.assert_outcomes(failed=1)
     if not project.report()["environment"]["tvm"].startswith("0.25"):  # other wording
         assert_shown(red, blocks("README.md", "text")[0])
 

@@ -165,7 +165,9 @@ def test_sigterm_leaves_no_unpacked_archive(project, start, tmp_path):
     assert_reports_the_first_case(project, "merged")
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize(
+    "how", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)]
+)
 def test_a_failure_is_printed_and_stored_before_it_is_explained(project, start, how):
     project.add("a.onnx", UNSUPPORTED)
     project.pytester.makeconftest(STALL_AFTERWARDS)
