@@ -24,12 +24,12 @@ class Build:
 
     source: Compilation
     program: Program
-    #: What the program returned for the last samples, by where they are stored.
+    #: What the program returned for the last samples, by their content: two workers store them.
     returned: dict[object, Value] = field(default_factory=dict)
 
     def run(self, trial: Trial, index: int) -> Value:
         marker.stage("run")
-        key = trial.data, index
+        key = trial.data.path.name, index
         if key not in self.returned:
             self.returned = dict(list(self.returned.items())[1 - _KEPT_OUTPUTS :])
             self.returned[key] = self.program.run(trial.samples[index].feed)
