@@ -1,8 +1,13 @@
 """The next case is prepared by a second worker."""
 
+from dataclasses import replace
+from unittest import mock
+
 import psutil
+import pytest
 from harness_kit import BATCHED_RELU, UNSUPPORTED
 
+from pytest_tvm.core.trial import store
 from pytest_tvm.engine.lookahead import Lookahead
 from pytest_tvm.isolation.client import Worker
 
@@ -34,3 +39,13 @@ def test_cases_that_are_prepared_ahead_end_as_they_otherwise_do(project, monkeyp
     }
     assert prepared_by.count(project.worker) == 1 < len(prepared_by)
     assert set(psutil.Process().children()) == children
+
+
+@pytest.mark.slow
+def test_a_build_runs_equal_inputs_once_wherever_they_are_stored(lab, tmp_path):
+    from pytest_tvm.worker.builds import Build  # it imports TVM
+
+    trial, build = lab.check(BATCHED_RELU).trial, Build(source=None, program=mock.Mock())
+    for folder in ("one", "other"):
+        build.run(replace(trial, data=store(trial.data.value, tmp_path / folder)), 0)
+    assert build.program.run.call_count == 1
