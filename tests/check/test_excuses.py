@@ -149,3 +149,8 @@ def test_a_reference_that_is_weak_in_float64_is_no_evidence(lab, graph, opset):
 )
 def test_what_onnxs_own_formula_loses_is_not_tvms_fault(lab, graph, value):
     assert lab.check(graph, inputs={"x": InputSetting(value=value)}).status != "mismatch"
+
+
+def test_a_decimal_default_may_be_read_in_float64(lab):
+    graph = "(double[50] x) => (double[50] y) { a = Abs (x)  n = Neg (a)  y = LeakyRelu (n) }"
+    assert not lab.check(graph).status.is_red

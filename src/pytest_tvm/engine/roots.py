@@ -11,7 +11,7 @@ from pytest_tvm.core.jobs import FirstOddValue, UnreadAttributes
 from pytest_tvm.core.result import Status
 from pytest_tvm.engine.cause import cause_id, ending_for
 from pytest_tvm.isolation.checker import Checker
-from pytest_tvm.models.graph import all_nodes
+from pytest_tvm.models.graph import all_graphs
 from pytest_tvm.models.operators import operator_of
 from pytest_tvm.models.operators.layers import SCALINGS
 
@@ -69,11 +69,13 @@ def _in_lowering(op: str, check: str) -> str:
 
 def _in_a_branch(smallest: Finding) -> str | None:
     """The frontend has a second loop for the nodes of a branch, and this one needs it."""
-    nodes = list(all_nodes(smallest.model.graph))
-    ops = [node.op_type for node in nodes if node.op_type not in ("Constant", "Identity", "If")]
-    branched = {node.op_type for node in nodes if node not in smallest.model.graph.node}
-    if smallest.status is Status.IMPORT_ERROR and len(ops) > 1 and ops[0] in branched:
-        return cause_id(ops[0], "in-branch")
+    outer, *bodies = (
+        [node.op_type for node in graph.node if node.op_type not in ("Constant", "Identity", "If")]
+        for graph in all_graphs(smallest.model.graph)
+    )
+    inner = [op for body in bodies for op in body]
+    if smallest.status is Status.IMPORT_ERROR and inner and len(inner + outer) > 1:
+        return cause_id(inner[0], "in-branch")
     return None
 
 
