@@ -22,6 +22,12 @@ def test_dims_that_must_agree_do_and_the_rest_stay_apart(lab):
     assert len({shapes["a"][0], shapes["a"][1], shapes["b"][1]}) == 3
 
 
+@pytest.mark.parametrize("rank", [1, 2, 3, 4])
+def test_an_input_of_unknown_rank_gets_the_rank_that_runs(lab, rank):
+    graph = f"(float[] x) => (float[] y) {{ y = Transpose <perm = {[*range(rank)]}> (x) }}"
+    assert len(lab.check(graph).shapes["x"]) == rank
+
+
 def test_an_image_is_large_enough_for_the_net(lab):
     graph = """(float[N,C,H,W] x) => (float[?,?,?,?] y) <float[1,3,1,1] w = {1, 2, 3}> {
         c = Conv (x, w)

@@ -61,6 +61,7 @@ def test_local_functions_are_one_cause_whatever_their_names(lab):
     assert (one.cause, one.culprit.op, one.unsupported_ops) == (other.cause, None, ())
 
 
+@pytest.mark.slow
 def test_a_dim_of_minus_one_has_the_cause_of_a_one_node_model(lab):
     small = "(float[-1,6] x) => (float[-1,6] y) { y = Relu (x) }"
     one, other = (lab.located(m, shape_mode="dynamic") for m in (trap("minus_one_dim"), small))

@@ -128,7 +128,7 @@ def test_a_hang_is_that_cases_failure_and_frees_the_device(project, servers):
     assert hang["message"] == "over 3 s (--tvm-timeout) while running"
 
 
-@pytest.mark.parametrize("comes_back", [False, True])
+@pytest.mark.parametrize("comes_back", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_server_that_is_killed_inside_a_kernel_is_not_tvms_fault(project, servers, comes_back):
     server = servers.start()
     project.add("a.onnx", RELU)

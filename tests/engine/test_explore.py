@@ -54,6 +54,7 @@ def test_dynamic_mode_compiles_once(lab):
     )
 
 
+@pytest.mark.slow
 def test_nan_comes_only_on_request(lab):
     case = lab.case(BATCHED_RELU, explore=60, shape_mode="dynamic")
     assert explore(lab, case)[0].status == "passed"

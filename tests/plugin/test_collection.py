@@ -90,6 +90,7 @@ def test_a_cache_folder_that_cannot_be_made_costs_only_the_cache(project):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+@pytest.mark.slow
 def test_folders_whose_names_are_not_utf8(project):
     name = os.fsdecode(b"caf\xe9")
     project.add(f"{name}/known.onnx", UNSUPPORTED)

@@ -133,6 +133,7 @@ def test_an_idle_shard_is_green_and_counts_only_for_the_zoo_that_it_saw(project,
     assert "differ in their zoo or options" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_remote_worker_without_the_zoo_says_where_it_looked(project, tmp_path):
     project.add("a.onnx", RELU)
     result = project.run("--dist=load", f"--tx=popen//chdir={tmp_path}")

@@ -141,6 +141,7 @@ def test_a_second_run_is_refused_and_ctrl_c_ends_the_first(project, start):
     assert FIRST in baseline
 
 
+@pytest.mark.slow
 def test_kill_9_of_pytest_and_the_host(project, start, tmp_path, monkeypatch):
     def kill_the_host(children):
         assert project.run("--collect-only").ret == 0

@@ -82,6 +82,7 @@ def test_a_dispute_is_said_in_the_message_and_the_issue(project):
     result.stdout.no_fnmatch_line("*would pass this output*")
 
 
+@pytest.mark.slow
 def test_a_corrected_cause_id_is_still_known_and_an_update_rewrites_it(project, lab):
     if not lab.is_on("0.27"):
         pytest.skip("the baseline was recorded on TVM 0.27")

@@ -145,6 +145,7 @@ def test_the_producer_is_the_culprit_if_it_is_wrong_alone(lab):
     assert work.finding.culprit.op == "MaxPool"
 
 
+@pytest.mark.slow
 def test_a_body_is_not_emptied_into_another_bug_and_stays_valid(lab):
     work = lab.investigate(IN_IF % (5, POOL, 5, POOL.replace("LOWER", "UPPER")))
     work.find_cause(None, 60)

@@ -119,10 +119,17 @@ class Search:
         spaces = [
             ShapeSpace(self._usage, fixed, r) for r in ((2, 4, 3, 1) if is_rankless else (2,))
         ]
-        proposals = ((space, sizes) for space in spaces for sizes in space.proposals())
+        # The ranks take turns, or a wrong one would use up the time on its largest sizes.
+        turns = itertools.zip_longest(*(space.proposals() for space in spaces))
+        proposals = (
+            (number, space, sizes)
+            for number, turn in enumerate(turns)
+            for space, sizes in zip(spaces, turn, strict=True)
+            if sizes is not None
+        )
         deadline = time.monotonic() + min(SEARCH_SECONDS, self._case.limits.seconds / 3)
         empty: list[Found] = []
-        for number, (space, sizes) in enumerate(proposals):
+        for number, space, sizes in proposals:
             for fills in self._fills_to_try(thorough=number < 2):
                 if sample := self._try(space, sizes, fills):
                     if any(array.size for array in arrays_in(sample.expected)):
