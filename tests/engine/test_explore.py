@@ -1,6 +1,7 @@
 import re
 import tomllib
 
+import pytest
 from harness_kit import BATCHED_RELU, MISMATCH, model_text
 from hypothesis import find, given, settings
 
