@@ -60,6 +60,8 @@ class Prepare(Job[Trial]):
 
     case: Case
     folder: Path
+    #: Leave out stored data that overrides an initializer, where the model must keep its own.
+    keeps_defaults: bool = False
 
     @property
     def subject(self) -> Case:

@@ -58,7 +58,7 @@ class _Handlers:
                 return why_unavailable(toolchain)
             case jobs.Prepare():
                 self._builds.keep_only(job.case.label)
-                return self._preparer.prepare(job.case, job.folder)
+                return self._preparer.prepare(job)
             case jobs.Vary():
                 return variations.vary(job)
             case jobs.StepPast():

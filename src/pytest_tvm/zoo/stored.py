@@ -64,6 +64,15 @@ def read_stored_sets(model_path: Path, model: ModelProto) -> list[StoredSet]:
     return sets
 
 
+def overrides(stored: StoredSet, model: ModelProto) -> bool:
+    """Whether it gives an input another value than the initializer that is its default."""
+    return any(
+        not np.array_equal(array_of(tensor), stored.feed[tensor.name])
+        for tensor in model.graph.initializer
+        if tensor.name in stored.feed
+    )
+
+
 def adopt_overrides(model: ModelProto, sets: list[StoredSet]) -> list[str]:
     """Make the model follow stored values for inputs that have an initializer as their default.
 

@@ -112,7 +112,7 @@ class _Adapter:
     def run(self, *, freeze: bool) -> Attempt | None:
         self._check_toolchain()
         self._progress("finding inputs, and running onnxruntime")
-        trial = self._checker.make(Prepare(self._case, self._scratch))
+        trial = self._checker.make(Prepare(self._case, self._scratch, keeps_defaults=True))
         search, at = self._search, trial.samples[0]
         start = Attempt(trial)
         if freeze:

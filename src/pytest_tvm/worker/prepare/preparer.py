@@ -10,6 +10,7 @@ from onnx import ModelProto
 
 from pytest_tvm.core.case import Case, ShapeSet, Values
 from pytest_tvm.core.errors import InvalidModelError
+from pytest_tvm.core.jobs import Prepare
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import quoted, shorten
@@ -30,6 +31,7 @@ from pytest_tvm.zoo.stored import (
     StoredSet,
     adopt_overrides,
     feed_misfit,
+    overrides,
     read_stats_shapes,
     read_stored_sets,
 )
@@ -41,10 +43,11 @@ class Preparer:
     def __init__(self) -> None:
         self._open: _OpenModel | None = None
 
-    def prepare(self, case: Case, folder: Path) -> Trial:
-        if self._open is None or self._open.stamp != file_stamp(case.path):
+    def prepare(self, job: Prepare) -> Trial:
+        case, folder = job.case, job.folder
+        if self._open is None or self._open.key != (file_stamp(case.path), job.keeps_defaults):
             self._open = None  # free the old model before the new one loads
-            self._open = _OpenModel(case.path)
+            self._open = _OpenModel(case.path, keeps_defaults=job.keeps_defaults)
         marker.stage("reference")
         data, model = self._open.samples_for(case), store(self._open.model, folder)
         return Trial(
@@ -63,8 +66,8 @@ class Preparer:
 class _OpenModel:
     """A loaded model with its reference and its stored data."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.stamp = path, file_stamp(path)
+    def __init__(self, path: Path, *, keeps_defaults: bool) -> None:
+        self.path, self.key = path, (file_stamp(path), keeps_defaults)
         self.model = load_model(path)
         self._notes = []
         if sort_nodes(self.model):
@@ -78,6 +81,8 @@ class _OpenModel:
                 raise _rejected(flaw) from None
             self._notes.append(f"onnxruntime runs this model, but onnx.checker objects: {flaw}")
         self._stored = read_stored_sets(path, self.model)
+        if keeps_defaults:
+            self._stored = [each for each in self._stored if not overrides(each, self.model)]
         if names := adopt_overrides(self.model, self._stored):
             self._notes.append(f"the stored data overrides the initializer {quoted(names[0])}")
         self._signature = signature_of(self.model)
