@@ -108,9 +108,9 @@ def test_a_mistyped_device_is_refused(typed, advice):
         parse_device(typed)
 
 
-def failing(status, *causes, **fields):
+def failing(status, *causes, searched="some", **fields):
     faults = [Fault(status=Status(status), cause=cause) for cause in causes]
-    return case(status=status, cause=causes[0], findings=faults, searched="some", **fields)
+    return case(status=status, cause=causes[0], findings=faults, searched=searched, **fields)
 
 
 def line_after(path, *runs):
@@ -146,10 +146,14 @@ def test_compiling_is_no_fix_and_erases_nothing(tmp_path, earlier, recorded, hea
     assert not has_regressed
 
 
-def test_a_failure_without_a_device_keeps_the_faults_that_only_running_shows(tmp_path):
+@pytest.mark.parametrize(
+    ("searched", "kept"),
+    [("all", ["a-mismatch-3"]), ("some", ["a-mismatch-3", "b-compile-error-2"])],
+)
+def test_a_failure_without_a_device_keeps_the_faults_that_it_cannot_see(tmp_path, searched, kept):
     real = failing("import-error", "import-error-1", "b-compile-error-2", "a-mismatch-3")
-    unrun = failing("import-error", "import-error-1", device="none")
-    assert line_after(tmp_path / "known.toml", real, unrun)["also"] == ["a-mismatch-3"]
+    unrun = failing("import-error", "import-error-1", device="none", searched=searched)
+    assert sorted(line_after(tmp_path / "known.toml", real, unrun)["also"]) == kept
 
 
 @pytest.mark.parametrize(

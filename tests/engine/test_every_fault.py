@@ -6,11 +6,13 @@ import shutil
 import tomllib
 
 import pytest
+import sample_reports
 from harness_kit import RELU, ZOOS
 
 from pytest_tvm.cli import main
 from pytest_tvm.core.known import Known
 from pytest_tvm.core.result import Culprit, Fault, Status
+from pytest_tvm.report.diff import diff_reports
 
 POOL = 'MaxPool <auto_pad = "SAME_LOWER", kernel_shape = [3], strides = [2]>'
 HEAD = "(float[%s,1,5] x) => (%s) <int64 e = {2}>"
@@ -174,3 +176,57 @@ def test_every_report_knows_every_fault(project, capsys):
     result = project.run(*options)
     result.assert_outcomes(passed=1, xfailed=1)
     result.stdout.fnmatch_lines(["baseline: 1 with fewer faults", "mended: *celu-unsupported-*"])
+
+
+def test_the_nodes_of_local_functions_count_in_what_was_compared(lab):
+    text = """<ir_version: 8, opset_import: ["" : 18, "own" : 1]>
+      g (float[3] x) => (float[3] y) { a = own.Three (x)  y = Celu (a) }
+      <domain: "own", opset_import: ["" : 18]>
+      Three (x) => (y) { a = Neg (x)  b = Tanh (a)  y = Abs (b) }"""
+    assert lab.survey(text).checked == 0.75
+
+
+def test_a_search_that_ends_early_drops_no_known_cause(project):
+    project.add("m.onnx", IN_A_ROW % 2)
+    options = ["--tvm-baseline=b.toml", "--tvm-update-baseline", "--tvm-reduce=0"]
+    project.run(*options)
+    recorded = (project.path / "b.toml").read_text()
+    assert "maxpool-mismatch" in recorded
+    project.run(*options, "--tvm-findings=2")
+    assert (project.path / "b.toml").read_text() == recorded
+
+
+def test_compiling_alone_shows_that_an_import_error_is_mended_and_not_a_wrong_result(project):
+    project.add("m.onnx", IN_A_ROW % 2)
+    options = ["--tvm-baseline=b.toml", "--tvm-update-baseline", "--tvm-reduce=0"]
+    project.run(*options)
+    project.add("m.onnx", (IN_A_ROW % 2).replace("Pow (c, e)", "Relu (c)"))
+    project.run(*options, "--tvm-device=none")
+    [case] = project.cases().values()
+    assert [cause[:16] for cause in case["mended"]] == ["pow-import-error"]
+    recorded = (project.path / "b.toml").read_text()
+    assert ("pow-import-error" in recorded, "maxpool-mismatch" in recorded) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "said"),
+    [
+        (THREE, THREE, "No case changed."),
+        (THREE[:1], THREE[:2], "behind it: Pow-0.27"),
+        (THREE[:1], [THREE[0], ("unsupported", "Det")], "behind it: Det-0.27"),
+        (THREE, THREE[:2], "mended: MaxPool-0.26"),
+        (THREE, THREE[1:], "mended: Celu-0.26"),
+    ],
+)
+def test_diff_knows_every_fault_although_a_release_rewords_them(before, after, said):
+    def run_on(tvm, faults):
+        findings = [
+            Fault(status=Status(status), cause=f"{op}-{tvm}", culprit=Culprit(op=op))
+            for status, op in faults
+        ]
+        first = {name: getattr(findings[0], name) for name in ("status", "cause", "culprit")}
+        return sample_reports.report(
+            sample_reports.case(tvm=tvm, findings=findings, searched="all", **first)
+        )
+
+    assert said in diff_reports(run_on("0.26", before), run_on("0.27", after))[0]

@@ -2,6 +2,8 @@
 
 import shlex
 
+import numpy as np
+import onnx
 import pytest
 from harness_kit import BATCHED_RELU, IMPORT_ERROR, RELU, UNSUPPORTED, ZOOS
 
@@ -70,6 +72,24 @@ def test_adapt_freezes_only_the_dim_that_it_must(project, capsys):
     said = capsys.readouterr().out
     assert "frozen:       T=3\n" in said
     assert "symbolic:     N" in said
+
+
+def test_adapt_keeps_a_weight_that_the_stored_data_overrides(project):
+    graph = "(float[2] x, float[2] w) => (float[2] y) <float[2] w = {1, 2}> { y = Mul (x, w) }"
+    project.add("m.onnx", graph)
+    np.savez(project.zoo / "test_data_0.npz", x=np.ones(2, "f"), w=np.full(2, 7, "f"))
+    assert main(["adapt", "zoo/m.onnx", "-o", "out.onnx"]) == 0
+    [weight] = onnx.load(project.path / "out.onnx").graph.initializer
+    assert onnx.numpy_helper.to_array(weight).tolist() == [1, 2]
+
+
+def test_a_rewrite_of_the_users_is_never_served_from_the_cache(project):
+    project.add("relu.onnx", RELU)
+    (project.path / "own_rewrites.py").write_text("def same(model):\n    return model")
+    for _ in range(2):
+        project.run("--tvm-cache", "--tvm-rewrite=none", "--tvm-rewrite=own_rewrites:same+fold")
+    cached = {case["rewrite"]: case["cached"] for case in project.cases().values()}
+    assert cached == {"none": True, "own_rewrites:same+fold": False}
 
 
 @pytest.mark.slow

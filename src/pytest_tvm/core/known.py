@@ -39,7 +39,10 @@ class Known:
         """The causes that are gone from a case that still fails, if all of it was searched."""
         if self.also is None or result.searched != "all":
             return []
-        causes = [self.cause, *self.also] if self.cause else self.also
+        gone = self.absent_from(result, [self.cause, *self.also] if self.cause else self.also)
+        return [c for c in gone if not (result.device == "none" and shows_in_a_run(c))]
+
+    def absent_from(self, result: Result, causes: Sequence[str]) -> list[str]:
         return [c for c in causes if not any(self._names(c, each) for each in result.findings)]
 
     def _starts_with(self, fault: Failure) -> bool:
@@ -71,6 +74,10 @@ class KnownCauses(Known):
 
     def has(self, fault: Failure, first: Failure) -> bool:
         return fault.cause in self.causes
+
+
+def shows_in_a_run(cause: str) -> bool:
+    return any(f"-{status}-" in f"-{cause}" for status in Status if status.needs_a_run())
 
 
 def _under(pattern: str, operator: str) -> list[str]:

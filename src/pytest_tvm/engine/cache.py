@@ -26,9 +26,8 @@ from msgspec import Struct
 from pytest_tvm.core.case import Case, Shapes
 from pytest_tvm.core.outdir import write_atomically
 from pytest_tvm.core.result import Status
-from pytest_tvm.core.rewrites import parse_rewrite
 from pytest_tvm.core.verdict import Verdict
-from pytest_tvm.engine.reproducer.script import pipeline_file, users_file
+from pytest_tvm.engine.reproducer.script import pipeline_file
 from pytest_tvm.models.loading import file_digest, file_stamp
 from pytest_tvm.zoo.stored import stored_files
 
@@ -72,9 +71,7 @@ class PassCache:
             for f in stored_files(case.path)
         ]
         pipeline = pipeline_file(case.toolchain, self._start)
-        steps = parse_rewrite(case.rewrite)
-        rewrites = [str(users_file(step.name, self._start)) for step in steps if step.is_users]
-        facts = (settings, model_digest, stored, str(pipeline), rewrites, _surroundings())
+        facts = (settings, model_digest, stored, str(pipeline), _surroundings())
         # LLVM code runs from memory. Other targets may be built by a C++ compiler.
         tools = case.toolchain.target != "llvm" and _compilers(os.environ.get("PATH"))
         return _sha256(repr((facts, tools)).encode() + pickle.dumps(case.feeds))

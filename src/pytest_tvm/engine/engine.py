@@ -24,7 +24,7 @@ from pytest_tvm.core.jobs import CheckToolchain, ConvertedOperators, LoadedFiles
 from pytest_tvm.core.known import Known
 from pytest_tvm.core.outdir import OutDir
 from pytest_tvm.core.result import Culprit, Fault, Result, Status
-from pytest_tvm.core.rewrites import NO_REWRITE
+from pytest_tvm.core.rewrites import NO_REWRITE, parse_rewrite
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.verdict import NoVerdictError, Verdict
 from pytest_tvm.engine.blame import Blame
@@ -291,7 +291,10 @@ class Engine:
         on_host = self._blame.on_host(first).finding
         if on_host and on_host.status is first.status:
             note = f"the device was lost after this fault ({first.message}), so the host shows it"
-            return self._survey(model, case, on_host.noting(note), known)
+            survey = self._survey(model, case, on_host.noting(note), known)
+            # The host cannot tell what else the device gets wrong.
+            searched = "some" if survey.searched == "all" else survey.searched
+            return replace(survey, searched=searched, checked=0.0)
         return Survey([first.noting("no reproducer: the device was lost after this fault")])
 
     def _explore(self, model: Model, case: Case, own: OwnComparison | None) -> Verdict:
@@ -311,7 +314,10 @@ class Engine:
             return hit[0]
         verdict = self._examine(model, case, keep_runs=False, own=None)
         # What lies behind an address, or runs in the emulator, can change unseen.
-        if verdict.status is Status.PASSED and not case.toolchain.place.is_remote:
+        # So can a user's rewrite: the worker that loaded it may have been replaced since.
+        has_own_rewrite = any(step.is_users for step in parse_rewrite(case.rewrite))
+        is_covered = not (case.toolchain.place.is_remote or has_own_rewrite)
+        if verdict.status is Status.PASSED and is_covered:
             with contextlib.suppress(WorkerDiedError):
                 cache.put(key, verdict, self.environment, self._worker.run(LoadedFiles()))
         return verdict

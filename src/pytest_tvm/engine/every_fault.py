@@ -120,13 +120,15 @@ class FaultSearch:
             self._progress(f"looking behind {count(len(found), 'fault')} of {trial.label}")
             has_left_out |= any(list(subgraphs(node)) for node in faulty)
             try:
-                trial = self._behind(work, nodes)
+                before, trial = trial, self._behind(work, nodes)
+                if work.finding.subject == LOCAL_FUNCTION:  # their nodes count from here on
+                    total += count_nodes(trial.model.value) - count_nodes(before.model.value)
                 verdict = self._blame.reviewed(self._checker.examine(trial))
             except NoVerdictError as error:
                 verdict = error.verdict
                 break
         is_same_mode = trial.shape_mode == first.trial.shape_mode
-        is_right = verdict.status is Status.PASSED or verdict.is_rounding
+        is_right = verdict.status.is_green or verdict.is_rounding
         if is_right and is_same_mode and not has_left_out:
             searched = "all"
         findings = [replace(each, nodes=max(each.nodes, 1)) for each in found.values()]

@@ -10,7 +10,7 @@ import msgspec
 
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.generated import PREFIX, is_generated
-from pytest_tvm.core.known import Known, KnownCauses
+from pytest_tvm.core.known import Known, KnownCauses, shows_in_a_run
 from pytest_tvm.core.latency import timing_to_record
 from pytest_tvm.core.releases import numbers, release_of
 from pytest_tvm.core.result import BaselineVerdict, Difference, Fault, Result, Status
@@ -156,14 +156,17 @@ class Baseline:
                 held.latency if held else None, result.latency, is_first=not old
             )
         new = msgspec.structs.replace(_line_for(result), latency=timing)
+        unseen = []
+        if held and held.also and result.searched == "some":  # they may lie behind where it ended
+            unseen = _known(held).absent_from(result, held.also)
         if held and result.device == "none":  # it cannot know that what a run showed is gone
-            unseen = [cause for cause in held.also or () if _shows_in_a_run(cause)]
+            unseen += [cause for cause in held.also or () if shows_in_a_run(cause)]
             if held.status.needs_a_run(held.message) or (unseen and result.status.is_green):
                 if result.status.is_green:
                     return None if old else held
                 unseen += [held.cause] if held.cause else []
-            if unseen:
-                new = msgspec.structs.replace(new, also=sorted({*(new.also or ()), *unseen}))
+        if unseen:
+            new = msgspec.structs.replace(new, also=sorted({*(new.also or ()), *unseen}))
         if old and old.latency == timing and not _is_outdated(old, new, result):
             return None
         return new
@@ -287,10 +290,6 @@ def _errors(line: CaseLine, now: Sequence[Difference]) -> tuple[float | None, fl
 
 def _known(line: CaseLine) -> Known:
     return Known(line.status, line.cause, line.also, line.latency)
-
-
-def _shows_in_a_run(cause: str) -> bool:
-    return any(f"-{status}-" in f"-{cause}" for status in Status if status.needs_a_run())
 
 
 def _is_outdated(line: CaseLine, new: CaseLine, result: Result) -> bool:

@@ -9,7 +9,7 @@ from pytest_tvm.core.case import Case
 from pytest_tvm.core.known import Known
 from pytest_tvm.core.latency import compare, describe_change
 from pytest_tvm.core.releases import release_of
-from pytest_tvm.core.result import Report, Result, Status
+from pytest_tvm.core.result import Fault, Report, Result, Status
 from pytest_tvm.core.text import count, printable
 from pytest_tvm.report.causes import Cause, cause_key
 from pytest_tvm.report.changes import error_of, library_changes, model_changes, worsening
@@ -58,23 +58,21 @@ def diff_reports(old: Report, new: Report) -> tuple[str, bool]:
 
 
 def _only_in(report: Report, other: Report) -> list[Cause]:
-    """Generated graphs compare by cause, since another seed gives other graphs.
-
-    TVM rewords its errors between releases, so there the status and the operator must do.
-    """
-
-    def outline(case: Result) -> object:
-        return case.status, case.culprit and case.culprit.op
-
+    """Generated graphs compare by cause, since another seed gives other graphs."""
     theirs = [cause.example for cause in generated_causes(other)]
-    keys, outlines = set(map(cause_key, theirs)), set(map(outline, theirs))
+    keys, outlines = set(map(cause_key, theirs)), set(map(_outline, theirs))
     releases = {case.tvm for case in theirs}
     return [
         cause
         for cause in generated_causes(report)
         if cause_key(cause.example) not in keys
-        and (cause.example.tvm in releases or outline(cause.example) not in outlines)
+        and (cause.example.tvm in releases or _outline(cause.example) not in outlines)
     ]
+
+
+def _outline(fault: Result | Fault) -> object:
+    """TVM rewords its errors between releases, so there the status and the operator must do."""
+    return fault.status, fault.culprit and fault.culprit.op
 
 
 def _describe_cause(cause: Cause) -> list[str]:
@@ -121,11 +119,16 @@ def _retiming(before: Result, after: Result) -> list[str]:
 
 
 def _known(before: Result, after: Result) -> Known:
-    # TVM rewords its errors between releases, so causes compare within one release only.
-    if before.tvm != after.tvm:
-        return Known(before.status, None)
-    also = [each.cause for each in before.findings[1:] if each.cause]
-    return Known(before.status, before.cause, None if before.searched == "first" else also)
+    if before.searched == "first":
+        return Known(before.status, before.cause if before.tvm == after.tvm else None)
+
+    def causes_now(fault: Result | Fault) -> list[str]:
+        alike = [each.cause for each in after.findings if _outline(each) == _outline(fault)]
+        return list(filter(None, alike if alike and before.tvm != after.tvm else [fault.cause]))
+
+    first = causes_now(before)
+    also = [cause for each in before.findings[1:] for cause in causes_now(each)]
+    return Known(before.status, first[0] if first else None, first[1:] + also)
 
 
 def _worsening(before: Result, after: Result) -> list[str]:

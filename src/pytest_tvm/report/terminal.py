@@ -54,8 +54,9 @@ def _faults(result: Result, out: PurePath) -> list[str]:
     faults = result.findings
     if sum(fault.count for fault in faults) < 2:
         return []
+    is_right = f"is right ({int(100 * result.checked)}% of the nodes were compared)"
     rest = {
-        "all": f"the rest is right ({int(100 * result.checked)}% of the nodes were compared)",
+        "all": f"the rest {'compiles' if result.device == 'none' else is_right}",
         "some": "there may be more behind them",
     }
     lines = ["; ".join(filter(None, [count(len(faults), "fault"), rest.get(result.searched)]))]

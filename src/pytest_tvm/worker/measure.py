@@ -66,12 +66,12 @@ def measure(job: Measure, builds: Builds) -> Latency | str:
 
 def _interleave(stopwatches: list[Stopwatch], seconds: float) -> list[float]:
     """Each one's time. They take turns, so that all meet the same machine."""
-    began = time.monotonic()
+    began, patience = time.monotonic(), min(_PATIENCE_SECONDS, marker.seconds_left / 4)
     rounds: list[list[float]] = []
     while True:
         rounds.append([_undisturbed(each) for each in stopwatches])
         spent = time.monotonic() - began
-        if spent >= (seconds if len(rounds) >= _LEAST_RUNS else _PATIENCE_SECONDS):
+        if spent >= (seconds if len(rounds) >= _LEAST_RUNS else patience):
             break
     # Noise only adds time. But the very least may be a slip of the CPU clock.
     rank = 1 if len(rounds) >= _LEAST_RUNS else 0

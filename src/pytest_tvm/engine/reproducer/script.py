@@ -47,12 +47,10 @@ def model_as_text(model: ModelProto) -> str | None:
 
 
 def pipeline_file(toolchain: Toolchain, folder: Path) -> Path | None:
-    return users_file(toolchain.pipeline, folder) if toolchain.is_users else None
-
-
-def users_file(function: str, folder: Path) -> Path | None:
-    """The top-level module or package of package.module:function, found without importing it."""
-    name = function.partition(":")[0].partition(".")[0]
+    """The top-level module or package of a user's pipeline, found without importing it."""
+    if not toolchain.is_users:
+        return None
+    name = toolchain.pipeline.partition(":")[0].partition(".")[0]
     spec = importlib.machinery.PathFinder.find_spec(name, [*sys.path, str(folder)])
     places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
     return next((Path(place).absolute() for place in places if place), None)

@@ -73,8 +73,6 @@ class Compilation:
         with kept_records(self.toolchain, before.script, tvm.__version__) as records:
             names = self._run(self._steps.transform, mod=before.clone(), records=records)
         module, self.notes = names["mod"], names.get("notes", [])
-        if self._steps.tunes and self.toolchain.place.is_remote:
-            self.notes.append("the tuning's trials ran on this machine, not on the device")
         if not isinstance(module, tvm.IRModule):
             raise TypeError(f"{name} returned {type(module).__name__}, not an IRModule")
         if is_users:
