@@ -108,6 +108,15 @@ def test_quantizing_nan_is_undefined(lab):
     assert lab.check(QUANTIZE, feeds=({"x": x},)).status in ("passed", "inconclusive")
 
 
+@pytest.mark.parametrize(("opset", "is_excused"), [(18, True), (28, False)])
+def test_a_wide_shift_is_undefined_only_until_onnx_defines_it(lab, opset, is_excused):
+    graph = """(uint32[3] x, uint32[3] n) => (uint32[3] y) {
+        y = BitShift <direction = "LEFT"> (x, n) }"""
+    feed = {"x": np.array([1, 2, 3], "uint32"), "n": np.array([32, 33, 40], "uint32")}
+    status = lab.check(graph, opset, feeds=(feed,)).status
+    assert status in (("passed", "inconclusive") if is_excused else ("mismatch",))
+
+
 def test_an_old_softmax_sums_over_all_later_axes(lab):
     graph = "(float[1,2,100000] x) => (float[1,2,100000] y) { y = Softmax (x) }"
     assert not lab.check(graph, 11, inputs={"x": InputSetting(range=(0, 0.01))}).status.is_red

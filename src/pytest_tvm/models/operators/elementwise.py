@@ -16,6 +16,7 @@ NONZERO = Role(nonzero=True)
 COMPARISONS = frozenset("Equal Less LessOrEqual Greater GreaterOrEqual".split())
 LOGIC = frozenset("Not And Or Xor".split())
 
+_OPSET_THAT_DEFINES_EVERY_SHIFT = 28
 _SMALL_INTEGER = Role(integers=(1, 4))
 _BINARY = Operator(Rounding.ARITHMETIC, family="Binary")
 _ARITHMETIC = replace(_BINARY, can_overflow=True, is_exact_on_integers=True)
@@ -41,6 +42,8 @@ def _negative_integer_power(view: NodeView) -> str | None:
 
 
 def _shifts_too_far(view: NodeView) -> str | None:
+    if (view.opset or 0) >= _OPSET_THAT_DEFINES_EVERY_SHIFT:
+        return None
     steps = view.value(1)
     if steps is None or ((steps >= 0) & (steps < 8 * steps.itemsize)).all():
         return None
