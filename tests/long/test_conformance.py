@@ -32,3 +32,5 @@ def test_no_false_blame_and_no_missed_fault(project):
     assert statuses.keys() == plain.keys()
     assert not {"plugin-error", "invalid-model"} & set(statuses.values())
     assert disagreements(statuses, plain) == ([], [])
+    excused = [n for n, s in statuses.items() if plain[n] == "wrong" and s == "inconclusive"]
+    assert [name for name in excused if not name.startswith("logsoftmax_small_")] == []
