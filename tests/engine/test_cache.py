@@ -174,6 +174,7 @@ def test_the_cache_is_bounded(bench, monkeypatch):
     assert len(list((bench.folder / "cache" / "passes").iterdir())) == 2
 
 
+@pytest.mark.slow
 def test_passes_are_reused_until_a_helper_of_the_users_pass_changes(project):
     project.add("relu.onnx", RELU)
     project.add("celu.onnx", UNSUPPORTED)

@@ -116,9 +116,8 @@ def test_a_zoo_run(project, how, options, status, exit_status, complete):
     assert_agreement(project, result, exit_status, complete=complete)
 
 
-@pytest.mark.parametrize(
-    ("restarts", "complete"), [(5, True), pytest.param(0, False, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("restarts", "complete"), [(5, True), (0, False)])
+@pytest.mark.slow
 def test_a_case_that_kills_its_xdist_worker_fails_once(project, monkeypatch, restarts, complete):
     midway(project, "os._exit(1)", "setup" if complete else "call")
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")

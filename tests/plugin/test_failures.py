@@ -141,11 +141,10 @@ def test_a_wrong_pass_is_named_from_the_middle_of_a_sequence(project):
     ("pipeline", "limit", "status", "name"),
     [
         ("segfaults", "--tvm-seed=0", "crash", "Segfaults"),
-        pytest.param(
-            "hoards", "--tvm-memory=0.8", "out-of-memory", "Hoards", marks=pytest.mark.slow
-        ),
+        ("hoards", "--tvm-memory=0.8", "out-of-memory", "Hoards"),
     ],
 )
+@pytest.mark.slow
 def test_the_ir_going_into_a_deadly_pass_is_kept(project, pipeline, limit, status, name):
     project.add("a.onnx", "(float[3] x) => (float[3] y) { a = Neg (x)  y = Sigmoid (a) }")
     project.add("b.onnx", RELU)

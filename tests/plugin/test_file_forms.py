@@ -6,6 +6,7 @@ import subprocess
 import sysconfig
 
 import numpy as np
+import pytest
 from harness_kit import BATCHED_RELU, RELU, model_text, proto
 from onnx import helper, numpy_helper
 from zoo.kit import HTML, LFS, matmul, pack, save_external, write
@@ -98,6 +99,7 @@ def test_every_form_in_one_read_only_zoo(project):
     assert snapshot(zoo) == before
 
 
+@pytest.mark.slow
 def test_the_rerun_command_works_when_pasted(project, monkeypatch):
     source = 'it\'s "a" $zoo [1] é\u00a0\u3000.zip'
     bare = save_external(matmul(), project.path / "bare.onnx").read_bytes()

@@ -159,6 +159,7 @@ def test_kill_9_of_pytest_and_the_host(project, start, tmp_path, monkeypatch):
     assert (project.path / "baseline.toml").read_text() == BASELINE
 
 
+@pytest.mark.slow
 def test_sigterm_leaves_no_unpacked_archive(project, start, tmp_path):
     assert stop_in_the_second_case(project, start, signal.SIGTERM) == -signal.SIGTERM
     assert not list(tmp_path.glob("pytest-tvm-*"))

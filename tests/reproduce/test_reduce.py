@@ -132,6 +132,7 @@ IN_IF = """(float[1,8,9] x, bool go) => (float[?,?,?] y) {
     y = Add (z, z) }"""
 
 
+@pytest.mark.slow
 def test_a_wrong_node_in_a_branch_is_named_and_lifted_out(lab):
     work = lab.investigate(IN_IF % (9, "Erf", 9, "Abs"), pipeline="faulty_passes:tanh_gelu")
     work.find_cause(None, 60)

@@ -110,6 +110,7 @@ def test_onnxruntimes_attention_is_not_taken_for_the_standard_one(lab):
     assert "unfuse" in map(spelled, leads(finding, is_thorough=False))
 
 
+@pytest.mark.slow
 def test_adapt_writes_nothing_for_a_model_that_stays_blocked(project, capsys):
     project.add("det.onnx", "(float[2,2] x) => (float y) { y = Det (x) }")
     assert main(["adapt", "zoo/det.onnx", "-o", "zoo/out.onnx"]) == 1

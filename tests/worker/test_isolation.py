@@ -109,9 +109,8 @@ def hang(module):
 """
 
 
-@pytest.mark.parametrize(
-    "how", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGKILL]
-)
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_stopped_pytest_leaves_no_child_even_in_native_code(project, how):
     project.add("m.onnx", RELU)
     (project.path / "stuck.py").write_text(HANGS_HOLDING_THE_GIL)
