@@ -7,7 +7,7 @@ import pytest
 from sample_reports import ENVIRONMENT, REPRODUCER, case, mismatch, report, write_reproducer
 
 from pytest_tvm.cli import main
-from pytest_tvm.core.result import Difference, Run
+from pytest_tvm.core.result import Difference, GeneratedGraphs, Run
 from pytest_tvm.report.store import read_report
 
 
@@ -151,10 +151,12 @@ def test_a_bad_folder_is_a_usage_error(cli, command, data, complaint):
     [
         ("passed", "crash", "Regressions", 1),
         ("skipped", "crash", "Regressions", 1),
-        (None, "crash", "New cases that fail", 0),
+        (None, "crash", "New cases that fail", 1),
         ("mismatch", "crash", "Changed failures", 0),
-        ("passed", "skipped", "Lost coverage", 0),
-        ("passed", None, "Lost coverage", 0),
+        ("passed", "skipped", "Lost coverage", 1),
+        ("compiled", "skipped", "Lost coverage", 1),
+        ("crash", "skipped", "Lost coverage", 1),
+        ("passed", None, "Lost coverage", 1),
         ("crash", "passed", "Fixes", 0),
     ],
 )
@@ -163,6 +165,18 @@ def test_diff_sorts_each_change(cli, was, now, heading, status):
         store(name, case("zoo/same.onnx", "crash"), *[case(status=each)] if each else [])
     line = f"zoo/a.onnx::opset17-static: {was or 'absent'} → {now or 'gone'}"
     assert cli("diff", "old", "new") == (status, f"{heading} (1)\n  {line}\n", "")
+
+
+def test_diff_sees_the_generated_graphs_of_a_killed_run(cli):
+    store("old", generated=GeneratedGraphs(graphs=9, passed=9))
+    graph = "generated::seed0-000001"
+    records = [report(complete=False), mismatch(graph, cause="resize-mismatch-1")]
+    Path("killed").mkdir()
+    Path("killed/cases.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(records))
+    status, text, _ = cli("diff", "old", "killed")
+    assert status == 1
+    assert text.startswith("Regressions (1)\n  resize-mismatch-1 in 1 generated graph")
+    assert text.endswith("Lost coverage (1)\n  9 generated graphs → 0 known to have finished\n")
 
 
 def test_diff_tells_a_mismatch_that_grew_far_worse(cli):
@@ -176,7 +190,7 @@ def test_diff_does_not_take_another_opset_of_the_same_file_for_an_export(cli):
     store("old", case(opset=13, model_sha256="aa"))
     store("new", case(status="crash", model_sha256="aa"))
     status, text, _ = cli("diff", "old", "new")
-    assert (status, text.splitlines()[0]) == (0, "New cases that fail (1)")
+    assert (status, text.splitlines()[0]) == (1, "New cases that fail (1)")
 
 
 def test_causes_are_compared_within_one_release_only(cli):

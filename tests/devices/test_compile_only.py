@@ -143,7 +143,7 @@ def test_compiling_is_no_fix_and_erases_nothing(tmp_path, earlier, recorded, hea
     assert line_after(path, COMPILED)["status"] == recorded
     text, has_regressed = diff_reports(report(earlier), report(COMPILED))
     assert heading in text
-    assert not has_regressed
+    assert has_regressed == text.startswith("Lost coverage")
 
 
 @pytest.mark.parametrize(
@@ -157,7 +157,7 @@ def test_a_failure_without_a_device_keeps_the_faults_that_it_cannot_see(tmp_path
 
 
 @pytest.mark.parametrize(
-    ("status", "is_regression"), [("compile-error", True), ("mismatch", False)]
+    ("status", "heading"), [("compile-error", "Regressions"), ("mismatch", "New cases that fail")]
 )
-def test_only_what_compiling_could_have_shown_is_a_regression_from_it(status, is_regression):
-    assert diff_reports(report(COMPILED), report(case(status=status)))[1] is is_regression
+def test_only_what_compiling_could_have_shown_is_a_regression_from_it(status, heading):
+    assert diff_reports(report(COMPILED), report(case(status=status)))[0].startswith(heading)

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
-from harness_kit import RELU, UNSUPPORTED, case_at, model_text, proto
+from harness_kit import RELU, case_at, model_text, proto
 from zoo.kit import write
 
 from pytest_tvm.core.case import InputSetting, ShapeSet
@@ -27,7 +27,7 @@ class Bench:
 
     def open(self):
         cache._surroundings.cache_clear()
-        return PassCache(self.folder / "cache", self.folder)
+        return PassCache(self.folder / "cache")
 
     def key(self, case=None):
         case = case or self.case
@@ -174,20 +174,23 @@ def test_the_cache_is_bounded(bench, monkeypatch):
     assert len(list((bench.folder / "cache" / "passes").iterdir())) == 2
 
 
-@pytest.mark.slow
-def test_passes_are_reused_until_a_helper_of_the_users_pass_changes(project):
+def test_passes_are_reused_but_never_one_through_the_users_pipeline(project):
     project.add("relu.onnx", RELU)
-    project.add("celu.onnx", UNSUPPORTED)
-    project.pytester.makepyfile(mine="def run(module):\n    import aid\n    return module", aid="")
+    project.pytester.makepyfile(
+        mine="def run(module):\n    assert open('mode').read() == 'good'\n    return module"
+    )
 
-    def cached(*args):
-        options = ["--tvm-pipeline=mine:run", "--tvm-baseline=b.toml", "--tvm-update-baseline"]
-        result = project.run("--tvm-cache", "--tvm-reduce=0", *options, *args)
-        result.assert_outcomes(passed=1, xfailed=1)
-        return [case["model"] for case in project.cases().values() if case["cached"]]
+    def outcome(mode):
+        write(project.path / "mode", mode)
+        pipelines = ["--tvm-pipeline=default", "--tvm-pipeline=mine:run"]
+        known = ["--tvm-baseline=b.toml"] if mode == "bad" else []
+        project.run("--tvm-cache", "--tvm-reduce=0", "--tvm-findings=1", *pipelines, *known)
+        return [(case["status"], case["cached"]) for case in project.cases().values()]
 
-    assert cached() == []
-    assert cached() == ["zoo/relu.onnx"]
-    (project.path / "aid.py").write_text("changed = True")
-    assert cached() == []
-    assert cached("--cache-clear") == []
+    write(
+        project.path / "b.toml",
+        'format = 1\n[cases."zoo/relu.onnx::opset18-static-mine.run"]\n'
+        '"0.27".status = "compile-error"\n',
+    )
+    assert outcome("good") == [("passed", False), ("passed", False)]
+    assert outcome("bad") == [("passed", True), ("compile-error", False)]

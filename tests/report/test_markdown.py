@@ -22,7 +22,15 @@ from pytest_tvm.report.markdown import render_summary
         ),
         (report(case(), gone=["b"]), "⚠️ pytest-tvm: 1 case no longer checked"),
         (report(case(), complete=False), "⚠️ pytest-tvm: No failures"),
-        (report(case(status="skipped")), "⚠️ pytest-tvm: Every case was skipped"),
+        (
+            report(case(status="skipped")),
+            "⚠️ pytest-tvm: Every case was skipped; "
+            "1 case not checked; 1 model with no checked case",
+        ),
+        (
+            report(mismatch(), case(status="skipped", excused=True)),
+            "❌ pytest-tvm: 1 failure; 1 case not checked",
+        ),
         (report(), "⚠️ pytest-tvm: No case ran"),
     ],
 )
@@ -38,6 +46,7 @@ def test_news_comes_first_and_says_what_moved(tmp_path):
         "Fixed (1)",
         "Lost coverage: passed before, skipped now (1)",
         "Lost coverage: passed before, gone now (1)",
+        "Models with no checked case (2)",
         "Known failures: 1 cause",
         "Unsupported operators, by the models they block",
         "Versions",

@@ -211,3 +211,13 @@ def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(UsageError, match=r'pip install "pytest-tvm\[hub\]"'):
         found(tmp_path, "hf://org/net")
+
+
+def test_its_settings_give_no_orders_until_the_user_repeats_them(hub, tmp_path):
+    write(hub.root / NEW / "tvm-zoo.toml", '[models."onnx/*"]\nseed = 7\ncc = "theirs"')
+    [case] = found(tmp_path, "hf://org/net/onnx").values()
+    status, message = case.settled
+    assert (status, case.toolchain.cc) == ("invalid-model", None)
+    write(tmp_path / "tvm-zoo.toml", message[message.index("[models.") :])
+    [case] = found(tmp_path, "hf://org/net/onnx").values()
+    assert (case.settled, case.toolchain.cc, case.seed) == (None, "theirs", 7)

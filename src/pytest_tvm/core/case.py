@@ -72,6 +72,8 @@ class Case:
     seed: int = 0
     tolerance: float | None = None
     output_tolerances: dict[str, float] = field(default_factory=dict)
+    #: Those two as the user's own settings have them, where a download has changed them.
+    own_tolerances: tuple[float | None, dict[str, float]] | None = None
     inputs: dict[str, InputSetting] = field(default_factory=dict)
     #: Ready inputs, in place of stored or generated ones.
     feeds: tuple[Values, ...] = ()
@@ -91,6 +93,8 @@ class Case:
     operators: tuple[str, ...] = ()
     #: A verdict that is known without running anything.
     settled: tuple[Status, str] | None = None
+    #: Whether that verdict is a skip that the user asked for.
+    is_skipped_by_user: bool = False
 
     @property
     def id(self) -> str:

@@ -171,6 +171,8 @@ class Result(Struct, frozen=True, kw_only=True):
     reproducer: str | None = None
     #: "changed" on a skipped case means that it passed in the baseline: lost coverage.
     baseline: BaselineVerdict | None = None
+    #: Whether a skip is meant: the user asked for it, or the baseline records it.
+    excused: bool = False
     cached: bool = False
     seconds: dict[str, float] = {}
     #: Whether the compile and run of another opset served, the imported modules being equal.

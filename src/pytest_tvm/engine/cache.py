@@ -1,8 +1,8 @@
 """--tvm-cache: reusing a pass whose every ingredient is unchanged.
 
 The key covers the case. An entry also lists, by content, every module and shared library that
-the worker had loaded. That covers a source build of TVM and whatever a user's pass imports, and
-lets a hit be confirmed without importing TVM.
+the worker had loaded. That covers a source build of TVM, and lets a hit be confirmed without
+importing TVM.
 """
 
 import contextlib
@@ -26,8 +26,8 @@ from msgspec import Struct
 from pytest_tvm.core.case import Case, Shapes
 from pytest_tvm.core.outdir import write_atomically
 from pytest_tvm.core.result import Status
+from pytest_tvm.core.rewrites import parse_rewrite
 from pytest_tvm.core.verdict import Verdict
-from pytest_tvm.engine.reproducer.script import pipeline_file
 from pytest_tvm.models.loading import file_digest, file_stamp
 from pytest_tvm.zoo.stored import stored_files
 
@@ -47,16 +47,19 @@ class _Pass(Struct):
     environment: dict[str, str]
     shapes: Shapes
     notes: list[str]
-    pipeline_changed: bool | None
+
+
+def is_cacheable(case: Case) -> bool:
+    """The user's code may read anything, and what lies behind an address can change unseen."""
+    has_own_rewrite = any(step.is_users for step in parse_rewrite(case.rewrite))
+    return not (case.toolchain.is_users or has_own_rewrite or case.toolchain.place.is_remote)
 
 
 class PassCache:
     """Passes on disk. A damaged or outdated entry is a miss."""
 
-    def __init__(self, folder: Path, start: Path) -> None:
-        """`start` is where pytest runs."""
+    def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._start = start
         self._began = time.time_ns()
         self._intact: dict[str, bool] = {}
         #: path: (its size, times and inode, its digest), so that unchanged files are not read.
@@ -70,8 +73,7 @@ class PassCache:
             (f.parent.name.removeprefix(case.path.parent.name), f.name, file_digest(f))
             for f in stored_files(case.path)
         ]
-        pipeline = pipeline_file(case.toolchain, self._start)
-        facts = (settings, model_digest, stored, str(pipeline), _surroundings())
+        facts = (settings, model_digest, stored, _surroundings())
         # LLVM code runs from memory. Other targets may be built by a C++ compiler.
         tools = case.toolchain.target != "llvm" and _compilers(os.environ.get("PATH"))
         return _sha256(repr((facts, tools)).encode() + pickle.dumps(case.feeds))
@@ -83,13 +85,7 @@ class PassCache:
             return None
         with contextlib.suppress(OSError):
             path.touch()
-        verdict = Verdict(
-            Status.PASSED,
-            notes=tuple(entry.notes),
-            shapes=entry.shapes,
-            cached=True,
-            pipeline_changed=entry.pipeline_changed,
-        )
+        verdict = Verdict(Status.PASSED, notes=tuple(entry.notes), shapes=entry.shapes, cached=True)
         return verdict, entry.environment
 
     def put(
@@ -103,9 +99,7 @@ class PassCache:
         if not self._intact.get(name):
             self._write(self._folder / "files" / name, digests)
             self._intact[name] = True
-        entry = _Pass(
-            key, name, environment, verdict.shapes, list(verdict.notes), verdict.pipeline_changed
-        )
+        entry = _Pass(key, name, environment, verdict.shapes, list(verdict.notes))
         self._write(self._folder / "passes" / key, entry)
 
     def close(self) -> None:

@@ -24,11 +24,12 @@ from pytest_tvm.core.jobs import CheckToolchain, ConvertedOperators, LoadedFiles
 from pytest_tvm.core.known import Known
 from pytest_tvm.core.outdir import OutDir
 from pytest_tvm.core.result import Culprit, Fault, Result, Status
-from pytest_tvm.core.rewrites import NO_REWRITE, parse_rewrite
+from pytest_tvm.core.rewrites import NO_REWRITE
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.verdict import NoVerdictError, Verdict
 from pytest_tvm.engine.blame import Blame
-from pytest_tvm.engine.cache import PassCache
+from pytest_tvm.engine.cache import PassCache, is_cacheable
+from pytest_tvm.engine.downloaded_tolerance import noting_downloaded_tolerance
 from pytest_tvm.engine.every_fault import FaultSearch, Survey
 from pytest_tvm.engine.explain import Explainer
 from pytest_tvm.engine.latency import Timer
@@ -86,7 +87,7 @@ class Engine:
         #: Why a device that failed while a fault was explained is not waited for again.
         self._lost_devices: dict[str, DeviceError] = {}
         folder = options.cache_folder if options.use_cache else None
-        self._cache = folder and PassCache(folder, options.start)
+        self._cache = folder and PassCache(folder)
         self._tuning_records = (folder or options.scratch) / "tuning"
         self._timer = Timer(worker, keeps_tuning=bool(folder))
         self._last_digest: tuple[Model, str] | None = None
@@ -147,7 +148,9 @@ class Engine:
             verdict = error.verdict
         except PluginError as error:
             verdict = Verdict(Status.PLUGIN_ERROR, f"{OUR_BUG}.", log=str(error))
-        verdict = verdict.noting(*case.notes)
+        verdict = noting_downloaded_tolerance(
+            case, verdict, lambda strict: self.check(model, strict, keep_runs=False, own=own)
+        ).noting(*case.notes)
         return replace(verdict, seconds=verdict.seconds | {"total": time.perf_counter() - began})
 
     def conclude(
@@ -307,17 +310,15 @@ class Engine:
             return explorer.explore()
 
     def _through_cache(self, cache: PassCache, model: Model, case: Case) -> Verdict:
+        if not is_cacheable(case):
+            return self._examine(model, case, keep_runs=False, own=None)
         digest = self._digest(model)
         key = cache.key(case, digest)
         if digest and not model.has_changed() and (hit := cache.get(key)):
             self._environment = self._environment or hit[1]
             return hit[0]
         verdict = self._examine(model, case, keep_runs=False, own=None)
-        # What lies behind an address, or runs in the emulator, can change unseen.
-        # So can a user's rewrite: the worker that loaded it may have been replaced since.
-        has_own_rewrite = any(step.is_users for step in parse_rewrite(case.rewrite))
-        is_covered = not (case.toolchain.place.is_remote or has_own_rewrite)
-        if verdict.status is Status.PASSED and is_covered:
+        if verdict.status is Status.PASSED:
             with contextlib.suppress(WorkerDiedError):
                 cache.put(key, verdict, self.environment, self._worker.run(LoadedFiles()))
         return verdict

@@ -52,6 +52,7 @@ def ending_of(
         message=message,
         log=report.longreprtext[-8000:] if report.failed else "",
         provisional=report.failed,
+        excused=report.skipped,
     )
 
 

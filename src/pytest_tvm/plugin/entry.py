@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_tvm.plugin import declare, hookspecs
+from pytest_tvm.plugin import declare, hookspecs, ini_file
 
 if TYPE_CHECKING:
     from pytest_tvm.plugin.fixtures import TvmCase, TvmCheck
@@ -32,6 +32,8 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
+    if not hasattr(config, "workerinput"):
+        ini_file.refuse_a_misled_search(config)
     for name in ("seconds", "ops"):
         if config.getoption(f"tvm_generate_{name}") is not None and not _has_graph_count(config):
             raise pytest.UsageError(f"--tvm-generate-{name} needs --tvm-generate=N.")

@@ -28,7 +28,10 @@ from pytest_tvm.zoo.sources import ModelFile
 
 
 class TvmResult:
-    """What one case gave. A TVM fault is a status here, not an exception."""
+    """What one case gave. A TVM fault is a status here, not an exception.
+
+    It fails the test all the same, unless that reads `status`, `findings` or `actual`.
+    """
 
     def __init__(
         self, harness: Harness, case: Case, result: Result, run: tuple[Any, Any] | None
@@ -37,20 +40,32 @@ class TvmResult:
         self._case = replace(case, feeds=(run[0].feed,)) if run else case
         self._harness = harness
         self._result = result
-        #: One of the statuses, such as "passed" or "mismatch".
-        self.status: str = result.status.value
         self.message: str = result.message
         self.notes: list[str] = list(result.notes)
         #: The reproducer's folder, if the case has one.
         self.reproducer: Path | None = (
             harness.out.path / result.reproducer if result.reproducer else None
         )
-        #: Every fault, as in report.json.
-        self.findings: list[dict[str, Any]] = msgspec.to_builtins(result.findings)
         #: Arrays by name, for the failing set of inputs or else the first. Empty if there are none.
         self.inputs: dict[str, Any] = dict(run[0].feed) if run else {}
         self.expected: dict[str, Any] = dict(run[0].expected) if run else {}
-        self.actual: dict[str, Any] = dict(run[1]) if run else {}
+        self._actual = run[1] if run else {}
+
+    @cached_property
+    def status(self) -> str:
+        """One of the statuses, such as "passed" or "mismatch"."""
+        return self._read().status.value
+
+    @cached_property
+    def findings(self) -> list[dict[str, Any]]:
+        """Every fault, as in report.json."""
+        return list(msgspec.to_builtins(self._read().findings))
+
+    @cached_property
+    def actual(self) -> dict[str, Any]:
+        """TVM's outputs for `inputs`."""
+        self._read()
+        return dict(self._actual)
 
     @cached_property
     def ir(self) -> dict[str, str]:
@@ -62,10 +77,16 @@ class TvmResult:
         __tracebackhide__ = True
         if self._result.status.is_skip and _is_in_hypothesis():
             sys.modules["hypothesis"].reject()  # a skip would end all the examples
-        self._harness.enforce(self._result)
+        self._harness.enforce(self._read())
+
+    def _read(self) -> Result:
+        """From here on, what becomes of a failure is up to the test."""
+        if self._harness.unread.get(self._result.id) is self._result:
+            del self._harness.unread[self._result.id]
+        return self._result
 
     def __repr__(self) -> str:
-        return f"<TvmResult {self.status}{': ' if self.message else ''}{self.message}>"
+        return f"<TvmResult {self._result.status}{': ' if self.message else ''}{self.message}>"
 
 
 class TvmCase:
@@ -86,7 +107,10 @@ class TvmCase:
 
     def run(self, inputs: GivenInputs = None) -> TvmResult:
         """Check the case in the worker process. Inputs that are left out are generated."""
-        return self._run(inputs, self._harness.item.nodeid)
+        result = self._run(inputs, self._harness.item.nodeid)
+        if result._result.status.is_red:
+            self._harness.unread[result._result.id] = result._result
+        return result
 
     def _run(self, inputs: GivenInputs, stem: str) -> TvmResult:
         __tracebackhide__ = True

@@ -48,6 +48,12 @@ class _Running:
     results: dict[str, Result] = field(default_factory=dict)
     #: Those that are not on a test report yet.
     unsent: dict[str, Result] = field(default_factory=dict)
+    #: The failures that tvm_case.run() gave, and at which the test has not looked.
+    unread: dict[str, Result] = field(default_factory=dict)
+    #: Whether the user's settings or hooks skipped the case that was checked last.
+    is_case_waived: bool = False
+    #: Whether a result made pytest skip the test, as against the test's own code.
+    is_skipped_by_result: bool = False
 
 
 def harness_of(config: pytest.Config) -> "Harness":
@@ -117,7 +123,11 @@ class Harness:
         # A zoo has no conftest.py of its own, so every one that was loaded applies to it.
         hooks = self.item.ihook if isinstance(self.item, pytest.Function) else self.config.hook
         case = with_hook_inputs(hooks, model, case, view)
-        own = hook_comparison(hooks, view)
+        running = self._running
+        assert running
+        # Hypothesis discards an example that is skipped, and fails a test that has no other.
+        running.is_case_waived = case.is_skipped_by_user or case.is_example
+        own = hook_comparison(hooks, view, lambda: setattr(running, "is_case_waived", True))
         with self.stopping_on_bad_usage():
             self.begin()
             verdict = self.engine.check(model, case, keep_runs=keep_runs, own=own)
@@ -143,6 +153,10 @@ class Harness:
             known = None
         with self.stopping_on_bad_usage():
             result = self.engine.conclude(model, case, verdict, case_id, known, self._announce)
+        if result.status.is_skip and self._running:
+            is_recorded = bool(known and known.status.is_skip) or self.options.update_baseline
+            excused = is_recorded or self._running.is_case_waived
+            result = msgspec.structs.replace(result, excused=excused)
         return self._keep(result)
 
     def _announce(self, failure: Result) -> None:
@@ -175,11 +189,18 @@ class Harness:
         names = (stem if number == 1 else f"{stem}#{number}" for number in range(1, len(taken) + 2))
         return next(name for name in names if name not in taken)
 
+    @property
+    def unread(self) -> dict[str, Result]:
+        """Failures by id. One that is still here when the test's function ends is enforced."""
+        return self._running.unread if self._running else {}
+
     def enforce(self, result: Result) -> None:
         """End the test the way that the result demands."""
         __tracebackhide__ = True
         is_accepted = self.options.update_baseline and result.is_recordable
         if result.status.is_skip:
+            if self._running:
+                self._running.is_skipped_by_result = True
             pytest.skip(one_line(result))
         if result.status.is_red:
             if result.baseline == "known" or is_accepted:
@@ -218,6 +239,25 @@ class Harness:
         self._running = _Running(item)
         yield
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None]:
+        __tracebackhide__ = True
+        try:
+            yield
+        except (pytest.skip.Exception, pytest.xfail.Exception):
+            self._enforce_unread()
+            raise
+        self._enforce_unread()
+
+    def _enforce_unread(self) -> None:
+        __tracebackhide__ = True
+        if running := self._running:  # a later example of Hypothesis may have taken its place
+            running.results |= running.unread
+            running.unsent |= running.unread
+        # A known failure ends the test too, so it must not come before a new one.
+        for result in sorted(self.unread.values(), key=lambda each: each.baseline == "known"):
+            self.enforce(result)
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
@@ -226,6 +266,9 @@ class Harness:
         running = self._running
         if not running or not (running.results or planned_case(item) or uses_fixtures(item)):
             return report
+        if report.skipped and not (running.is_skipped_by_result or hasattr(report, "wasxfail")):
+            for result in [each for each in running.unsent.values() if each.status.is_skip]:
+                running.unsent[result.id] = msgspec.structs.replace(result, excused=True)
         ending = ending_of(item, call, report, running.results)
         if ending and runs_cases(self.config) and not item.session.shouldstop:
             with contextlib.suppress(UsageError):  # without TVM there is no report to add it to

@@ -1,7 +1,7 @@
 """Users' own inputs and comparisons. Whatever they do wrong, the case still gets a result."""
 
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
@@ -51,7 +51,8 @@ def with_hook_inputs(hooks: Any, model: Model, case: Case, view: object) -> Case
     try:
         given = hooks.pytest_tvm_inputs(case=view)
     except _RAISED as error:
-        return replace(case, settled=_verdict_on("pytest_tvm_inputs", error))
+        settled = _verdict_on("pytest_tvm_inputs", error)
+        return replace(case, settled=settled, is_skipped_by_user=settled[0].is_skip)
     case = with_inputs(model, case, given)
     # A hook answers for every case of a model, and an id that names sizes must run at them.
     signature = model.signature
@@ -66,7 +67,7 @@ def with_hook_inputs(hooks: Any, model: Model, case: Case, view: object) -> Case
     return replace(case, feeds=tuple(fitting), notes=(note,))
 
 
-def hook_comparison(hooks: Any, view: object) -> OwnComparison | None:
+def hook_comparison(hooks: Any, view: object, on_skip: Callable[[], None]) -> OwnComparison | None:
     def compare(expected: Values, actual: Values) -> Opinion:
         try:
             verdict = hooks.pytest_tvm_compare(case=view, expected=expected, actual=actual)
@@ -74,6 +75,8 @@ def hook_comparison(hooks: Any, view: object) -> OwnComparison | None:
         except (AssertionError, pytest.fail.Exception) as error:
             return str(error).strip().partition("\n")[0]
         except _RAISED as error:
+            if isinstance(error, pytest.skip.Exception):
+                on_skip()
             return _verdict_on("pytest_tvm_compare", error)
 
     return compare if hooks.pytest_tvm_compare.get_hookimpls() else None

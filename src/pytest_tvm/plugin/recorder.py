@@ -23,6 +23,7 @@ from pytest_tvm.plugin.options import Options, read_options, shown_path, usage_e
 from pytest_tvm.plugin.repeats import without_repeats
 from pytest_tvm.report.baseline import Baseline, read_baseline
 from pytest_tvm.report.baseline_file import update_lock
+from pytest_tvm.report.coverage import coverage_complaint
 from pytest_tvm.report.generated import GraphCounter
 from pytest_tvm.report.history import Listing
 from pytest_tvm.report.news import news_kind
@@ -160,7 +161,8 @@ class Recorder:
             self._update_baseline(session, report)
         elif report.gone or any(news_kind(case) == "lost" for case in report.cases):
             self._complain("Coverage was lost. If that is meant, use --tvm-update-baseline.")
-        self._refuse_an_empty_green(report)
+        if complaint := coverage_complaint(report, needs_a_case=adds_cases(self._config)):
+            self._complain(complaint)
         if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and self._summary.get(
             "idle_shard"
         ):
@@ -274,16 +276,6 @@ class Recorder:
         except KeyboardInterrupt:
             self._complain("The update of the baseline was interrupted. The file is whole.")
             session.exitstatus = pytest.ExitCode.INTERRUPTED
-
-    def _refuse_an_empty_green(self, report: Report) -> None:
-        cases = report.cases
-        if report.generated and (report.generated.passed or report.generated.compiled):
-            return
-        if adds_cases(self._config) and cases and all(case.status.is_skip for case in cases):
-            self._complain(
-                "Every selected case was skipped, so nothing was checked. "
-                f"{printable(cases[0].id)} is {one_line(cases[0])}"
-            )
 
     def _receive_reproducer(self, name: str, files: dict[str, bytes]) -> None:
         with self._out.lock(Path(name).name):

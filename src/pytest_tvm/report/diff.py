@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from pytest_tvm.core.case import Case
+from pytest_tvm.core.generated import is_generated
 from pytest_tvm.core.known import Known
 from pytest_tvm.core.latency import compare, describe_change
 from pytest_tvm.core.releases import release_of
@@ -13,19 +14,22 @@ from pytest_tvm.core.result import Fault, Report, Result, Status
 from pytest_tvm.core.text import count, printable
 from pytest_tvm.report.causes import Cause, cause_key
 from pytest_tvm.report.changes import error_of, library_changes, model_changes, worsening
+from pytest_tvm.report.coverage import unchecked_models
 from pytest_tvm.report.generated import generated_causes, own_cases
 from pytest_tvm.report.history import History, Listing
 from pytest_tvm.report.news import FLAKY, has_several_tvms
 
 REGRESSIONS = "Regressions"
+_NEW = "New cases that fail"
+_LOST = "Lost coverage"
 _UNMET = "Causes that the generated graphs did not meet this time"
 _RETIMED = "Slower or faster, but not measured again to confirm it"
 _UNRUN = "Compile now, but did not run"
 _HEADINGS = (
     REGRESSIONS,
-    "New cases that fail",
+    _NEW,
     "Changed failures",
-    "Lost coverage",
+    _LOST,
     "Fixes",
     _UNRUN,
     FLAKY,
@@ -36,25 +40,42 @@ Pair = tuple[Result | None, Result | None]
 
 
 def diff_reports(old: Report, new: Report) -> tuple[str, bool]:
-    """The changes as text, and whether one of them is a regression."""
+    """The changes as text, and whether one is a regression, a new failure or lost coverage."""
     has_legs = has_several_tvms(old.cases) or has_several_tvms(new.cases)
     found: dict[str, list[list[str]]] = defaultdict(list)
-    if new.generated:
-        heading = REGRESSIONS if old.generated else "New cases that fail"
-        for title, causes in ((heading, _only_in(new, old)), (_UNMET, _only_in(old, new))):
-            if causes:
-                found[title] += map(_describe_cause, causes)
+    for title, entries in _graph_changes(old, new).items():
+        found[title] += entries
+    unchecked = {(case.model, case.tvm) for case in unchecked_models(new)}
     old, new = (msgspec.structs.replace(each, cases=own_cases(each)) for each in (old, new))
     history = History(_listings(old), _listings(new))
-    for pair in _pairs(old, new, history):
-        if kind := _heading(*pair):
-            found[kind].append(_describe(*pair, history, has_legs))
+    for before, after in _pairs(old, new, history):
+        is_unchecked = after and (after.model, after.tvm) in unchecked
+        has_left_sight = is_unchecked and before and before.status.is_fault
+        if kind := _LOST if has_left_sight else _heading(before, after):
+            found[kind].append(_describe(before, after, history, has_legs))
     lines = []
     for heading in filter(found.get, _HEADINGS):
         lines += ["", f"{heading} ({len(found[heading])})"]
         lines += [f"  {line}" for entry in found[heading] for line in entry]
     lines = library_changes(old.environment, new.environment) + (lines or ["No case changed."])
-    return "\n".join(map(printable, lines)).strip("\n"), REGRESSIONS in found
+    is_bad = any(map(found.get, (REGRESSIONS, _NEW, _LOST)))
+    return "\n".join(map(printable, lines)).strip("\n"), is_bad
+
+
+def _graph_changes(old: Report, new: Report) -> dict[str, list[list[str]]]:
+    """By heading. A killed run's journal has its failing graphs, but no count of the others."""
+    had_graphs, has_graphs = (
+        bool(each.generated) or any(is_generated(case.model) for case in each.cases)
+        for each in (old, new)
+    )
+    changes = {REGRESSIONS if had_graphs else _NEW: list(map(_describe_cause, _only_in(new, old)))}
+    if has_graphs:
+        changes[_UNMET] = list(map(_describe_cause, _only_in(old, new)))
+    was, now = (each.generated.graphs if each.generated else 0 for each in (old, new))
+    has_stopped = not all(run.complete for run in new.runs)
+    if now < was and (has_stopped or not now):
+        changes[_LOST] = [[f"{count(was, 'generated graph')} → {now:,} known to have finished"]]
+    return changes
 
 
 def _only_in(report: Report, other: Report) -> list[Cause]:
@@ -85,7 +106,7 @@ def _heading(before: Result | None, after: Result | None) -> str | None:
     if after and after.failed_attempts and after.status is Status.PASSED:
         return FLAKY
     if before is None:
-        return "New cases that fail" if after and after.status.is_red else None
+        return _NEW if after and after.status.is_red else None
     if before.status is Status.SLOWER:  # its results were right
         if after and after.status is Status.SLOWER:
             return None
@@ -93,13 +114,13 @@ def _heading(before: Result | None, after: Result | None) -> str | None:
     if after and after.status is Status.PASSED and _retiming(before, after):
         return _RETIMED
     if after is None or after.status.is_skip:
-        return "Lost coverage" if before.status is Status.PASSED else None
+        return _LOST if before.status.is_green else None
     if after.status is Status.COMPILED:
         if before.status.is_red:
             return None if before.status.needs_a_run(before.message) else _UNRUN
-        return "Lost coverage" if before.status is Status.PASSED else None
+        return _LOST if before.status is Status.PASSED else None
     if before.status is Status.COMPILED and after.status.needs_a_run(after.message):
-        return "New cases that fail" if after.status.is_red else None
+        return _NEW if after.status.is_red else None
     if not before.status.is_red:
         return REGRESSIONS if after.status.is_red else None
     if after.status is Status.PASSED:

@@ -15,12 +15,13 @@ from pytest_tvm.report.causes import (
     group_by_cause,
     rank_missing_operators,
 )
+from pytest_tvm.report.coverage import unchecked_models
 from pytest_tvm.report.generated import extent
 from pytest_tvm.report.provenance import describe_runs
 
-#: GitHub drops a summary over 1 MiB. There are ten lists at most, and each gets its own share,
+#: GitHub drops a summary over 1 MiB. There are eleven lists at most, and each gets its own share,
 #: so that a flood of one kind of news cannot push out another.
-LIST_BYTES = 100_000
+LIST_BYTES = 90_000
 MOST_ENTRIES = 100
 MOST_TIMED = 15
 MOST_EXAMPLES = 5
@@ -46,6 +47,9 @@ def render_summary(report: Report, gaps: Sequence[str] = ()) -> str:
     if report.gone:
         blocks.append(f"### {news.GONE_TITLE} ({len(report.gone):,})")
         blocks.append(_list(report.gone, lambda id_: f"- {_code(id_)}", "case"))
+    if unchecked := unchecked_models(report):
+        blocks.append(f"### Models with no checked case ({len(unchecked):,})")
+        blocks.append(_list(unchecked, lambda c: f"- {_code(c.model)} is {_outcome(c)}", "model"))
     blocks += [f"> **Warning:** {_code(gap)}" for gap in latency.gaps(report.cases)[:MOST_EXAMPLES]]
     if plots := latency.build_plots(report.cases):
         means = [f"- {_code(each)}" for each in latency.overview(plots)[:MOST_EXAMPLES]]

@@ -9,6 +9,7 @@ from pytest_tvm.core.result import Report, Result, Status
 from pytest_tvm.core.text import count
 from pytest_tvm.report.causes import best_example, cause_key, count_models, each_fault, precedence
 from pytest_tvm.report.changes import WAS
+from pytest_tvm.report.coverage import unchecked_models
 from pytest_tvm.report.generated import count_causes, generated_causes, own_cases
 
 Kind = Literal["new", "changed", "failing", "lost", "fixed", "mended", "flaky"]
@@ -91,19 +92,29 @@ def headline(report: Report, gaps: Sequence[str] = ()) -> Headline:
         (lost, f"{count(lost, 'case')} no longer checked"),
     ]
     text = ", ".join(phrase for number, phrase in phrases if number)
+    unchecked = unchecked_models(report)
+    gap = _not_checked(report, len(unchecked))
     if found or kinds["new"] or kinds["changed"] or kinds["failing"]:
-        return Headline(text, "bad")
+        return Headline(text + gap, "bad")
 
     known = sum(case.baseline == "known" for case in report.cases)
     counts = tally(report)
     if not (text or known or any(status.is_green for status in counts)):
-        return Headline("Every case was skipped" if report.cases else "No case ran", "warn")
+        return Headline(f"Every case was skipped{gap}" if report.cases else "No case ran", "warn")
     if not text:
-        text = f"No news: {count(known, 'known failure')}" if known else "No failures"
+        calm = "Nothing that was checked failed" if unchecked else "No failures"
+        text = f"No news: {count(known, 'known failure')}" if known else calm
     if compiled := counts.get(Status.COMPILED):
         text += f"; {count(compiled, 'case')} compiled but did not run"
-    is_doubtful = lost or kinds["flaky"] or interruption(report, gaps)
-    return Headline(text, "warn" if is_doubtful else "good")
+    is_doubtful = lost or unchecked or kinds["flaky"] or interruption(report, gaps)
+    return Headline(text + gap, "warn" if is_doubtful else "good")
+
+
+def _not_checked(report: Report, models: int) -> str:
+    """The end of the headline. Cases that passed in the baseline have a phrase of their own."""
+    skipped = sum(case.status.is_skip and news_kind(case) != "lost" for case in report.cases)
+    text = f"; {count(skipped, 'case')} not checked" if skipped else ""
+    return text + (f"; {count(models, 'model')} with no checked case" if models else "")
 
 
 def interruption(report: Report, gaps: Sequence[str] = ()) -> str:

@@ -143,7 +143,8 @@ def _latency(cases: list[Result]) -> list[tuple[str, dict[str, bool]]]:
 
 def _news(report: Report) -> list[str]:
     if not report.gone and not any(case.baseline or case.failed_attempts for case in report.cases):
-        return []
+        has_skips = any(case.status.is_skip for case in report.cases)
+        return ["", headline(report).text] if has_skips else []
     lines = [
         f"{topic.kind}: {case.id} ({'; '.join([case.status, *case.moved, *case.failed_attempts])})"
         for topic in gather_news(own_cases(report))

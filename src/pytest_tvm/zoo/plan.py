@@ -18,11 +18,14 @@ from pytest_tvm.core.rewrites import parse_rewrite, spelled
 from pytest_tvm.models.loading import file_stamp, read_header
 from pytest_tvm.models.signature import Signature, signature_of
 from pytest_tvm.models.weights import byte_size, is_external, location_of
+from pytest_tvm.zoo.downloads import own_layers, without_orders
 from pytest_tvm.zoo.labels import UNREADABLE
-from pytest_tvm.zoo.settings import Layer, parse_target
+from pytest_tvm.zoo.settings import SETTINGS_FILE, Layer, parse_target
 from pytest_tvm.zoo.sources import ModelFile
 
 MAX_CASES = 200_000
+#: As a value of `skip`, these are no reason for one.
+_WORDS_FOR_FALSE = ("", "false", "no", "n", "off", "0", "none", "never")
 
 
 @dataclass(frozen=True)
@@ -103,28 +106,32 @@ def _axes(
 
 def plan_cases(model: Model, layers: Sequence[Layer], base: dict[str, Any]) -> list[Case]:
     """`layers` come weakest first. `base` holds the Case fields that are the same for all."""
-    pick = functools.partial(setting_in, layers)
+    layers, refusal = without_orders(model.file, layers)
+    own, pick = own_layers(model.file, layers), functools.partial(setting_in, layers)
     signature = model.signature
     template = Case(label=model.file.label, path=model.file.path, name=UNREADABLE, **base)
-    skip = pick("skip")
-    reason = skip if isinstance(skip, str) else "skipped by its settings"
+    if skip := _skip(own, layers):
+        is_users = setting_in(own, "skip") is not None
+        reason = skip if is_users else f"the downloaded {SETTINGS_FILE} skips it: {skip}"
+        template = replace(template, settled=(Status.SKIPPED, reason), is_skipped_by_user=is_users)
+    elif problem := model.file.problem or refusal:
+        template = replace(template, settled=(Status.INVALID_MODEL, problem))
     if signature is None:
-        broken = (Status.INVALID_MODEL, model.file.problem or "")
-        return [replace(template, explore=0, settled=(Status.SKIPPED, reason) if skip else broken)]
+        return [replace(template, explore=0)]
 
     inputs = {n: s for layer in layers for n, s in layer.settings.inputs.items()}
-    outputs = {n: s.tolerance for layer in layers for n, s in _outputs(layer, layers).items()}
+    tolerances, own_tolerances = _tolerances(layers, signature), _tolerances(own, signature)
     template = replace(
         template,
         toolchain=replace(template.toolchain, device=pick("device", "local"), cc=pick("cc")),
         measure=pick("measure", template.measure),
         slowdown=pick("slowdown", template.slowdown),
         seed=pick("seed", template.seed),
-        tolerance=pick("tolerance"),
+        tolerance=tolerances[0],
         limits=Limits(pick("timeout", template.limits.seconds), pick("memory")),
         inputs={name: s for name, s in inputs.items() if name in signature.inputs},
-        output_tolerances={name: t for name, t in outputs.items() if name in signature.outputs},
-        settled=(Status.SKIPPED, reason) if skip else None,
+        output_tolerances=tolerances[1],
+        own_tolerances=own_tolerances if own_tolerances != tolerances else None,
     )
     modes, pipelines, targets, rewrites, opsets = _axes(signature, layers)
     sets = _shape_sets(signature, layers)
@@ -151,6 +158,24 @@ def plan_cases(model: Model, layers: Sequence[Layer], base: dict[str, Any]) -> l
         toolchains = dict.fromkeys(case.toolchain for case in cases)
         cases += [replace(explored, toolchain=each, shape_mode=modes[-1]) for each in toolchains]
     return list(_named(cases, signature))
+
+
+def _skip(own: Sequence[Layer], layers: Sequence[Layer]) -> str | None:
+    """The reason to skip a model. The user's word counts before a download's."""
+    skip = setting_in(own, "skip", setting_in(layers, "skip", False))
+    if str(skip).strip().casefold() in _WORDS_FOR_FALSE:
+        return None
+    return skip if isinstance(skip, str) else "skipped by its settings"
+
+
+def _tolerances(
+    layers: Sequence[Layer], signature: Signature
+) -> tuple[float | None, dict[str, float]]:
+    """The model's, and those of single outputs."""
+    outputs = {n: s.tolerance for layer in layers for n, s in _outputs(layer, layers).items()}
+    return setting_in(layers, "tolerance"), {
+        name: share for name, share in outputs.items() if name in signature.outputs
+    }
 
 
 def _outputs(layer: Layer, layers: Sequence[Layer]) -> dict[str, Any]:

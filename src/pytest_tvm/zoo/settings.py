@@ -181,7 +181,7 @@ def parse_dim(text: str) -> tuple[str, list[int]]:
     name, _, sizes = text.rpartition("=")
     if not name.strip() or not re.fullmatch(r"\s*[0-9]+\s*(,\s*[0-9]+\s*)*", sizes):
         raise ValueError(f"{text!r} is not of the form NAME=SIZE[,SIZE…], such as N=1,4")
-    return name.strip(), [int(size) for size in sizes.split(",")]
+    return name.strip(), _sizes(sizes)
 
 
 def parse_shapes(text: str) -> Shapes:
@@ -197,9 +197,20 @@ def parse_shapes(text: str) -> Shapes:
             )
         if match[1] in shapes:
             raise ValueError(f"{match[1]!r} comes twice; repeat the option for another shape set")
-        shapes[match[1]] = [int(size) for size in re.findall("[0-9]+", match[2])]
+        shapes[match[1]] = _sizes(match[2])
         at = match.end()
     return shapes
+
+
+def _sizes(text: str) -> list[int]:
+    """Nobody writes 24 as 024, so the comma before it was meant to group digits."""
+    if grouped := re.search(r"[0-9]+\s*,\s*0[0-9]{2}\b", text):
+        joined = re.sub(r"\D", "", grouped[0])
+        raise ValueError(
+            f"{grouped[0]!r} would be two sizes, since a comma separates sizes. "
+            f"For one, write {joined} without a thousands separator"
+        )
+    return [int(size) for size in re.findall("[0-9]+", text)]
 
 
 def parse_target(text: str) -> str | dict[str, Any]:

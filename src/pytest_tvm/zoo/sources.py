@@ -28,6 +28,12 @@ class ModelFile:
     scopes: tuple[tuple[Path, str], ...]
     #: Why it cannot be read, if that is known already.
     problem: str | None = None
+    #: The folders of the hub's snapshot and of the unpacked archive that it came in.
+    downloads: tuple[Path, ...] = ()
+
+    def came_with(self, folder: Path | None) -> bool:
+        """Whether the settings in a folder were downloaded with it."""
+        return folder is not None and any(map(folder.is_relative_to, self.downloads))
 
 
 def find_models(
@@ -35,8 +41,10 @@ def find_models(
 ) -> tuple[str, list[ModelFile]]:
     """The source's label and its models. Archives are unpacked under `scratch`."""
     is_local = label is not None
+    downloads: tuple[Path, ...] = ()
     if label is None:
         root, path, label = hub.download(source, warnings)
+        downloads = (root,)
         folders = [folder for folder in path.parents if folder.is_relative_to(root)]
     else:
         path = local_path(source, start)
@@ -45,9 +53,11 @@ def find_models(
         siblings = [each.name for each in path.parent.iterdir()] if path.parent.is_dir() else []
         raise UsageError(f"--tvm-models: {source} does not exist.{suggest(path.name, siblings)}")
     scopes = tuple((folder, path.relative_to(folder).as_posix()) for folder in reversed(folders))
+    if not is_local:  # the user's own settings find a model of the hub by its label
+        scopes = (*((folder, label) for folder in reversed((start, *start.parents))), *scopes)
     # Which archives a hub folder holds here would depend on what was downloaded before.
     opens_archives = is_local or not path.is_dir()
-    models = list(_Walk(scratch, _Place(path, label, scopes, opens_archives)))
+    models = list(_Walk(scratch, _Place(path, label, scopes, opens_archives, downloads)))
     if not models:
         raise UsageError(
             f"--tvm-models: no model was found in {source}. A model's name ends in "
@@ -73,13 +83,14 @@ class _Place(NamedTuple):
     label: str
     scopes: tuple[tuple[Path, str], ...]
     opens_archives: bool
+    downloads: tuple[Path, ...]
 
     def child(self, name: str) -> "_Place":
         scopes = (*((f, f"{rest}/{name}") for f, rest in self.scopes), (self.path, name))
-        return _Place(self.path / name, f"{self.label}/{name}", scopes, self.opens_archives)
+        return self._replace(path=self.path / name, label=f"{self.label}/{name}", scopes=scopes)
 
     def model(self, problem: str | None = None) -> ModelFile:
-        return ModelFile(_tidy(self.label), self.path, self.scopes, problem)
+        return ModelFile(_tidy(self.label), self.path, self.scopes, problem, self.downloads)
 
 
 class _Walk:
@@ -102,7 +113,10 @@ class _Walk:
                 yield place.model()
             elif is_archive_name(place.path.name) and place.opens_archives:
                 unpacked = self._unpacked(place.path)
-                yield from self._visit_folder(place._replace(path=unpacked, opens_archives=False))
+                inside = place._replace(path=unpacked, opens_archives=False)
+                yield from self._visit_folder(
+                    inside._replace(downloads=(*place.downloads, unpacked))
+                )
         except InvalidModelError as error:
             yield place.model(str(error))
         except OSError as error:

@@ -17,6 +17,7 @@ from pytest_tvm.core.verdict import NoVerdictError, Verdict
 from pytest_tvm.engine.adapt import output, summary
 from pytest_tvm.engine.adapt.search import Attempt, RewriteSearch
 from pytest_tvm.engine.blame import Blame
+from pytest_tvm.engine.downloaded_tolerance import held_to, noting_downloaded_tolerance
 from pytest_tvm.engine.reduce.reducer import Progress
 from pytest_tvm.isolation.checker import Checker
 from pytest_tvm.isolation.client import Worker, WorkerDiedError
@@ -146,7 +147,10 @@ class _Adapter:
         save_model(found.trial.model.value, self._staged, apart=apart)
         written = store(load_model(self._staged), self._scratch / f"written-{seed}")
         trial = replace(self._search.resampled(found, seed), model=written)
-        return replace(found, trial=trial, verdict=self._examined(trial))
+        verdict = noting_downloaded_tolerance(
+            self._case, self._examined(trial), lambda c: self._examined(held_to(trial, c))
+        )
+        return replace(found, trial=trial, verdict=verdict)
 
     def _examined(self, trial: Trial) -> Verdict:
         return self._blame.reviewed(self._checker.examine(trial))
