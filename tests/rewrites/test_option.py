@@ -135,3 +135,16 @@ def test_adapt_refuses_bad_input(project, capsys, arguments, reason):
     assert main(["adapt", *arguments.split()]) == 2
     assert reason in capsys.readouterr().err
     assert (project.zoo / "pow.onnx").read_bytes() == original
+
+
+def test_fold_counts_an_empty_cache_as_zero_after_a_longer_one(lab):
+    """TVM leaves the sum of nothing unwritten, and the last call's result lies in its place."""
+    graph = """(float[1,P] past, float[1,S] x) => (float[1,S] y) <int64 one = {1}> {
+      sp = Shape (past)  p = Gather (sp, one)  sx = Shape (x)  s = Gather (sx, one)
+      total = Add (p, s)  places = Range (p, total, one)  f = Cast <to = 1> (places)
+      y = Add (x, f) }"""
+    x = np.zeros((1, 3), "f")
+    feeds = tuple({"past": np.ones((1, past), "f"), "x": x} for past in (5, 0, 7, 0))
+    verdict = lab.check(graph, shape_mode="dynamic", rewrite="fold", feeds=feeds)
+    assert verdict.status == "passed"
+    assert [actual["y"][0, 0] for _, actual in verdict.runs] == [5, 0, 7, 0]

@@ -113,7 +113,7 @@ def hide(build: Builder, is_hidden: ir.Value, scores: ir.Value) -> ir.Value:
 def future(build: Builder, query: ir.Value, key: ir.Value, past_key: ir.Value | None) -> ir.Value:
     """Which keys come after each query."""
     op, now = build.op, build.positions(query, 2)
-    now = build.add(now, past_key and op("ReduceSum", build.ones_along(past_key, 2)))
+    now = build.add(now, past_key and build.length(past_key, 2))
     return op("Greater", build.positions(key, 2), op("Unsqueeze", now, axes=[1]))
 
 

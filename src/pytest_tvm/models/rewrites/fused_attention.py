@@ -98,7 +98,7 @@ def group_query_attention(build: Builder) -> Outputs:
     query, key, value = (split_heads(build, *p, size) for p in zip(given, counts, strict=True))
 
     # Each sequence has its own number of cached tokens. A padded first prompt has none.
-    new = op("ReduceSum", build.ones_along(query, 2))
+    new = build.length(query, 2)
     last = op("Unsqueeze", last, axes=list(range(len(build.dims(last)), 4)))
     cached = op("Sub", op("Add", last, np.array(1, np.int32)), new)
     cached = op("Where", op("Equal", total, new), np.array(0, np.int32), cached)

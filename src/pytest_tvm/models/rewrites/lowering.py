@@ -151,6 +151,12 @@ class Builder:
         length = self.slice(self.op("Shape", value), 0, axis, axis + 1)
         return self.op("ConstantOfShape", length, value=ir.tensor(np.ones(1, np.int32)))
 
+    def length(self, value: ir.Value, axis: int) -> ir.Value:
+        """That axis's length as data: one int32."""
+        # TVM leaves the sum of nothing unwritten, so a zero stands in front of the ones.
+        terms = self.op("Concat", np.zeros(1, np.int32), self.ones_along(value, axis), axis=0)
+        return self.op("ReduceSum", terms)
+
     def positions(self, value: ir.Value, axis: int) -> ir.Value:
         """0, 1, 2, ... along that axis. After a Range, TVM no longer knows a symbolic length."""
         return self.op("CumSum", self.ones_along(value, axis), axis=0, exclusive=1)

@@ -59,7 +59,12 @@ class Writer:
 
     def number(self, size: Size) -> str:
         """The size as data: an int64 scalar."""
-        return self._computed(size, lambda dim: self.op("ReduceSum", self._ones(dim), keepdims=0))
+
+        def counted(dim: Size) -> str:
+            # TVM leaves the sum of nothing unwritten, so a zero stands in front of the ones.
+            return self.op("ReduceSum", self.op("Concat", [0], self._ones(dim), axis=0), keepdims=0)
+
+        return self._computed(size, counted)
 
     def positions(self, length: Size) -> str:
         """0, 1, 2 and so on. After a Range, TVM would no longer know the length."""
