@@ -25,3 +25,22 @@ def _calling(function, *arguments):
 hangs = _calling("sleep", 1000)
 dawdles = _calling("sleep", 1)
 crashes = _calling("abort")
+
+
+def crashes_when_run_again(module):
+    """Sigmoid's kernel sets a variable of the process, and aborts if it finds that set."""
+
+    def legalize(builder, call):
+        def kernel(x):
+            def body(inputs, outputs):
+                tirx = tvm.tirx
+                is_again = tirx.call_extern("int64", "getenv", "HAS_RUN") != 0
+                first = tirx.call_extern("int32", "setenv", "HAS_RUN", "1", 1)
+                return tirx.if_then_else(is_again, tirx.call_extern("int32", "abort"), first)
+
+            unused, y = te.extern(x.shape, [x], body, dtype=str(x.dtype)), topi.sigmoid(x)
+            return te.compute(x.shape, lambda *i: te.if_then_else(y[i] > 2, unused[i], y[i]))
+
+        return builder.call_te(kernel, call.args[0])
+
+    return relax.transform.LegalizeOps({"relax.sigmoid": legalize})(module)

@@ -230,3 +230,17 @@ def test_diff_knows_every_fault_although_a_release_rewords_them(before, after, s
         )
 
     assert said in diff_reports(run_on("0.26", before), run_on("0.27", after))[0]
+
+
+def test_a_dim_that_lost_its_definition_with_the_faulty_node_hides_no_fault(lab):
+    graph = f"""(float[1,past] p, float[1,"past + 1"] mask, float[1,1,5] x)
+        => (float[?,?] c, float[?,?] m, float[?,?,?] y) {{
+        c = Celu (p)  m = Neg (mask)  y = {POOL} (x) }}"""
+    result = lab.survey(graph, shape_mode="dynamic")
+    assert summary(result) == [("unsupported", "Celu"), ("mismatch", "MaxPool")]
+    assert "may be more faults: the rest of the model was searched with frozen" in result.notes[-1]
+
+
+def test_a_search_that_ends_early_says_why(lab):
+    notes = [lab.survey(IN_A_ROW % 2, most=most).notes for most in (2, 5)]
+    assert notes == [["there may be more faults: --tvm-findings stops the search at 2"], []]

@@ -85,15 +85,15 @@ def test_a_slowdown_from_its_baseline_to_its_acceptance(project, capsys):
     assert "cannot tell whether it is slower: the CPU went from Z80" in str(project.cases()[CASE])
 
 
-def test_a_slowdown_that_cannot_be_measured_again_is_no_failure(project):
+def test_a_slowdown_that_cannot_be_measured_again_is_not_called_slower(project):
     project.add("net.onnx", NET)
     options = (*HELD, MEASURE, "--tvm-pipeline=slow_passes:dying_when_compiled_again")
     project.run(*options, UPDATE)
     (project.path / "compiled").unlink()
     make_it_fast_once(project.path / "base.toml")
-    project.run(*options).assert_outcomes(passed=1)
+    project.run(*options).assert_outcomes(failed=1)
     [case] = project.cases().values()
-    assert (case["latency"], case["notes"]) == (None, ["not timed: the measurement crashed"])
+    assert (case["latency"], case["status"]) == (None, "crash")
 
 
 def test_models_with_unusual_inputs_and_weights_passed_at_run_time_are_timed(project):
@@ -122,3 +122,12 @@ def test_there_is_nothing_to_time_without_a_device(project):
     result = project.run(MEASURE, "--tvm-device=none")
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(["warning: 1 case not timed: nothing runs with --tvm-device=none"])
+
+
+def test_a_crash_while_a_case_is_timed_is_a_crash(project):
+    project.add("m.onnx", "(float[2] x) => (float[2] y) { y = Sigmoid (x) }")
+    result = project.run("--tvm-measure", "--tvm-pipeline=bad_kernels:crashes_when_run_again")
+    result.assert_outcomes(failed=1)
+    [case] = project.cases().values()
+    assert (case["status"], case["cause"]) == ("crash", "measure-crash")
+    assert case["message"].startswith("SIGABRT in the run for --tvm-measure")

@@ -1,9 +1,12 @@
 """The errors that say whose fault something is."""
 
+import contextlib
 import difflib
 import errno
 import os
-from collections.abc import Iterable
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import PurePath
 
 OUR_BUG = "This is a bug in pytest-tvm, not in TVM or the model. Please report it"
 
@@ -22,6 +25,40 @@ class InvalidModelError(Exception):
 
 class PluginError(Exception):
     """A bug in pytest-tvm itself."""
+
+
+class RewriteError(Exception):
+    """A rewrite or an opset conversion cannot be done on this model. The text says why."""
+
+
+def traceback_of(bug: Exception) -> str:
+    """Where a bug of ours struck: in a worker, or in this process."""
+    return str(bug) if isinstance(bug, PluginError) else "".join(traceback.format_exception(bug))
+
+
+def is_our_file(filename: str) -> bool:
+    return PurePath(filename).is_relative_to(PurePath(__file__).parents[1])
+
+
+def is_ours(error: BaseException) -> bool:
+    """Whether a line of this package raised it, and not a library or the user's code."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return is_our_file(frame.f_code.co_filename)
+
+
+@contextlib.contextmanager
+def foreign_errors(convert: Callable[[Exception], Exception]) -> Iterator[None]:
+    """Raises `convert(error)` for whatever a library or the user's code raises in the block.
+
+    Their errors have no common base. One from a line of ours, such as a typo in an argument or
+    in a callback, goes through as it is, and so ends as a `plugin-error`.
+    """
+    try:
+        yield
+    except Exception as error:
+        if is_ours(error) or is_disk_full(str(error)):
+            raise
+        raise convert(error) from error
 
 
 def is_disk_full(message: str) -> bool:

@@ -133,7 +133,7 @@ class RunTrial(Job[Verdict]):
 
 
 @dataclass(frozen=True)
-class Measure(Job[Latency | str]):
+class Measure(Job[Latency | Finding | str]):
     """Time a trial that has passed, for about `seconds`. A string says why that cannot be done."""
 
     uses_tvm = needs_quiet = True
@@ -146,8 +146,8 @@ class Measure(Job[Latency | str]):
     def subject(self) -> Trial:
         return self.trial
 
-    def spends_worker(self, answer: Latency | str) -> bool:
-        return isinstance(answer, str)
+    def spends_worker(self, answer: Latency | Finding | str) -> bool:
+        return not isinstance(answer, Latency)
 
 
 @dataclass(frozen=True)

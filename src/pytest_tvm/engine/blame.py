@@ -45,6 +45,10 @@ class Blame:
             return verdict
         if is_disk_full(finding.message + finding.log):
             raise full_disk()
+        if _may_be_the_link(finding):
+            verdict = self._repeated(verdict, finding)
+            if (finding := verdict.finding) is None:
+                return verdict
         for node, flaw in later_opset_values(finding.model):
             if finding.status is not Status.UNSUPPORTED and finding.culprit.op in (
                 None,
@@ -73,6 +77,44 @@ class Blame:
         """How the same trial goes on this machine's CPU."""
         trial = replace(finding.trial, toolchain=finding.trial.toolchain.on_host)
         return self._checker.probe(trial, like=finding.status)
+
+    def _repeated(self, verdict: Verdict, finding: Finding) -> Verdict:
+        """A dropped link looks like a crash, and a stalled one like a hang.
+
+        So the fault must show again, between two passes of a trivial model. Where the device does
+        not come back, it must show on the host. Raises DeviceError if neither can be had.
+        """
+        trial, device = finding.trial, finding.trial.toolchain.device
+        try:
+            self._pass_trivial(finding)
+            again = self._checker.probe(trial)
+            if again.finding:
+                self._pass_trivial(finding)
+        except DeviceError as error:
+            if self.on_host(finding).status is finding.status:
+                return verdict
+            raise DeviceError(
+                f"{error}\nThe device {device} was lost while it ran {trial.label}, which does not "
+                "fail like that on this machine. Its kernel or the link may be at fault: run it "
+                "again, on a server that restarts."
+            ) from None
+        note = f"the device first gave {finding.status}, and that did not show again"
+        if again.status is finding.status:
+            return again
+        if again.finding and _may_be_the_link(again.finding):
+            raise DeviceError(
+                f"The link to the device {device} drops or stalls: {trial.label} gave "
+                f"{finding.status} there, then {again.status}. Check the connection, and run again."
+            )
+        return again.noting(note)
+
+    def _pass_trivial(self, finding: Finding) -> None:
+        toolchain = replace(finding.trial.toolchain, pipeline="default")
+        if fault := self._trivial_probe(finding, toolchain, _TRIVIAL_OPS[0], TensorProto.FLOAT):
+            raise DeviceError(
+                f"The link to the device {toolchain.device} drops or stalls: even a trivial model "
+                f"gives {fault.status} there. Check the connection, and run again."
+            )
 
     def _beside_the_host(self, finding: Finding) -> Finding:
         """The import knows nothing of targets, so only a later fault can be a device's own."""
@@ -136,27 +178,37 @@ class Blame:
     ) -> Finding | None:
         key = toolchain, op, element
         if key not in self._trivial:
-            is_pair = op == "Concat"
-            node = helper.make_node(op, ["x"] * (1 + is_pair), ["y"], axis=0 if is_pair else None)
-            x = helper.make_tensor_value_info("x", element, [4])
-            y = helper.make_tensor_value_info("y", element, [8 if is_pair else 4])
-            model = helper.make_model(
-                helper.make_graph([node], "g", [x], [y]),
-                ir_version=8,
-                opset_imports=[helper.make_opsetid("", 17)],
-            )
-            like = replace(
-                finding.trial,
-                toolchain=toolchain,
-                shape_mode="static",
-                tolerance=None,
-                output_tolerances={},
-            )
-            feed = {"x": np.arange(4).astype(helper.tensor_dtype_to_np_dtype(element))}
-            folder = self._checker.worker.scratch / "trivial"
-            trial = self._checker.make(Vary(like, folder, model, feed))
-            self._trivial[key] = self._checker.probe(trial, like=finding.status).finding
+            self._trivial[key] = self._trivial_probe(finding, toolchain, op, element)
         return self._trivial[key]
+
+    def _trivial_probe(
+        self, finding: Finding, toolchain: Toolchain, op: str, element: int
+    ) -> Finding | None:
+        is_pair = op == "Concat"
+        node = helper.make_node(op, ["x"] * (1 + is_pair), ["y"], axis=0 if is_pair else None)
+        x = helper.make_tensor_value_info("x", element, [4])
+        y = helper.make_tensor_value_info("y", element, [8 if is_pair else 4])
+        model = helper.make_model(
+            helper.make_graph([node], "g", [x], [y]),
+            ir_version=8,
+            opset_imports=[helper.make_opsetid("", 17)],
+        )
+        like = replace(
+            finding.trial,
+            toolchain=toolchain,
+            shape_mode="static",
+            tolerance=None,
+            output_tolerances={},
+        )
+        feed = {"x": np.arange(4).astype(helper.tensor_dtype_to_np_dtype(element))}
+        folder = self._checker.worker.scratch / "trivial"
+        trial = self._checker.make(Vary(like, folder, model, feed))
+        return self._checker.probe(trial, like=finding.status).finding
+
+
+def _may_be_the_link(finding: Finding) -> bool:
+    is_remote = bool(finding.trial.toolchain.place.host) and finding.position.stage == "run"
+    return is_remote and finding.status is not Status.MISMATCH
 
 
 def _is_alike(finding: Finding, trivial: Finding | None) -> bool:

@@ -71,7 +71,7 @@ def declaration_fault(reducer: Reducer) -> Finding | None:
         or not (is_dynamic or is_unusual)
     ):
         return None
-    found = reducer.probe(_identities(best.model), reducer.feed)
+    found = reducer.probe(identities(best.model), reducer.feed)
     if found is None or found.status is Status.UNSUPPORTED:
         return None
     if not best.symptom.shows_in(found):
@@ -92,7 +92,7 @@ def declaration_fault(reducer: Reducer) -> Finding | None:
     return replace(found.noting(note), subject=subject, culprit=culprit)
 
 
-def _identities(model: ModelProto) -> ModelProto:
+def identities(model: ModelProto) -> ModelProto:
     inputs = fed_inputs(model.graph)
     nodes = [helper.make_node("Identity", [each.name], [f"{each.name}_out"]) for each in inputs]
     outputs = [ValueInfoProto(name=node.output[0]) for node in nodes]

@@ -15,8 +15,8 @@ from pytest_tvm.core.errors import (
     OUR_BUG,
     CaseUsageError,
     InvalidModelError,
-    PluginError,
     UsageError,
+    traceback_of,
 )
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.generated import is_generated
@@ -146,8 +146,10 @@ class Engine:
                 verdict = self._examine(model, case, keep_runs, own)
         except NoVerdictError as error:
             verdict = error.verdict
-        except PluginError as error:
-            verdict = Verdict(Status.PLUGIN_ERROR, f"{OUR_BUG}.", log=str(error))
+        except UsageError:
+            raise
+        except Exception as error:
+            verdict = Verdict(Status.PLUGIN_ERROR, f"{OUR_BUG}.", log=traceback_of(error))
         verdict = noting_downloaded_tolerance(
             case, verdict, lambda strict: self.check(model, strict, keep_runs=False, own=own)
         ).noting(*case.notes)
@@ -196,10 +198,10 @@ class Engine:
             try:
                 with self._room_for(model):
                     return self._timer.timed(result, verdict.trial, case, known)
-            except PluginError as error:
-                return msgspec.structs.replace(
-                    result, status=Status.PLUGIN_ERROR, message=f"{OUR_BUG}.", log=str(error)
-                )
+            except UsageError:
+                raise
+            except Exception as error:
+                return _broken(result, traceback_of(error))
         if verdict.finding is None:
             return result
         # Whether a generated graph's failure is news, only its cause can tell.
@@ -218,11 +220,11 @@ class Engine:
         faults = [_fault(model, each) for each in survey.findings]
         finding, first = survey.findings[0], faults[0]
         spent = round(time.perf_counter() - began, 4)
-        return msgspec.structs.replace(
+        result = msgspec.structs.replace(
             result,
             status=first.status,
             message=first.message,
-            notes=[*result.notes, *first.notes],
+            notes=[*result.notes, *first.notes, *survey.notes],
             cause=first.cause,
             former_causes=first.former_causes,
             culprit=first.culprit,
@@ -230,7 +232,6 @@ class Engine:
             findings=faults,
             checked=round(survey.checked, 4),
             searched=survey.searched,
-            provisional=result.provisional or survey.is_broken_off,
             seconds=result.seconds
             | {"explain": spent, "total": round(seconds["total"] + spent, 4)},
             unsupported_ops=list(finding.unsupported_ops),
@@ -239,6 +240,7 @@ class Engine:
             reduction=finding.reduction,
             remedies=list(finding.remedies),
         )
+        return _broken(result, survey.bug) if survey.bug else result
 
     def relax_text(self, case: Case) -> dict[str, str]:
         """The module after the import and after the pipeline, as far as TVM comes."""
@@ -358,6 +360,14 @@ class Engine:
         folder = self._options.scratch / "memory"
         with reserved_memory(needed, usable_memory(), folder, self._worker.retire):
             yield
+
+
+def _broken(result: Result, log: str) -> Result:
+    """The result of a case in which our own code raised. What was found until then stays."""
+    found = f" Before it, TVM gave {result.status}: {result.message}" if result.findings else ""
+    return msgspec.structs.replace(
+        result, status=Status.PLUGIN_ERROR, message=f"{OUR_BUG}.{found}", log=log, cause=None
+    )
 
 
 def _refuse_if_changed(model: Model) -> None:

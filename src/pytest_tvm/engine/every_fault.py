@@ -1,12 +1,12 @@
 """Stepping past each fault of a case, to find those behind it."""
 
+import math
 import tempfile
-import traceback
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_tvm.core.case import Case
-from pytest_tvm.core.errors import OUR_BUG, UsageError
+from pytest_tvm.core.errors import UsageError, traceback_of
 from pytest_tvm.core.finding import LOCAL_FUNCTION, Finding
 from pytest_tvm.core.jobs import Rewrite, StepPast
 from pytest_tvm.core.known import Known
@@ -16,12 +16,12 @@ from pytest_tvm.core.text import count
 from pytest_tvm.core.trial import Trial
 from pytest_tvm.core.verdict import NoVerdictError, verdict_of
 from pytest_tvm.engine.blame import Blame
+from pytest_tvm.engine.culprit import identities
 from pytest_tvm.engine.explain import Explainer
 from pytest_tvm.engine.investigation import Investigation
-from pytest_tvm.engine.reduce.reducer import Progress
+from pytest_tvm.engine.reduce.reducer import Progress, Reducer
 from pytest_tvm.isolation.checker import Checker
 from pytest_tvm.models.graph import count_nodes, subgraphs
-from pytest_tvm.models.signature import signature_of
 
 #: Rounds for each fault that is asked for. One that needs several nodes may come again and again.
 _ROUNDS_PER_FAULT = 4
@@ -36,8 +36,14 @@ class Survey:
     #: The share of the model's nodes whose results in TVM were compared.
     checked: float = 0.0
     searched: Searched = "first"
-    #: Whether a bug of the plugin's ended it, so that no baseline may take it for the whole truth.
-    is_broken_off: bool = False
+    #: Why it ended before the rest of the model was found right, if it did.
+    ending: str = ""
+    #: The traceback of a bug of ours that ended it.
+    bug: str = ""
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"there may be more faults: {self.ending}"] if self.ending else []
 
 
 class FaultSearch:
@@ -64,11 +70,8 @@ class FaultSearch:
                     self._last = key, self._search(first, case, known, Path(scratch), found)
             except UsageError:
                 raise
-            except Exception:  # what was found stands, whatever went wrong after it
-                lead, *others = found.values() or [first]
-                what = "the search for more faults ended" if found else "no reproducer"
-                note = f"{what}. {OUR_BUG}:\n{traceback.format_exc(-4)}"
-                return Survey([lead.noting(note), *others], is_broken_off=True)
+            except Exception as error:  # what was found stands, whatever went wrong after it
+                return Survey(list(found.values()) or [first], bug=traceback_of(error))
             return self._last[1]
         earlier, *others = self._last[1].findings
         if earlier.symptom == first.symptom:
@@ -89,10 +92,12 @@ class FaultSearch:
         total, compared = count_nodes(first.model), 0
         searched: Searched = "first" if self._most == 1 else "some"
         verdict, trial, has_left_out = verdict_of(first), first.trial, False
+        ending = "the same faults kept coming back"
         for number in range(_ROUNDS_PER_FAULT * self._most):
             if verdict.status in _COMPARED:
                 compared = max(compared, count_nodes(trial.model.value))
             if verdict.finding is None:
+                ending = f"the rest of the model is {verdict.status}: {verdict.message}"
                 break
             work = Investigation(
                 self._checker, verdict.finding, scratch / str(number), self._progress
@@ -100,14 +105,20 @@ class FaultSearch:
             self._explainer.find_cause(work, known, may_adopt=self._most == 1)
             shared = (c for c, earlier in found.items() if work.shares_root_with(earlier))
             cause = next(shared, work.finding.cause)
-            if found and self._is_made_up(work.finding, first):
-                break
+            if found and self._is_made_up(work.finding, first, work.scratch):
+                if trial.shape_mode == "static":
+                    ending = "TVM takes no input in place of a faulty node's result"
+                    break
+                trial = replace(trial, shape_mode="static")
+                verdict = self._blame.reviewed(self._checker.examine(trial))
+                continue
             if cause not in found:
                 lead = next(iter(found.values()), work.finding)
                 if not (known and known.has(work.finding, lead)):
                     self._explainer.report(work, first, case, with_remedies=not found)
                 reduction = work.finding.reduction
                 if found and reduction and reduction.verified == "not verified":
+                    ending = f"the rest gives {work.finding.status}, but no script shows that"
                     break
             nodes = work.nodes_at_fault() if self._most > 1 else []
             faulty = [work.original.model.graph.node[index] for index in nodes]
@@ -115,7 +126,11 @@ class FaultSearch:
             counted = sum(node.op_type != "If" for node in faulty)
             earlier = found.get(cause) or replace(work.finding, nodes=0)
             found[cause] = replace(earlier, nodes=earlier.nodes + counted)
-            if len(found) == self._most or self._explainer.is_out_of_time:
+            if len(found) == self._most:
+                ending = f"--tvm-findings stops the search at {self._most}"
+                break
+            if self._explainer.is_out_of_time:
+                ending = "this run has spent its total time for failures"
                 break
             self._progress(f"looking behind {count(len(found), 'fault')} of {trial.label}")
             has_left_out |= any(list(subgraphs(node)) for node in faulty)
@@ -125,14 +140,18 @@ class FaultSearch:
                     total += count_nodes(trial.model.value) - count_nodes(before.model.value)
                 verdict = self._blame.reviewed(self._checker.examine(trial))
             except NoVerdictError as error:
-                verdict = error.verdict
+                verdict, ending = error.verdict, error.verdict.message
                 break
-        is_same_mode = trial.shape_mode == first.trial.shape_mode
-        is_right = verdict.status.is_green or verdict.is_rounding
-        if is_right and is_same_mode and not has_left_out:
-            searched = "all"
+        if verdict.status.is_green or verdict.is_rounding:
+            if has_left_out:
+                ending = "a branch that was not taken, or a loop's body, was not searched"
+            elif trial.shape_mode != first.trial.shape_mode:
+                ending = "the rest of the model was searched with frozen dims only"
+            else:
+                searched = "all"
         findings = [replace(each, nodes=max(each.nodes, 1)) for each in found.values()]
-        return Survey(findings, min(compared / max(total, 1), 1.0), searched)
+        checked = min(compared / max(total, 1), 1.0)
+        return Survey(findings, checked, searched, ending if searched == "some" else "")
 
     def _behind(self, work: Investigation, nodes: list[int]) -> Trial:
         """Raises NoVerdictError if there is no way past the fault."""
@@ -145,9 +164,14 @@ class FaultSearch:
             return replace(finding.trial, shape_mode="static")
         raise NoVerdictError(Status.SKIPPED, "no node is known to be at fault")
 
-    @staticmethod
-    def _is_made_up(finding: Finding, first: Finding) -> bool:
-        """Whether it lies in the declaration of an input that stands in for a faulty node."""
-        own = signature_of(first.model).inputs.keys()
-        is_declaration = finding.subject not in (None, LOCAL_FUNCTION)
-        return is_declaration and not signature_of(finding.model).inputs.keys() <= own
+    def _is_made_up(self, finding: Finding, first: Finding, scratch: Path) -> bool:
+        """Whether it lies in the inputs' declarations, and the model's own are right.
+
+        An input may stand in for a faulty node, or the one that defines the `past` of a dim
+        named "past + 1" may have gone with that node.
+        """
+        if finding.subject in (None, LOCAL_FUNCTION):
+            return False
+        own = Reducer(self._checker, first, scratch, self._progress)
+        own.allow(math.inf)
+        return not finding.symptom.shows_in(own.probe(identities(first.model), first.sample.feed))

@@ -11,6 +11,7 @@ from msgspec import structs
 from pytest_tvm.core.case import Case
 from pytest_tvm.core.device import DeviceError
 from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.finding import Finding, Symptom
 from pytest_tvm.core.generated import is_generated
 from pytest_tvm.core.jobs import Measure
 from pytest_tvm.core.known import Known
@@ -22,7 +23,7 @@ from pytest_tvm.core.latency import (
     describe_change,
     figure,
 )
-from pytest_tvm.core.result import Result, Status
+from pytest_tvm.core.result import Fault, Result, Status
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.trial import Trial
 from pytest_tvm.core.verdict import NoVerdictError
@@ -32,7 +33,7 @@ from pytest_tvm.isolation.client import Worker, WorkerDiedError
 _SECONDS = (0.3, 0.6, 1.2, 1.2)
 _CONFIRMED = 3
 _DEATHS = {
-    "crash": "the measurement crashed",
+    "crash": "onnxruntime crashed during the measurement",
     "timeout": "the measurement took longer than --tvm-timeout",
     "memory": "the measurement took more than --tvm-memory",
 }
@@ -57,6 +58,8 @@ class Timer:
         result = structs.replace(result, seconds=result.seconds | times)
         if isinstance(latency, str):
             return _noting(result, NOT_TIMED + latency)
+        if isinstance(latency, Finding):
+            return _failed(result, latency)
         result = _noting(structs.replace(result, latency=latency), *self._caveats(trial.toolchain))
         if not (old and (latency.change or latency.doubt)):
             return result
@@ -70,13 +73,13 @@ class Timer:
 
     def _confirmed(
         self, trial: Trial, model: str, old: Timing | None, slowdown: float
-    ) -> Latency | str:
+    ) -> Latency | Finding | str:
         """A change counts once three measurements show it. One other may fall just short."""
         changes: list[str | None] = []
         for turn, seconds in enumerate(_SECONDS):
             # The second is in a fresh worker: where its memory lies can slow a whole process.
             latency = self._measure(Measure(trial, _threads(), seconds, alone=turn == 1), model)
-            if isinstance(latency, str) or not (old and latency.workload):
+            if not isinstance(latency, Latency) or not (old and latency.workload):
                 return latency
             change, doubt = compare(old, latency.timing, slowdown)
             changes.append(change)
@@ -90,18 +93,28 @@ class Timer:
         assert isinstance(latency, Latency)
         return structs.replace(latency, change=change, doubt=doubt) if doubt else latency
 
-    def _measure(self, job: Measure, model: str) -> Latency | str:
+    def _measure(self, job: Measure, model: str) -> Latency | Finding | str:
+        """As with any fault, it counts only if it shows in a worker that has run nothing else."""
+        measured = self._measure_once(job, model)
+        if isinstance(measured, Finding) and not job.alone:
+            return self._measure_once(replace(job, alone=True), model)
+        return measured
+
+    def _measure_once(self, job: Measure, model: str) -> Latency | Finding | str:
         try:
             latency = self._worker.run(job)
         except WorkerDiedError as error:
-            return _DEATHS[error.death.kind]
+            death = error.death
+            if death.kind == "crash" and death.position.in_tvm:
+                return Finding(Symptom(Status.CRASH), death.how, job.trial, death.position)
+            return _DEATHS[death.kind]
         except DeviceError:
             raise
         except UsageError as error:
             return str(error)
         except NoVerdictError as error:
             return error.verdict.message
-        if isinstance(latency, str):
+        if not isinstance(latency, Latency):
             return latency
         toolchain = job.trial.toolchain
         device = str(replace(toolchain.place, port=0))  # a server may get another port each night
@@ -120,6 +133,17 @@ class Timer:
         if toolchain.steps.tunes and not self._keeps_tuning:
             caveats.append("each tuning gives another time, so a baseline needs --tvm-cache for it")
         return caveats
+
+
+def _failed(result: Result, finding: Finding) -> Result:
+    """A script runs a model once, so this fault has its cause at once, and no reproducer."""
+    status, cause = finding.status, f"measure-{finding.status}"
+    stage = finding.position.stage
+    message = f"{finding.message} in the {stage} for --tvm-measure, after a run that was right"
+    fault = Fault(status=status, message=message, cause=cause)
+    return structs.replace(
+        result, status=status, message=message, cause=cause, findings=[fault], log=finding.log
+    )
 
 
 def _threads() -> int:

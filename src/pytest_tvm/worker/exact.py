@@ -8,6 +8,7 @@ import onnx
 from onnx import ModelProto, NodeProto, helper
 
 from pytest_tvm.core.case import Values
+from pytest_tvm.core.errors import RewriteError
 from pytest_tvm.models.compare import arrays_in, is_coarse, is_float, widen
 from pytest_tvm.models.cutting import declare
 from pytest_tvm.models.graph import copy_of, subgraphs
@@ -54,7 +55,7 @@ def in_wider_floats(
 def in_onnxruntimes_float32(single: ModelProto, feed: Values) -> Values | None:
     """The type for which onnxruntime has every kernel."""
     if retyped := _retyped(single, feed, np.float32):
-        with contextlib.suppress(Exception):  # the opset converter's errors have no common base
+        with contextlib.suppress(RewriteError, RefusalError):
             return Session(restamped(retyped[0])).run(retyped[1])
     return None
 

@@ -13,13 +13,20 @@ from pytest_tvm.models.compare import compare, name_outputs
 from pytest_tvm.models.cutting import Cutter, ancestors
 from pytest_tvm.models.graph import writes
 from pytest_tvm.worker.backends.compiler import Compilation, Module, kind_of_result, same_module
-from pytest_tvm.worker.backends.passes import IrDumper, PassWatcher, Snapshots, write_ir
+from pytest_tvm.worker.backends.passes import (
+    IrDumper,
+    PassWatcher,
+    Snapshots,
+    ir_text,
+    write_ir,
+)
+from pytest_tvm.worker.backends.tvm_error import TvmError
 from pytest_tvm.worker.builds import Builds
 
 
 def dump_ir(finding: Finding, folder: Path) -> None:
     position = finding.position
-    with contextlib.suppress(Exception):  # the fault itself, most of the time
+    with contextlib.suppress(TvmError):  # the fault itself
         source = _loaded(finding)
         write_ir(source.imported, folder / "imported.py")
         failing = position.pass_number if position.stage == "compile" else None
@@ -44,14 +51,14 @@ def first_wrong_pass(finding: Finding, folder: Path | None) -> str | None:
 
 def print_ir(job: PrintIr, builds: Builds) -> dict[str, str]:
     trial, sample, texts = job.trial, job.trial.samples[0], {}
-    with contextlib.suppress(Exception):  # the case's own fault
+    with contextlib.suppress(TvmError):  # the case's own fault
         build = builds.kept_for(trial, sample)
         source = build.source if build else Compilation(trial.toolchain)
         source = source if build else source.load(trial.model.value, trial.frozen_shapes(sample))
-        texts["imported"] = source.imported.script()
+        texts["imported"] = ir_text(source.imported)
         if job.until == "pipeline":
             module: Module = source.transformed if build else source.transform(PassWatcher())
-            texts["after_pipeline"] = module.script()
+            texts["after_pipeline"] = ir_text(module)
     return texts
 
 
@@ -59,7 +66,7 @@ def is_decomposed(finding: Finding) -> bool:
     try:
         source = _loaded(finding)
         return not same_module(source.imported, source.decomposed())
-    except Exception:  # the fault lies in that very pass
+    except TvmError:  # the fault lies in that very pass
         return True
 
 
@@ -67,11 +74,11 @@ def first_odd_value(finding: Finding, kinds: tuple[str, ...]) -> tuple[int, str]
     model, trial, cutter = finding.model, finding.trial, Cutter(finding.model)
     for index, node in enumerate(model.graph.node):
         nodes = [model.graph.node[each] for each in ancestors(model.graph, writes(node))]
-        with contextlib.suppress(Exception):  # the fault itself
-            part = cutter.cut(nodes, finding.sample.feed)
-            assert part
-            del part[0].graph.output[:]
-            part[0].graph.output.add(name=writes(node)[0])
+        if not (writes(node) and (part := cutter.cut(nodes, finding.sample.feed))):
+            continue
+        del part[0].graph.output[:]
+        part[0].graph.output.add(name=writes(node)[0])
+        with contextlib.suppress(TvmError):  # the fault itself
             source = Compilation(trial.toolchain).load(part[0], trial.frozen_shapes(finding.sample))
             if (kind := kind_of_result(source.imported)) in kinds:
                 return index, kind
@@ -87,7 +94,7 @@ def _is_wrong(source: Compilation, module: Module, finding: Finding) -> bool:
     trial, sample = finding.trial, finding.sample
     try:
         actual = name_outputs(finding.model, source.build(module, Pipeline()).run(sample.feed))
-    except Exception:  # a module that is half lowered cannot be judged
+    except TvmError:  # a module that is half lowered cannot be judged
         return False
     if isinstance(actual, Difference):
         return True

@@ -7,16 +7,19 @@ from collections.abc import Callable
 
 from pytest_tvm.core.case import Values
 from pytest_tvm.core.cpu import cpu_name
+from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.jobs import Measure
 from pytest_tvm.core.latency import KernelShare, Latency
 from pytest_tvm.core.marker import marker
-from pytest_tvm.worker.backends import exceptions, onnxruntime_session
+from pytest_tvm.worker.backends import onnxruntime_session
 from pytest_tvm.worker.backends.compiler import Program
 from pytest_tvm.worker.backends.onnxruntime_session import RefusalError, Session
 from pytest_tvm.worker.backends.targets import is_cpu, make_target
 from pytest_tvm.worker.backends.threads import tvm_threads
+from pytest_tvm.worker.backends.tvm_error import TvmError
 from pytest_tvm.worker.builds import Builds
 from pytest_tvm.worker.devices.local import local_device
+from pytest_tvm.worker.run import finding_for
 
 #: Runs a model twice, and gives the seconds of the second run.
 Stopwatch = Callable[[], float]
@@ -29,8 +32,8 @@ _TIME_SLICE_SECONDS = 0.001
 _LISTED_KERNELS, _LEAST_SHARE = 10, 0.01
 
 
-def measure(job: Measure, builds: Builds) -> Latency | str:
-    """The times on the trial's first sample, or why there are none."""
+def measure(job: Measure, builds: Builds) -> Latency | Finding | str:
+    """The times on the trial's first sample, TVM's error on running again, or why it is untimed."""
     trial, sample = job.trial, job.trial.samples[0]
     try:
         marker.stage("reference")
@@ -39,14 +42,14 @@ def measure(job: Measure, builds: Builds) -> Latency | str:
         marker.stage("run")
         with tvm_threads(job.threads):
             with build.program.stopwatch(sample.feed) as stopwatch:
-                tvm, ort = _interleave([stopwatch, session.stopwatch(sample.feed)], job.seconds)
+                stopwatches = {"run": stopwatch, "reference": session.stopwatch(sample.feed)}
+                tvm, ort = _interleave(stopwatches, job.seconds)
+            marker.stage("run")
             slowest = _slowest(build.program, sample.feed, runs=1 + int(job.seconds / 4 / tvm))
     except RefusalError as error:
         return f"an optimised onnxruntime cannot run it: {error}"
-    except Exception as error:
-        if not marker.position().in_tvm:
-            raise
-        return f"TVM raised when it ran again: {exceptions.summary(error)}"
+    except TvmError as raised:
+        return finding_for(raised.error, trial)
     module = build.source.transformed
     tuning = module.script() if trial.toolchain.steps.tunes and module is not None else ""
     target = make_target(trial.toolchain)
@@ -64,12 +67,17 @@ def measure(job: Measure, builds: Builds) -> Latency | str:
     )
 
 
-def _interleave(stopwatches: list[Stopwatch], seconds: float) -> list[float]:
-    """Each one's time. They take turns, so that all meet the same machine."""
+def _interleave(stopwatches: dict[str, Stopwatch], seconds: float) -> list[float]:
+    """Each one's time. They take turns, so that all meet the same machine. The keys are stages."""
+
+    def turn(stage: str) -> float:
+        marker.stage(stage)
+        return _undisturbed(stopwatches[stage])
+
     began, patience = time.monotonic(), min(_PATIENCE_SECONDS, marker.seconds_left / 4)
     rounds: list[list[float]] = []
     while True:
-        rounds.append([_undisturbed(each) for each in stopwatches])
+        rounds.append(list(map(turn, stopwatches)))
         spent = time.monotonic() - began
         if spent >= (seconds if len(rounds) >= _LEAST_RUNS else patience):
             break

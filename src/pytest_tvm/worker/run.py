@@ -6,14 +6,13 @@ from dataclasses import replace
 from onnx import GraphProto
 
 from pytest_tvm.core.case import Values
-from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.finding import Finding, Symptom
 from pytest_tvm.core.jobs import RunTrial
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.result import Culprit, Difference, Status
 from pytest_tvm.core.text import count, quoted
 from pytest_tvm.core.trial import ONNXRUNTIME, Sample, Trial
-from pytest_tvm.core.verdict import NoVerdictError, Verdict, verdict_of
+from pytest_tvm.core.verdict import Verdict, verdict_of
 from pytest_tvm.models.compare import (
     as_array_like,
     compare,
@@ -24,6 +23,7 @@ from pytest_tvm.models.compare import (
 from pytest_tvm.models.graph import all_nodes, label_of, writes
 from pytest_tvm.worker.backends import compiler, exceptions
 from pytest_tvm.worker.backends.compiler import Compilation
+from pytest_tvm.worker.backends.tvm_error import TvmError
 from pytest_tvm.worker.builds import Builds
 
 #: Stored outputs were often written with few digits; ONNX's own runner allows this much.
@@ -59,10 +59,8 @@ def run(job: RunTrial, builds: Builds) -> Verdict:
             if job.watch_kernels:
                 build.program.watch_kernels()
             returned = build.run(trial, index)
-        except Exception as error:
-            if not marker.position().in_tvm or isinstance(error, UsageError | NoVerdictError):
-                raise
-            each = verdict_of(_finding_for(error, trial))
+        except TvmError as raised:
+            each = verdict_of(finding_for(raised.error, trial))
         else:
             marker.stage("compare")
             if isinstance(named := name_outputs(model, returned), Difference):
@@ -139,7 +137,7 @@ def _mismatch(differences: list[Difference], trial: Trial) -> Verdict:
     return verdict_of(replace(finding, differences=tuple(differences)))
 
 
-def _finding_for(error: Exception, trial: Trial) -> Finding:
+def finding_for(error: Exception, trial: Trial) -> Finding:
     finding, former = (_blame(error, trial, with_ffi=each) for each in (False, True))
     return replace(finding, former_symptoms=() if former == finding else (former.symptom,))
 

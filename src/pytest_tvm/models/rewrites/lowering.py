@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from onnx import GraphProto, ModelProto, NodeProto
 from onnx_ir.passes.common import InlinePass
 
+from pytest_tvm.core.errors import RewriteError
 from pytest_tvm.core.text import quoted
 from pytest_tvm.models.graph import STANDARD_DOMAINS, all_graphs, all_nodes, called_functions
 from pytest_tvm.models.inference import Inferred, infer
@@ -26,7 +27,7 @@ Operand = ir.Value | NDArray[Any] | float | None
 Outputs = Sequence[ir.Value | None]
 
 
-class NoFormError(ValueError):
+class NoFormError(RewriteError):
     """A node cannot be replaced. The message says why."""
 
 

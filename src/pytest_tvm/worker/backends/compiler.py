@@ -17,9 +17,11 @@ from pytest_tvm.core.pipelines import Pipeline
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.models.graph import all_nodes, called_functions
 from pytest_tvm.models.weights import with_weights
+from pytest_tvm.worker.backends.exceptions import USERS_STEP
 from pytest_tvm.worker.backends.frontend_source import converters
 from pytest_tvm.worker.backends.passes import PassWatcher
 from pytest_tvm.worker.backends.targets import make_target
+from pytest_tvm.worker.backends.tvm_error import TvmError, in_tvm
 from pytest_tvm.worker.devices.local import LocalRunner
 from pytest_tvm.worker.devices.remote import RemoteRunner
 from pytest_tvm.worker.devices.values import to_tvm
@@ -42,7 +44,7 @@ class Compilation:
         self._names |= {"target": make_target(toolchain), "weights": []}
         self._names["print"] = lambda text, flush: marker.say(text)
         try:
-            self._run(self._steps.setup)
+            exec(self._steps.setup, self._names)
         except Exception as error:  # importing runs the user's code
             raise UsageError(
                 f"Cannot load the pipeline {toolchain.pipeline!r}: {type(error).__name__}: "
@@ -71,10 +73,12 @@ class Compilation:
         if is_users:  # a plain function is watched as if it were a pass
             watcher.before(before, name)
         with kept_records(self.toolchain, before.script, tvm.__version__) as records:
-            names = self._run(self._steps.transform, mod=before.clone(), records=records)
+            names = self._run(
+                self._steps.transform, is_users=is_users, mod=before.clone(), records=records
+            )
         module, self.notes = names["mod"], names.get("notes", [])
         if not isinstance(module, tvm.IRModule):
-            raise TypeError(f"{name} returned {type(module).__name__}, not an IRModule")
+            raise TvmError(TypeError(f"{name} returned {type(module).__name__}, not an IRModule"))
         if is_users:
             self.was_changed = not same_module(before, module)
             watcher.after(module, name)
@@ -92,9 +96,12 @@ class Compilation:
         runner = RemoteRunner(*built, self.toolchain) if is_remote else LocalRunner(*built)
         return Program(runner, self.weights)
 
-    def _run(self, lines: str, **names: Any) -> dict[str, Any]:
+    def _run(self, lines: str, *, is_users: bool = False, **names: Any) -> dict[str, Any]:
+        """With `is_users`, even an error in the call itself is the pipeline's, and not ours."""
         self._names |= names
-        exec(compile(lines, f"{__file__}, a pipeline's step", "exec"), self._names)
+        code = compile(lines, USERS_STEP if is_users else f"{__file__}, a pipeline's step", "exec")
+        with in_tvm():
+            exec(code, self._names)
         return self._names
 
 
@@ -136,10 +143,12 @@ class Program:
 
     def watch_kernels(self) -> None:
         """Keep the running kernel's name on the marker, where the device allows that."""
-        self._runner.watch_kernels()
+        with in_tvm():
+            self._runner.watch_kernels()
 
     def run(self, feed: Values) -> Value:
-        return self._runner.run(self._arguments(feed))
+        with in_tvm():
+            return self._runner.run(self._arguments(feed))
 
     @contextlib.contextmanager
     def stopwatch(self, feed: Values) -> Iterator[Callable[[], float]]:
@@ -152,14 +161,15 @@ class Program:
         once more before each timed run, to warm it up. A remote device is held for the whole
         block: run nothing else on it there.
         """
-        with self._runner.loaded() as (machine, device):
+        with in_tvm(), self._runner.loaded() as (machine, device):
             machine.module["set_input"]("main", *to_tvm(self._arguments(feed), device))
             timer = machine.time_evaluator("invoke_stateful", device, number=1)
             yield lambda: float(timer("main").mean)
 
     def kernel_seconds(self, feed: Values) -> dict[str, float]:
         """The time in each kernel and builtin, over one run. Empty on a remote device."""
-        return self._runner.kernel_seconds(self._arguments(feed))
+        with in_tvm():
+            return self._runner.kernel_seconds(self._arguments(feed))
 
     def _arguments(self, feed: Values) -> list[Value]:
         return [*feed.values(), *(weight.numpy() for weight in self._weights)]

@@ -7,10 +7,13 @@ from pathlib import PurePath
 
 from onnx import ModelProto, NodeProto
 
+from pytest_tvm.core.errors import is_our_file
 from pytest_tvm.core.text import shorten
 from pytest_tvm.models.graph import all_graphs
 from pytest_tvm.worker.backends.frontend_source import sharers_of
 
+#: The file name of the lines that call a user's pipeline.
+USERS_STEP = "<the call of your pipeline>"
 #: Words that models also use as names. They are always left out, so that names cannot matter.
 _COMMON_NAMES = frozenset(
     "input inputs output outputs data shape mask weight bias size axis axes index indices scale "
@@ -100,7 +103,7 @@ def _names_in(model: ModelProto) -> set[str]:
 
 
 def _is_ours(filename: str) -> bool:
-    return PurePath(filename).is_relative_to(PurePath(__file__).parents[2])
+    return filename == USERS_STEP or is_our_file(filename)
 
 
 def _short_path(filename: str) -> str:

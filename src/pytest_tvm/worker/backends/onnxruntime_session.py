@@ -14,6 +14,7 @@ import onnxruntime as ort
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from pytest_tvm.core.case import Value, Values
+from pytest_tvm.core.errors import foreign_errors
 from pytest_tvm.models.graph import copy_of
 from pytest_tvm.models.weights import extent_of, is_external
 from pytest_tvm.models.wire import point_at
@@ -54,25 +55,21 @@ class Session:
         options.intra_op_num_threads = timed_threads or (
             int(os.environ.get("TVM_NUM_THREADS", 1)) if self._files else 1
         )
-        try:
+        with foreign_errors(RefusalError):
             self._session = ort.InferenceSession(
                 model.SerializeToString(), options, providers=["CPUExecutionProvider"]
             )
-        except Exception as error:  # its errors have no common base
-            raise RefusalError(error) from None
         self._names = [output.name for output in self._session.get_outputs()]
         declared = (*self._session.get_inputs(), *self._session.get_outputs())
         self.speaks_numpy = all(_NUMPY_TYPES.search(value.type) for value in declared)
 
     def run(self, feed: Values) -> Values:
-        try:
+        with foreign_errors(RefusalError):
             if self.speaks_numpy:
                 outputs = self._session.run(None, feed)
             else:
                 raw = {name: _to_ort(value) for name, value in feed.items()}
                 outputs = list(map(_from_ort, self._session.run_with_ort_values(None, raw)))
-        except Exception as error:
-            raise RefusalError(error) from None
         return dict(zip(self._names, outputs, strict=True))
 
     def stopwatch(self, feed: Values) -> Callable[[], float]:
@@ -87,12 +84,10 @@ class Session:
             run = functools.partial(self._session.run_with_iobinding, binding)
 
         def time_a_run() -> float:
-            try:
+            with foreign_errors(RefusalError):
                 run()
                 began = time.perf_counter()
                 run()
-            except Exception as error:
-                raise RefusalError(error) from None
             return time.perf_counter() - began
 
         return time_a_run
@@ -128,18 +123,20 @@ def version() -> str:
 
 def _to_ort(array: Value) -> Any:
     """bfloat16, float8 and int4 cross as raw bytes."""
+    if not isinstance(array, np.ndarray):
+        raise RefusalError("beside a type that numpy lacks, onnxruntime takes only tensors")
     element = helper.np_dtype_to_tensor_dtype(array.dtype)
     value = ort.OrtValue.ortvalue_from_shape_and_type(list(array.shape), element)
     data = numpy_helper.from_array(array).raw_data
     if len(data) != value.tensor_size_in_bytes():
-        raise TypeError(f"cannot pass {array.dtype} to onnxruntime")
+        raise RefusalError(f"cannot pass {array.dtype} to onnxruntime")
     ctypes.memmove(value.data_ptr(), data, len(data))
     return value
 
 
 def _from_ort(value: Any) -> Value:
     if not value.is_tensor():
-        raise TypeError(f"cannot read {value.data_type()} from onnxruntime")
+        raise RefusalError(f"cannot read {value.data_type()} from onnxruntime")
     if value.element_type() == TensorProto.STRING:
         return value.numpy()
     data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())

@@ -1,6 +1,7 @@
 """Watching TVM's passes: which one runs, and the IR before and after it."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from tvm import relax
 
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.text import slug
+from pytest_tvm.worker.backends.tvm_error import TvmError, in_tvm
 
 MAX_IR_BYTES = 20_000_000
 
@@ -49,10 +51,6 @@ class _Instrument:
         self._watcher.after(module, str(info.name))
 
 
-class DumpCompleteError(Exception):
-    """Ends a compile early: the IR is written, and going on could crash or hang."""
-
-
 class IrDumper(PassWatcher):
     """Writes the lowered modules, and the input of the pass with the given number."""
 
@@ -60,11 +58,22 @@ class IrDumper(PassWatcher):
         super().__init__()
         self._folder = folder
         self._failing_pass = failing_pass
+        self._is_complete = False
+
+    @contextlib.contextmanager
+    def context(self) -> Iterator[None]:
+        try:
+            with super().context():
+                yield
+        except RuntimeError:  # TVM hands an instrument's error on under this type
+            if not self._is_complete:
+                raise
 
     def before(self, module: Any, name: str) -> None:
         if self._started == self._failing_pass:
             write_ir(module, self._folder / f"before-{slug(name)}.py")
-            raise DumpCompleteError
+            self._is_complete = True
+            raise RuntimeError("going on could crash or hang")
         super().before(module, name)
 
     def after(self, module: Any, name: str) -> None:
@@ -95,9 +104,17 @@ def has_relax_main(module: Any) -> bool:
     return "main" in module and isinstance(module["main"], relax.Function)
 
 
-def write_ir(module: Any, path: Path) -> None:
+def ir_text(module: Any) -> str:
     """Without metadata: that holds the weights, and segfaults with a tvm-ffi that misfits."""
-    text = module.script()
+    try:
+        with in_tvm():
+            return str(module.script())
+    except TvmError as raised:
+        return f"# TVM cannot print this module: {type(raised.error).__name__}\n"
+
+
+def write_ir(module: Any, path: Path) -> None:
+    text = ir_text(module)
     if len(text) > MAX_IR_BYTES:
         text = text[:MAX_IR_BYTES] + "\n# The rest is cut off.\n"
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -12,6 +12,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
 from pytest_tvm.core.case import Values
+from pytest_tvm.core.errors import RewriteError, foreign_errors
 from pytest_tvm.core.trial import ONNXRUNTIME, Sample, shapes_of
 from pytest_tvm.models.compare import Array, widen
 from pytest_tvm.models.cutting import Cutter, ancestors
@@ -41,7 +42,7 @@ class Reference:
             self._run = Session(model).run
         except RefusalError as refusal:
             self._fall_back(refusal)
-            with contextlib.suppress(Exception):  # the converter's errors have no common base
+            with contextlib.suppress(RewriteError, RefusalError):
                 other = restamped(model)
                 self._run = Session(other).run
                 self.source = f"onnxruntime at opset {opset_of(other)}"
@@ -75,7 +76,7 @@ class Reference:
                 raise RefusalError(f"an input of {graph.node[index].op_type} is no tensor")
             try:
                 values |= Session(restamped(part[0])).run(part[1])
-            except Exception as error:  # also the converter's
+            except (RewriteError, RefusalError) as error:
                 values |= _without_onnxruntime(*part, RefusalError(error))
         constants = constants_of([graph])
         return {n: values[n] if n in values else array_of(constants[n]) for n in wanted}
@@ -98,10 +99,11 @@ class _Evaluator(ReferenceEvaluator):
 
 def second_opinion(model: ModelProto, feed: Values) -> Values | None:
     """onnx.reference's outputs, if it can give them."""
+    whole = with_weights(model)
     try:
-        with np.errstate(all="ignore"):
-            outputs = _Evaluator(with_weights(model)).run(None, feed)
-    except Exception:  # it lacks many operators and types
+        with foreign_errors(RefusalError), np.errstate(all="ignore"):
+            outputs = _Evaluator(whole).run(None, feed)
+    except RefusalError:  # it lacks many operators and types
         return None
     optionals = {node.output[0] for node in model.graph.node if node.op_type == "Optional"}
     values = [

@@ -8,13 +8,16 @@ import onnx
 import onnxruntime as ort
 from onnx import ModelProto
 
+from pytest_tvm.core.errors import RewriteError, foreign_errors
+
 
 def simplified(model: ModelProto) -> ModelProto:
     if not importlib.util.find_spec("onnxslim"):
-        raise ValueError('it needs the simplify extra: pip install "pytest-tvm[simplify]"')
+        raise RewriteError('it needs the simplify extra: pip install "pytest-tvm[simplify]"')
     import onnxslim
 
-    result: ModelProto = onnxslim.slim(model)
+    with foreign_errors(RewriteError):
+        result: ModelProto = onnxslim.slim(model)
     return result
 
 
@@ -30,8 +33,9 @@ def optimized(model: ModelProto) -> ModelProto:
         options.add_session_config_entry(
             "session.optimized_model_external_initializers_file_name", "saved.data"
         )
-        ort.InferenceSession(given, options, providers=["CPUExecutionProvider"])
-        result = onnx.load(saved)
+        with foreign_errors(RewriteError):
+            ort.InferenceSession(given, options, providers=["CPUExecutionProvider"])
+            result = onnx.load(saved)
     # It lists every domain that it knows.
     domains = {each.domain for each in model.opset_import}
     imports = [each for each in result.opset_import if each.domain in domains]

@@ -20,7 +20,7 @@ def make_target(toolchain: Toolchain) -> Any:
     config = target_config(toolchain)
     try:
         return tvm.target.Target(config)
-    except Exception as error:
+    except Exception as error:  # its type varies with the mistake, and with the release
         reason = str(error).strip().splitlines()[0].rstrip(".")
     name = config if isinstance(config, str) else str(config.get("tag") or config.get("kind"))
     names = list(map(str, (*tvm.target.Target.list_kinds(), *tvm.target.list_tags())))

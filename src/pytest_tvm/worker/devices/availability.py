@@ -17,6 +17,7 @@ from pytest_tvm.models.loading import parse_text
 from pytest_tvm.worker.backends import exceptions, targets
 from pytest_tvm.worker.backends.compiler import Compilation
 from pytest_tvm.worker.backends.passes import PassWatcher
+from pytest_tvm.worker.backends.tvm_error import TvmError
 from pytest_tvm.worker.devices.local import local_device
 from pytest_tvm.worker.devices.remote import KernelDeath, check_server
 
@@ -68,7 +69,7 @@ def _why_not_there(toolchain: Toolchain, target: Any) -> str | None:
     try:
         source = Compilation(replace(toolchain, pipeline="default"))
         program = source.load(parse_text(_TRIVIAL), None).compile(PassWatcher())
-    except Exception:  # the cases will show whose fault that is
+    except TvmError:  # the cases will show whose fault that is
         return None
     try:
         program.run({"x": np.ones(4, "float32")})
@@ -76,8 +77,8 @@ def _why_not_there(toolchain: Toolchain, target: Any) -> str | None:
         reason = death.how or "it hangs"
     except NoVerdictError as error:
         reason = error.verdict.message
-    except Exception as error:
-        reason = exceptions.summary(error)
+    except TvmError as raised:
+        reason = exceptions.summary(raised.error)
     else:
         return None
     raise DeviceError(

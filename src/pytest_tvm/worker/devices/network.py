@@ -38,7 +38,7 @@ def connect(
                 host, port, key = ask_tracker(host, port, key)
             found(host, port)
             answers.put(rpc.connect(host, port, key, session_timeout=seconds))
-        except Exception as error:
+        except (OSError, RuntimeError, ValueError) as error:  # TVM's own are RuntimeErrors
             answers.put(error)
 
     deadline, answer = time.monotonic() + patience(), None

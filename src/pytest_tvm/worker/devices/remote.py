@@ -13,13 +13,14 @@ from typing import Any, Literal
 from tvm import relax
 
 from pytest_tvm.core.case import Value
-from pytest_tvm.core.errors import full_disk, is_disk_full
+from pytest_tvm.core.errors import full_disk, is_disk_full, is_ours
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import shorten
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.worker.backends.targets import cpu_triple
+from pytest_tvm.worker.backends.tvm_error import TvmError, in_tvm
 from pytest_tvm.worker.devices.calls import call_main, link, upload
 from pytest_tvm.worker.devices.linker import linker_for
 from pytest_tvm.worker.devices.servers import DeviceFailure, server_for
@@ -120,6 +121,8 @@ class RemoteRunner:
                 module, device = upload(session, library), _device_in(session, self._target)
                 yield session, relax.VirtualMachine(module, device), device
             except Exception as error:
+                if is_ours(error) and not isinstance(error, OSError):  # `upload` raises that one
+                    raise
                 raise self._explained(error, session, module is not None, ends) from None
 
     def _explained(
@@ -132,7 +135,7 @@ class RemoteRunner:
             return _SessionLost(self._name, in_module=in_module)
         error = _as_raised_there(error)
         if in_module or "undefined symbol" in str(error):
-            return error
+            return TvmError(error)
         advice = (
             ""
             if isinstance(error, OSError)
@@ -148,8 +151,9 @@ def check_server(toolchain: Toolchain, target: Any) -> bool:
     server = server_for(toolchain.place, linker_for(toolchain))
     with server.session(_CHECK_SECONDS, is_first=True) as session:
         try:
-            return bool(_device_in(session, target).exist)
-        except Exception:
+            with in_tvm():
+                return bool(_device_in(session, target).exist)
+        except TvmError:
             raise _SessionLost(toolchain.device, in_module=False) from None
 
 
@@ -159,8 +163,9 @@ def _device_in(session: Any, target: Any) -> Any:
 
 def _is_open(session: Any) -> bool:
     try:
-        session.get_function("tvm.rpc.server.remove")
-    except Exception:
+        with in_tvm():
+            session.get_function("tvm.rpc.server.remove")
+    except TvmError:
         return False
     return True
 

@@ -18,6 +18,7 @@ from typing import Any, Protocol
 from pytest_tvm.core.device import SERVER_DIED, SESSION_DIED, Device
 from pytest_tvm.core.locks import locked
 from pytest_tvm.core.marker import marker
+from pytest_tvm.worker.backends.tvm_error import TvmError, in_tvm
 from pytest_tvm.worker.devices import emulator, network
 
 _HEARTBEAT_SECONDS = 0.5
@@ -55,10 +56,10 @@ class Emulator:
     def session(self, seconds: int, *, is_first: bool) -> Iterator[Any]:
         with tempfile.TemporaryDirectory() as folder:
             try:
-                with marker.waiting_for_device(math.inf):
+                with marker.waiting_for_device(math.inf), in_tvm():
                     session = emulator.start_emulator(_emulator_command(self._cc), folder)
-                pid = session.get_function("server.pid")()
-            except Exception as error:
+                    pid = session.get_function("server.pid")()
+            except (OSError, TvmError) as error:
                 raise DeviceFailure(f"The emulator cannot start: {error}") from None
             try:
                 yield session
@@ -163,7 +164,7 @@ def _plain(reason: str) -> str:
 
 def _close(session: Any) -> None:
     """At once, although a traceback may still hold some of its objects."""
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(TvmError), in_tvm():
         session.get_function("CloseRPCConnection")()
 
 

@@ -29,6 +29,7 @@ from pytest_tvm.models.graph import all_nodes, copy_of, label_of, reads, writes
 from pytest_tvm.models.traits import traits_of, view_in
 from pytest_tvm.worker.backends.onnxruntime_session import RefusalError
 from pytest_tvm.worker.backends.reference import Reference
+from pytest_tvm.worker.backends.tvm_error import TvmError
 from pytest_tvm.worker.builds import Builder, compiled
 from pytest_tvm.worker.exact import why_undefined
 from pytest_tvm.worker.judge.rounding import Accuracy, accuracy_of
@@ -166,7 +167,7 @@ def values_in_tvm(
 ) -> Values:
     """The outputs and these inner values. Empty if TVM cannot give them."""
     exposed = exposing(model, names)
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(TvmError):
         values = name_outputs(exposed, build(trial, sample, exposed).run(sample.feed))
         return {} if isinstance(values, Difference) else values
     return {}

@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 from onnx import ModelProto
 
-from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.errors import RewriteError, UsageError, foreign_errors
 from pytest_tvm.core.rewrites import RewriteStep
 from pytest_tvm.core.trial import Trial
 from pytest_tvm.models.graph import all_nodes, copy_of, frozen
@@ -42,9 +42,9 @@ def apply_rewrite(step: RewriteStep, trial: Trial, folder: Path) -> ModelProto |
         model = frozen(model, steady)
     # A copy, because a function may change its argument.
     given = with_weights(model) if step.rewriter.wants_weights else copy_of(model)
-    result = function(given, *_arguments(step, model))
+    result = _called(function, step, given, *_arguments(step, model))
     if not isinstance(result, ModelProto):
-        raise TypeError(f"it returned {type(result).__name__}, not a ModelProto")
+        raise RewriteError(f"it returned {type(result).__name__}, not a ModelProto")
     if result == (with_weights(model) if step.rewriter.wants_weights else model):
         return None
     if step.rewriter.wants_weights:
@@ -53,8 +53,21 @@ def apply_rewrite(step: RewriteStep, trial: Trial, folder: Path) -> ModelProto |
         result = load_model(path)
     before, after = signature_of(model), signature_of(result)
     if (list(before.inputs), before.outputs) != (list(after.inputs), after.outputs):
-        raise ValueError("it must keep the names and the order of the inputs and the outputs")
+        raise RewriteError("it must keep the names and the order of the inputs and the outputs")
     return result
+
+
+def _called(function: Callable[..., ModelProto], step: RewriteStep, *arguments: object) -> object:
+    """A rewrite of ours refuses by a RewriteError. Any other error in it is our bug."""
+    if step.is_users:
+        try:
+            return function(*arguments)
+        except Exception as error:
+            raise RewriteError(f"{type(error).__name__}: {error}") from error
+    if step.rewriter.function.startswith("pytest_tvm."):
+        return function(*arguments)
+    with foreign_errors(RewriteError):
+        return function(*arguments)
 
 
 def _arguments(step: RewriteStep, model: ModelProto) -> list[object]:

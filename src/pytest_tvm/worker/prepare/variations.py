@@ -8,7 +8,7 @@ import numpy as np
 from onnx import ModelProto
 
 from pytest_tvm.core.case import Values
-from pytest_tvm.core.errors import InvalidModelError, UsageError, is_disk_full
+from pytest_tvm.core.errors import InvalidModelError, RewriteError
 from pytest_tvm.core.jobs import Rewrite, Vary
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.result import Status
@@ -81,13 +81,8 @@ def rewrite(job: Rewrite) -> Trial:
         changes = [compare(s.expected, reference.run(s.feed), *limits) for s in data.samples]
     except RefusalError as refusal:
         reason = f"gave a model that the reference cannot run: {refusal}"
-    except (MemoryError, UsageError):
-        raise
-    except Exception as error:  # converters raise several unrelated types
-        if is_disk_full(str(error)):
-            raise
-        kind = f"{type(error).__name__}: " if job.step.is_users else ""
-        reason = f"failed: {kind}{' '.join(str(error).split())}"
+    except RewriteError as error:
+        reason = f"failed: {' '.join(str(error).split())}"
     else:
         changed = [d for each in changes for d in each if d.output not in data.random_outputs]
         if not changed:

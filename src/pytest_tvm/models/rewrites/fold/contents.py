@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto
 from onnx.reference import ReferenceEvaluator
 
+from pytest_tvm.core.errors import foreign_errors
 from pytest_tvm.models.graph import attributes_of
 from pytest_tvm.models.rewrites.fold.algebra import Algebra, Size, is_fixed, is_whole, plain
 from pytest_tvm.models.rewrites.fold.tensors import Tensor
@@ -69,11 +70,9 @@ def contents_of(
 
 
 def _evaluated(node: NodeProto, feed: dict[str, Any], opset: int) -> list[Array]:
-    try:
-        with np.errstate(all="ignore"):
-            results = ReferenceEvaluator(node, opsets={"": opset}).run(None, feed)
-    except Exception:  # such as an index out of range, which is for the model to raise when it runs
-        raise _UndecidedError from None
+    # An error, such as an index out of range, is for the model to raise when it runs.
+    with foreign_errors(_UndecidedError), np.errstate(all="ignore"):
+        results = ReferenceEvaluator(node, opsets={"": opset}).run(None, feed)
     return list(map(np.asarray, results))
 
 

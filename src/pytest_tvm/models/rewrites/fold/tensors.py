@@ -9,6 +9,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
+from pytest_tvm.core.errors import RewriteError, foreign_errors
 from pytest_tvm.models.graph import STANDARD_DOMAINS, opset_of, reads
 from pytest_tvm.models.rewrites.fold.algebra import Algebra, Size, is_fixed
 
@@ -70,22 +71,26 @@ class Inference:
 
     def outputs(self, node: NodeProto, known: dict[str, Tensor]) -> list[Tensor]:
         inputs = [known[name] for name in reads(node)]
+        types = {each.name: self._type_of(each) for each in inputs}
+        constants = {
+            each.name: numpy_helper.from_array(each.content)
+            for each in inputs
+            if each.content is not None
+            and each.is_constant
+            and each.content.size <= _MOST_INFERRED_FROM
+        }
         try:
-            types = onnx.shape_inference.infer_node_outputs(
-                self._schema(node),
-                node,
-                {each.name: self._type_of(each) for each in inputs},
-                {
-                    each.name: numpy_helper.from_array(each.content)
-                    for each in inputs
-                    if each.content is not None
-                    and each.is_constant
-                    and each.content.size <= _MOST_INFERRED_FROM
-                },
-                opset_imports=list(self._model.opset_import),
-                ir_version=self._model.ir_version,
-            )
-        except Exception:  # it has no schema or an input has no type; the errors share no base
+            schema = self._schema(node)
+            with foreign_errors(RewriteError):
+                types = onnx.shape_inference.infer_node_outputs(
+                    schema,
+                    node,
+                    types,
+                    constants,
+                    opset_imports=list(self._model.opset_import),
+                    ir_version=self._model.ir_version,
+                )
+        except (RewriteError, onnx.defs.SchemaError):  # an input has no type, or the node no schema
             types = self._declared
         return [self._tensor(name, types.get(name, TypeProto())) for name in node.output]
 
@@ -93,7 +98,7 @@ class Inference:
         if node.domain in STANDARD_DOMAINS:
             return onnx.defs.get_schema(node.op_type, opset_of(self._model) or 1)
         versions = {each.domain: each.version for each in self._model.opset_import}
-        return onnx.defs.get_schema(node.op_type, versions[node.domain], node.domain)
+        return onnx.defs.get_schema(node.op_type, versions.get(node.domain, 1), node.domain)
 
     def _type_of(self, tensor: Tensor) -> TypeProto:
         dims = None if tensor.dims is None else [self._spelled(dim) for dim in tensor.dims]

@@ -1,0 +1,55 @@
+"""Puts a typo into one of the plugin's functions, in this process and in the workers.
+
+The host imports this once. Each worker that it forks then reads which function is meant.
+"""
+
+import contextlib
+import os
+import pkgutil
+import sys
+from pathlib import Path
+
+from pytest_tvm.core.jobs import ConvertedOperators
+
+FILE_NAME = "planted-typo.txt"
+
+
+def _plant(name):
+    function = pkgutil.resolve_name(f"pytest_tvm.{name}")
+    right = function.__code__
+    function.__code__ = eval(compile("lambda *a, **k: tpyo", right.co_filename, "eval")).__code__
+    return function, right
+
+
+@contextlib.contextmanager
+def typo_in(name, worker):
+    """`name` is such as "worker.run:run"."""
+
+    def replace_worker():
+        worker.run(ConvertedOperators())
+        worker.retire()
+        worker.run(ConvertedOperators())
+
+    worker.start()
+    worker.preload(__name__)
+    file = worker.scratch / FILE_NAME
+    file.write_text(name)
+    replace_worker()
+    planted = None if name.startswith("worker.") else _plant(name)
+    try:
+        yield
+    finally:
+        if planted:
+            planted[0].__code__ = planted[1]
+        file.unlink()
+        replace_worker()
+
+
+def _plant_in_a_worker():
+    file = Path(sys.argv[1], FILE_NAME)
+    if file.exists():
+        _plant(file.read_text())
+
+
+if sys.argv[0].endswith("host.py"):
+    os.register_at_fork(after_in_child=_plant_in_a_worker)
