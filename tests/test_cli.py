@@ -7,6 +7,7 @@ import pytest
 from sample_reports import ENVIRONMENT, REPRODUCER, case, mismatch, report, write_reproducer
 
 from pytest_tvm.cli import main
+from pytest_tvm.core.outdir import OutDir
 from pytest_tvm.core.result import Difference, GeneratedGraphs, Run
 from pytest_tvm.report.store import read_report
 
@@ -122,6 +123,23 @@ def test_merge_does_not_write_over_an_input(cli, given):
     status, _, errors = cli("merge", "one", given)
     assert status == 2
     assert "one is also an input" in errors
+
+
+def test_merge_replaces_only_what_a_merge_wrote(cli):
+    shard = OutDir(Path("one"), "0123456789abcdef")
+    shard.begin()
+    shard.write("report.json", stored := msgspec.json.encode(report(case())))
+    shard.end()
+    store("two", mismatch("zoo/b.onnx"))
+    status, _, errors = cli("merge", "one", "two")
+    assert (status, Path("one/report.json").read_bytes()) == (2, stored)
+    assert "pytest-tvm merge OUT" in errors
+
+    assert cli("merge", "all", "two")[0] == 0
+    Path("all", REPRODUCER, "ISSUE.md").write_text("mine")
+    assert cli("merge", "all", "one", "two")[0] == 0
+    assert Path("all", REPRODUCER, "ISSUE.md").read_text() == "mine"
+    assert [each.reproducer for each in read_report(Path("all")).cases] == [None, f"{REPRODUCER}-2"]
 
 
 @pytest.mark.parametrize("command", [("merge", "all"), ("diff", "good")])

@@ -6,7 +6,8 @@ import tempfile
 import pytest
 
 from pytest_tvm.core.errors import UsageError
-from pytest_tvm.core.outdir import MANIFEST, OutDir, write_atomically
+from pytest_tvm.core.manifest import MANIFEST
+from pytest_tvm.core.outdir import OutDir, amend, write_atomically
 
 
 @pytest.fixture
@@ -42,6 +43,37 @@ def test_a_new_run_removes_the_old_files_and_keeps_the_users(folder):
 
     assert files_in(folder) == ["notes.txt", "repro/a/mine.txt"]
     assert not (folder / "repro/b").exists()
+
+
+def test_a_reproducer_with_an_edit_stays_whole_until_the_edit_is_gone(folder):
+    out = begun(folder, "first")
+    for cause in ("edited", "replayed"):
+        for name in ("ISSUE.md", "repro.py"):
+            out.write(f"repro/{cause}/{name}", b"drafted")
+    issue = folder / "repro/edited/ISSUE.md"
+    issue.write_bytes(b"written")
+    os.utime(issue, (0, 0))
+    amend(issue, b"written, and replayed")
+    amend(folder / "repro/replayed/ISSUE.md", b"replayed")
+    for run_id in ("second", "third"):
+        out = begun(folder, run_id)
+        assert files_in(folder / "repro") == ["edited/ISSUE.md", "edited/repro.py"]
+        assert (out.place_for("repro/edited"), out.reproducers()) == ("repro/edited-2", [])
+    issue.unlink()
+    begun(folder, "fourth")
+    assert files_in(folder) == []
+
+
+def test_an_edit_is_kept_in_the_folder_of_a_release_that_recorded_no_digests(folder):
+    names = [f"{c}/{name}" for c in ("edited", "plain") for name in ("ISSUE.md", "reproducer.json")]
+    for second, name in enumerate(names):
+        write_atomically(folder / "repro" / name, b"old")
+        os.utime(folder / "repro" / name, (second, second))
+    (folder / "repro/edited/ISSUE.md").write_text("edited while the run went on")
+    (folder / MANIFEST).write_text("\nrepro/".join(["0123456789abcdef", *names]))
+    for run_id in ("second", "third"):
+        begun(folder, run_id)
+        assert files_in(folder / "repro") == names[:2]
 
 
 def test_the_processes_of_one_run_keep_each_others_files(folder):

@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import signal
 import sys
 import time
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ from pathlib import Path
 from pytest_tvm import __version__
 from pytest_tvm.core.errors import OUR_BUG, PluginError, UsageError
 from pytest_tvm.core.releases import GOOD_PAIRS
+from pytest_tvm.core.signals import on_stop_signal
 from pytest_tvm.core.text import count, printable
 from pytest_tvm.engine.reproducer.versions import default_cache, replay
 from pytest_tvm.report.diff import diff_reports
@@ -24,7 +24,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows is not UTF-8
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return int(options.run(options))
+        with on_stop_signal(lambda number: sys.exit(128 + number)):  # so that staged files go
+            return int(options.run(options))
+    except KeyboardInterrupt:
+        return 130
     except (UsageError, OSError) as error:
         print(f"pytest-tvm: error: {error}", file=sys.stderr)
         return 2
@@ -59,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser(
         "adapt",
         help="write a model that TVM runs and that gives the original's outputs",
-        epilog="Exit status: 0 written and verified, 1 none found, nothing written, 2 bad input.",
+        epilog="Exit status: 0 written, 1 none found, nothing written, 2 bad input.",
     )
     command.add_argument("model", metavar="MODEL", help="an ONNX file, which is never changed")
     command.add_argument("-o", "--out", type=Path, required=True, metavar="OUT.onnx")
@@ -69,6 +72,9 @@ def _parser() -> argparse.ArgumentParser:
     ):
         command.add_argument(f"--{name}", action="append", metavar=metavar, help=purpose)
     command.add_argument("--freeze", action="store_true", help="freeze every dim, not the fewest")
+    command.add_argument(
+        "--force", action="store_true", help="replace an output that adapt did not write from MODEL"
+    )
     command.add_argument("--target", help="as in --tvm-target. default: llvm")
     command.add_argument("--device", metavar="SPEC", help="as in --tvm-device. default: local")
     command.add_argument("--cc", metavar="COMPILER", help="as in --tvm-cc")
@@ -92,13 +98,14 @@ def _adapt(options: argparse.Namespace) -> bool:
         "cc": options.cc,
     }
     layers = option_layers(given.get, lambda name: f"--{name}")
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the staged files go
-    try:
-        is_written, text = adapt(
-            options.model, options.out, layers, freeze=options.freeze, progress=progress
-        )
-    except KeyboardInterrupt:
-        sys.exit(130)
+    is_written, text = adapt(
+        options.model,
+        options.out,
+        layers,
+        freeze=options.freeze,
+        force=options.force,
+        progress=progress,
+    )
     print(text)
     return not is_written
 

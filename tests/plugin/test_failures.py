@@ -104,7 +104,7 @@ def test_workarounds_are_reported_and_the_case_stays_red(project):
     result.stdout.fnmatch_lines(
         [
             "works with:   --tvm-rewrite=fold",
-            "save that:    pytest-tvm adapt zoo/dims.onnx -o dims.tvm.onnx",
+            "save that:    pytest-tvm adapt zoo/dims.onnx -o zoo.dims.tvm.onnx",
             "works with:   --tvm-rewrite=opset13",
         ]
     )

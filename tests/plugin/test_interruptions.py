@@ -160,11 +160,13 @@ def test_kill_9_of_pytest_and_the_host(project, start, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_sigterm_leaves_no_unpacked_archive(project, start, tmp_path):
-    assert stop_in_the_second_case(project, start, signal.SIGTERM) == -signal.SIGTERM
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_stop_signal_leaves_the_reports_and_no_unpacked_archive(project, start, tmp_path, name):
+    how = signal.Signals[name]
+    assert stop_in_the_second_case(project, start, how) == -how
     assert not list(tmp_path.glob("pytest-tvm-*"))
-    assert main(["merge", "merged", "tvm-results"]) == 1
-    assert_reports_the_first_case(project, "merged")
+    assert_reports_the_first_case(project, "tvm-results")
+    assert FIRST in (project.path / "baseline.toml").read_text()
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from sample_reports import case
 
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.known import Known
-from pytest_tvm.core.result import Difference, Status
+from pytest_tvm.core.result import Difference, Fault, Status
 from pytest_tvm.report.baseline import read_baseline
 from pytest_tvm.report.baseline_file import update_lock
 from pytest_tvm.report.history import Listing
@@ -439,3 +439,19 @@ def test_the_example_in_the_docs_is_a_baseline(file):
     celu = result("unsupported", "celu-unsupported-ed7125", "zoo/celu.onnx", opset=18)
     assert file.judge(celu).baseline == "known"
     assert file.judge(celu).notes == ["note: needed by the speech models"]
+
+
+@pytest.mark.parametrize("behind", [["b", "c"], []])
+def test_a_search_that_stops_at_the_first_fault_keeps_what_is_known_behind_it(file, behind):
+    def failing(*causes, searched):
+        findings = [Fault(status=Status.MISMATCH, message="", cause=cause) for cause in causes]
+        return result("mismatch", causes[0], findings=findings, searched=searched)
+
+    def line():
+        return tomllib.loads(file.text)["cases"][A]["0.27"]
+
+    file.update(failing("a", *behind, searched="all"))
+    file.update(failing("another", searched="first"))
+    assert (line()["cause"], line()["also"]) == ("another", behind)
+    file.update(result())
+    assert line() == {"status": "passed"}

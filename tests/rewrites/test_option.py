@@ -61,7 +61,7 @@ def test_the_command_that_a_failure_prints_writes_a_model_that_passes(project, c
     assert "expand+equivalents.Pow" in said
     assert "symbolic:     N" in said
     assert (project.zoo / "my model.onnx").read_bytes() == original
-    project.pytest("--tvm-models=my model.tvm.onnx").assert_outcomes(passed=2)
+    project.pytest("--tvm-models=zoo.my model.tvm.onnx").assert_outcomes(passed=2)
 
 
 def test_adapt_freezes_only_the_dim_that_it_must(project, capsys):

@@ -6,7 +6,7 @@ from harness_kit import RELU, proto
 from zoo.kit import HTML, LFS, found, matmul, pack, write
 
 from pytest_tvm.core.errors import UsageError
-from pytest_tvm.core.outdir import MANIFEST
+from pytest_tvm.core.manifest import MANIFEST
 from pytest_tvm.core.result import Status
 from pytest_tvm.zoo import archives
 from pytest_tvm.zoo.labels import label_sources
@@ -23,11 +23,12 @@ def problem_of(folder, name):
 
 def test_litter_and_foreign_folders_are_passed_over(tmp_path):
     litter = "._a.onnx ._a.zip a.onnx.data .git/a.onnx __MACOSX/a.onnx env/a.onnx out/a.onnx"
-    for name in ["A.ONNX", "x.onnx/model.onnx", "env/pyvenv.cfg", f"out/{MANIFEST}"]:
+    for name in ["A.ONNX", "x.onnx/model.onnx", "env/pyvenv.cfg", "out/mine.onnx"]:
         write(tmp_path / "zoo" / name, MODEL)
     for name in litter.split():
         write(tmp_path / "zoo" / name, MODEL)
-    assert list(found(tmp_path)) == ["zoo/A.ONNX", "zoo/x.onnx/model.onnx"]
+    (tmp_path / "zoo/out" / MANIFEST).write_text("run\na.onnx")
+    assert list(found(tmp_path)) == ["zoo/A.ONNX", "zoo/out/mine.onnx", "zoo/x.onnx/model.onnx"]
 
 
 def test_links_are_followed_once_and_folders_keep_their_real_names(tmp_path):

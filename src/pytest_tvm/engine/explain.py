@@ -71,8 +71,9 @@ class Explainer:
         seconds, cause = 0 if self.is_out_of_time else self._seconds, work.finding.cause
         if cause is None:
             return
-        name, is_drawn = f"repro/{cause}", is_generated(first.trial.label)
+        is_drawn = is_generated(first.trial.label)
         with self._on_the_clock(work):
+            name = self._out.place_for(f"repro/{cause}")
             if not (is_drawn and self._out.wrote(f"{name}/{record.FILE_NAME}")):
                 work.check_added_pass()
             if with_remedies and not is_drawn:
@@ -111,7 +112,7 @@ class Explainer:
         self, work: Investigation, name: str, first: Finding, model_path: Path, seconds: float
     ) -> str | None:
         """Gives the reason if no folder was written."""
-        folders = list((self._out.path / "repro").glob("*"))
+        folders = self._out.reproducers()
         if len(folders) >= MAX_REPRODUCERS:
             return f"this run has made {MAX_REPRODUCERS} already"
         stages = work.reduce(seconds)

@@ -1,5 +1,7 @@
 """What makes a failing case pass: a rewrite, frozen dims, or both."""
 
+import hashlib
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +15,11 @@ from pytest_tvm.engine.adapt.search import OUT_OF_TIME, Attempt, RewriteSearch
 from pytest_tvm.engine.reduce.reducer import Progress
 from pytest_tvm.isolation.checker import Checker
 from pytest_tvm.models.graph import opset_of
+from pytest_tvm.models.loading import is_model_name
 from pytest_tvm.models.signature import signature_of
+
+#: In characters, of which a file system may hold only 63.
+_NAME_LENGTH = 48
 
 
 class Remedies:
@@ -93,8 +99,7 @@ class Remedies:
         if is_own or "::" in case.label or (is_particular and first.position.stage != "import"):
             return ""
         shown = path.relative_to(self._start) if path.is_relative_to(self._start) else path
-        out = f"{path.stem}.tvm.onnx"
-        words = ["pytest-tvm", "adapt", _as_file(shown.as_posix()), "-o", _as_file(out)]
+        words = []
         shapes, inputs = first.sample.shapes, self._signature.inputs
         sizes = {dim: min(each) for dim, each in self._signature.sizes_in(shapes).items()}
         if first.trial.shape_mode == "dynamic":
@@ -104,7 +109,26 @@ class Remedies:
         if rankless := [f"{n}:{s}" for n, s in shapes.items() if inputs[n].dims is None]:
             words.append(f"--input-shapes={' '.join(rankless)}")
         words += [f"--{name}={value}" for name, value in toolchain.hardware.items()]
-        return shell_line(words)
+        files = [_as_file(shown.as_posix()), "-o", _as_file(output_name(shown, path, words))]
+        return shell_line(["pytest-tvm", "adapt", *files, *words])
+
+
+def output_name(shown: Path, path: Path, options: list[str]) -> str:
+    """A file for one `adapt` command and no other: zoo.a.model.tvm.onnx for zoo/a/model.onnx.
+
+    `shown` is `path` as the command names it. A hash is added where that alone is ambiguous.
+    """
+    parts = [shown.stem] if shown.is_absolute() else [*shown.parent.parts, shown.stem]
+    name = ".".join(parts)
+    has_namesake = path.suffix != ".onnx" and any(
+        each.stem == path.stem and each != path and is_model_name(each.name)
+        for each in path.parent.iterdir()
+    )
+    is_plain = "." not in "".join(parts) and len(name) <= _NAME_LENGTH
+    if options or has_namesake or shown.is_absolute() or not is_plain:
+        digest = hashlib.sha256(os.fsencode(shell_line([shown.as_posix(), *options]))).hexdigest()
+        name = f"{name[-_NAME_LENGTH:].lstrip('.')}-{digest[:6]}"
+    return f"{name}.tvm.onnx"
 
 
 def _as_file(name: str) -> str:

@@ -16,22 +16,18 @@ from pytest_tvm.models.weights import (
 _CHUNK, _ALIGNMENT = 2**24, 4096
 
 
-def data_path(path: Path) -> Path:
-    return path.with_name(f"{path.name}.data")
-
-
-def save_model(model: ModelProto, path: Path, *, apart: bool) -> None:
-    """The large weights go to `data_path` if they are wanted `apart`, or do not fit otherwise."""
+def save_model(model: ModelProto, path: Path, data_name: str, *, apart: bool) -> None:
+    """The large weights go to `data_name`, beside it, if they are wanted `apart` or do not fit."""
     large = weight_bytes(model)
     if not large or not (apart or large + model.ByteSize() > MAX_EMBEDDED_BYTES):
         path.write_bytes(with_weights(model).SerializeToString())
         return
     model = copy_of(model)
-    with data_path(path).open("wb") as data:
+    with path.with_name(data_name).open("wb") as data:
         for tensor in filter(is_external, model.graph.initializer):
             source, offset, length = extent_of(tensor)
             data.write(bytes(-data.tell() % _ALIGNMENT))
-            entries = {"location": data_path(path).name, "offset": data.tell(), "length": length}
+            entries = {"location": data_name, "offset": data.tell(), "length": length}
             with source.open("rb") as file:
                 file.seek(offset)
                 for done in range(0, length, _CHUNK):

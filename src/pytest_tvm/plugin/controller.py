@@ -57,7 +57,7 @@ class Controller:
     @_xdist_hook
     def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
         if ids and adds_cases(self._config) and not self._config.option.setuponly:
-            self._recorder().begin()
+            self._recorder().reserve()
 
     @_xdist_hook
     def pytest_testnodedown(self, node: Any) -> None:

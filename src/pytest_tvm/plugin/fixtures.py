@@ -17,6 +17,7 @@ from pytest_tvm.core.outdir import write_atomically
 from pytest_tvm.core.result import Result
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.models.loading import ModelLike, as_path, as_proto
+from pytest_tvm.plugin.folders import spare_models
 from pytest_tvm.plugin.harness import Harness
 from pytest_tvm.plugin.hooks import GivenInputs, with_inputs
 from pytest_tvm.plugin.shared_facts import anchor_of, model_sources
@@ -170,6 +171,7 @@ class TvmCheck:
             labels = label_sources([source], Path.cwd(), anchor_of(config))
             catalog = Catalog(harness.out.scratch)  # a new one: the test may just have saved it
             zoo = catalog.find([source], labels, Path.cwd())
+            spare_models(config, zoo.models)
             refuse_unusable(layers[-1], zoo.models)
             return catalog.plan(zoo, options.ini, above, base)
         data = as_proto(model).SerializeToString()

@@ -6,7 +6,7 @@ import os
 from collections.abc import Generator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import pytest
@@ -14,7 +14,7 @@ import pytest
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.generated import is_generated
 from pytest_tvm.core.releases import ffi_advice
-from pytest_tvm.core.result import BaselineUsed, Report, Result, Run, Status
+from pytest_tvm.core.result import BaselineUsed, Fault, Report, Result, Run, Status
 from pytest_tvm.core.text import printable, printable_lines
 from pytest_tvm.engine.reproducer.record import FILE_NAME
 from pytest_tvm.plugin.declare import adds_cases
@@ -31,6 +31,7 @@ from pytest_tvm.report.store import JOURNAL, Journal, read_report, write_reports
 from pytest_tvm.report.terminal import closing_lines, one_line
 
 _NAME = "tvm-recorder"
+_Failure = TypeVar("_Failure", Result, Fault)
 
 
 def recorder_of(config: pytest.Config) -> "Recorder":
@@ -75,8 +76,8 @@ class Recorder:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._options = options = read_options(config)
-        if options.baseline:  # a broken one is refused before anything runs
-            read_baseline(options.baseline, may_be_missing=options.update_baseline)
+        #: As the cases are held to it. A broken one is refused before anything runs.
+        self._baseline = self._read_baseline(options.baseline) if options.baseline else None
         self._out = out_of(config)
         self._run = new_run(config, options)
         self._journal: Journal | None = None
@@ -85,6 +86,8 @@ class Recorder:
         self._ids: dict[str, set[str]] = {}
         self._attempts: dict[str, list[str]] = {}
         self._results: dict[str, Result] = {}
+        #: Where each reproducer of a remote worker's was put.
+        self._places: dict[str | None, str] = {}
         self._graphs = GraphCounter()
         self._environment: dict[str, str] = {}
         self._summary: dict[str, Any] = {}
@@ -98,10 +101,10 @@ class Recorder:
         """How many tests were collected, and then had no time by --tvm-generate-seconds."""
         return self._graphs.left_out
 
-    def begin(self) -> None:
-        """Clear the last run's results, so that they cannot pass for this one's."""
+    def reserve(self) -> None:
+        """Keep other runs out of the results folder, for as long as any xdist worker runs."""
         with contextlib.suppress(UsageError):  # `take` meets it again, and says so
-            self._out.begin()
+            self._out.reserve()
 
     def take(self, report: pytest.TestReport) -> None:
         """Other plugins keep reports, so the parcel is taken off."""
@@ -152,6 +155,8 @@ class Recorder:
             self._out.begin()
             write_reports(self._out, report)
             self._has_page = True
+            if not was_stopped:  # a test that never ran may read an earlier reproducer
+                self._out.sweep()
         except (OSError, UsageError) as error:
             self._complain(f"The reports could not be written: {error}")
             if os.path.exists(self._out.path / JOURNAL):  # noqa: PTH110 (it never raises)
@@ -214,7 +219,8 @@ class Recorder:
                 self._journal = Journal(self._out, self._new_report(complete=False))
             for name, files in reproducers.items():
                 self._receive_reproducer(name, files)
-            for result in results:
+            for result in map(self._with_places, results):
+                self._results[result.id] = result
                 if self._can_store and self._journal:
                     self._journal.add(result)
         except (OSError, UsageError) as error:
@@ -243,21 +249,18 @@ class Recorder:
         return new_report(self._run, self._environment, split, complete=complete)
 
     def _make_report(self, *, complete: bool) -> Report:
-        tvm, gone = self._environment.get("tvm", ""), []
+        tvm = self._environment.get("tvm", "")
         cases = [
             msgspec.structs.replace(case, tvm=tvm) for _, case in sorted(self._results.items())
         ]
-        try:
-            if self._options.baseline:
-                gone = self._baseline(self._options.baseline).gone(tvm, cases)
-        except UsageError as error:
-            self._complain(str(error))
+        gone = self._following(self._baseline).gone(tvm, cases) if self._baseline else []
         head = self._new_report(complete=complete)
         return msgspec.structs.replace(head, cases=cases, gone=gone, generated=self._graphs.total())
 
-    def _baseline(self, path: Path) -> Baseline:
-        """Read anew each time: a long run must not undo edits that were made meanwhile."""
-        baseline = read_baseline(path, may_be_missing=self._options.update_baseline)
+    def _read_baseline(self, path: Path) -> Baseline:
+        return read_baseline(path, may_be_missing=self._options.update_baseline)
+
+    def _following(self, baseline: Baseline) -> Baseline:
         zoo = msgspec.convert(self._summary.get("zoo", {}), dict[str, Listing])
         baseline.follow(self._summary.get("roots", []), zoo)
         return baseline
@@ -268,7 +271,9 @@ class Recorder:
             return
         try:
             with update_lock(path):
-                has_changed = self._baseline(path).update(report.cases, self._environment)
+                # Read anew: a long run must not undo edits that were made meanwhile.
+                baseline = self._following(self._read_baseline(path))
+                has_changed = baseline.update(report.cases, self._environment)
             verb = "updated" if has_changed else "nothing to update in"
             self._messages.append(f"{verb} {shown_path(self._config, path)}")
         except (OSError, UsageError) as error:
@@ -278,10 +283,18 @@ class Recorder:
             session.exitstatus = pytest.ExitCode.INTERRUPTED
 
     def _receive_reproducer(self, name: str, files: dict[str, bytes]) -> None:
+        name = self._places.setdefault(name, self._out.place_for(name))
         with self._out.lock(Path(name).name):
             if not self._out.wrote(f"{name}/{FILE_NAME}"):
                 for relative in sorted(files, key=lambda relative: relative == FILE_NAME):
                     self._out.write(f"{name}/{relative}", files[relative])
+
+    def _with_places(self, result: Result) -> Result:
+        def placed(each: _Failure) -> _Failure:
+            place = self._places.get(each.reproducer, each.reproducer)
+            return msgspec.structs.replace(each, reproducer=place)
+
+        return msgspec.structs.replace(placed(result), findings=list(map(placed, result.findings)))
 
     def _complain(self, problem: str) -> None:
         if problem not in self._problems:

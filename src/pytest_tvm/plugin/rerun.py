@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_tvm.core.outdir import MANIFEST
+from pytest_tvm.core.manifest import MANIFEST
 from pytest_tvm.core.text import shell_line
 from pytest_tvm.plugin.declare import OPTIONS
 from pytest_tvm.plugin.options import shown_path

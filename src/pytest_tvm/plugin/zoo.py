@@ -64,7 +64,7 @@ class ZooCollection:
                 for toolchain in dict.fromkeys(case.toolchain for case in cases):
                     harness.engine.why_unavailable(toolchain)  # refuses a mistyped one at once
                 if not hasattr(config, "workerinput"):  # the controller does it for its workers
-                    harness.begin()
+                    harness.out.reserve()
         except UsageError as error:
             if not hasattr(config, "workerinput"):
                 raise pytest.UsageError(str(error)) from None

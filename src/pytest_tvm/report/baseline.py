@@ -157,8 +157,11 @@ class Baseline:
             )
         new = msgspec.structs.replace(_line_for(result), latency=timing)
         unseen = []
-        if held and held.also and result.searched == "some":  # they may lie behind where it ended
+        stopped_at_first = result.searched == "first" and result.status.is_red
+        if held and held.also is not None and (stopped_at_first or result.searched == "some"):
+            # They may lie behind where it ended. An empty list, too, says what is known there.
             unseen = _known(held).absent_from(result, held.also)
+            new = msgspec.structs.replace(new, also=new.also or [])
         if held and result.device == "none":  # it cannot know that what a run showed is gone
             unseen += [cause for cause in held.also or () if shows_in_a_run(cause)]
             if held.status.needs_a_run(held.message) or (unseen and result.status.is_green):

@@ -1,6 +1,6 @@
 """Joining shards and matrix legs into one results folder."""
 
-import uuid
+import secrets
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import TypeVar
 import msgspec
 
 from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.manifest import MERGE_ID_DIGITS, Manifest
 from pytest_tvm.core.outdir import OutDir
 from pytest_tvm.core.releases import release_of
 from pytest_tvm.core.result import Fault, Report, Result, Run
@@ -25,6 +26,7 @@ def merge(target: Path, folders: Sequence[Path]) -> tuple[Report, list[str]]:
     sources = {_folder_of(given).resolve(): given for given in folders}
     if target.resolve() in sources:
         raise UsageError(f"{target} is also an input. Merge into another folder.")
+    _refuse_a_runs_folder(target)
     # A job that died before its first result must not cost the report of the others.
     empty = [folder for folder in sources.values() if not has_results(folder)]
     readable = [folder for folder in sources.values() if folder not in empty]
@@ -34,7 +36,7 @@ def merge(target: Path, folders: Sequence[Path]) -> tuple[Report, list[str]]:
     missing = [name for name in earlier if Path(name) not in readable]
     missing += [printable(str(folder)) for folder in empty]
     has_legs = len({case.tvm for _, report in reports for case in report.cases}) > 1
-    out = OutDir(target, uuid.uuid4().hex)
+    out = OutDir(target, secrets.token_hex(MERGE_ID_DIGITS // 2))
     try:
         out.begin()
         cases: dict[tuple[str, str], Result] = {}
@@ -64,6 +66,16 @@ def gaps_in(report: Report) -> list[str]:
     return _missing_shards(report.runs) + empty
 
 
+def _refuse_a_runs_folder(target: Path) -> None:
+    """Also one that is empty, since that is a shard which died before its first result."""
+    manifest = Manifest.read(target)
+    if manifest.writer and not manifest.is_of_a_merge:
+        raise UsageError(
+            f"{target} holds the results of a run, and merge replaces only what a merge wrote. "
+            "Name the folder to write first: pytest-tvm merge OUT DIR…"
+        )
+
+
 def _folder_of(given: Path) -> Path:
     return given.parent if given.is_file() else given
 
@@ -89,7 +101,7 @@ def _copied(case: T, folder: Path, out: OutDir, suffix: str) -> T:
     is_inside = source.resolve().parent == (folder / "repro").resolve()
     if not is_inside or not (source / FILE_NAME).is_file():
         return msgspec.structs.replace(case, reproducer=None)
-    name = f"repro/{source.name.removesuffix(suffix)}{suffix}"
+    name = out.place_for(f"repro/{source.name.removesuffix(suffix)}{suffix}")
     if not (out.path / name / FILE_NAME).exists():
         out.copy_folder(source, name, last=FILE_NAME)
     # Shards that share a cause each made a folder, and the one that stays may be another's.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from filelock import FileLock
 
 from pytest_tvm.core.errors import InvalidModelError, UsageError, suggest
-from pytest_tvm.core.outdir import MANIFEST
+from pytest_tvm.core.manifest import Manifest
 from pytest_tvm.core.text import printable
 from pytest_tvm.models.loading import MODEL_SUFFIXES, is_model_name
 from pytest_tvm.zoo import hub
@@ -57,7 +57,9 @@ def find_models(
         scopes = (*((folder, label) for folder in reversed((start, *start.parents))), *scopes)
     # Which archives a hub folder holds here would depend on what was downloaded before.
     opens_archives = is_local or not path.is_dir()
-    models = list(_Walk(scratch, _Place(path, label, scopes, opens_archives, downloads)))
+    top = _Place(path, label, scopes, opens_archives, downloads)
+    # Whoever names a results folder that holds no other models means its reproducers.
+    models = list(_Walk(scratch, top)) or list(_Walk(scratch, top, takes_results=True))
     if not models:
         raise UsageError(
             f"--tvm-models: no model was found in {source}. A model's name ends in "
@@ -94,7 +96,11 @@ class _Place(NamedTuple):
 
 
 class _Walk:
-    def __init__(self, scratch: Path, top: _Place) -> None:
+    def __init__(self, scratch: Path, top: _Place, *, takes_results: bool = False) -> None:
+        """`takes_results` is for the reproducers of `top` itself, if it is a results folder."""
+        self._exempt = top.path if takes_results else None
+        #: What pytest-tvm wrote in the results folders that were met so far.
+        self._ours: set[Path] = set()
         self._scratch = scratch
         # A link to a folder above the zoo is a loop too.
         self._seen = set(Path(os.path.realpath(top.path)).parents)
@@ -126,9 +132,11 @@ class _Walk:
         if place.path.resolve() in self._seen:
             return
         self._seen.add(place.path.resolve())
+        if place.path != self._exempt:
+            self._ours.update(place.path / name for name in Manifest.read(place.path).written)
         for entry in sorted(os.scandir(place.path), key=lambda entry: entry.name):
             if not os.path.isdir(entry):  # noqa: PTH112  (Path's raises where access is denied)
-                if is_source_name(entry.name):
+                if is_source_name(entry.name) and Path(entry) not in self._ours:
                     yield from self._visit(place.child(entry.name))
             elif self._is_foreign(Path(entry)):
                 continue
@@ -139,10 +147,10 @@ class _Walk:
 
     @staticmethod
     def _is_foreign(folder: Path) -> bool:
-        """Hidden and system folders, Python environments and our own results."""
+        """Hidden and system folders, and Python environments."""
         if folder.name.startswith(".") or folder.name in ("__MACOSX", "lost+found"):
             return True
-        marks = (MANIFEST, "pyvenv.cfg", "conda-meta")
+        marks = ("pyvenv.cfg", "conda-meta")
         return any(os.path.exists(folder / mark) for mark in marks)  # noqa: PTH110
 
     def _unpacked(self, archive: Path) -> Path:

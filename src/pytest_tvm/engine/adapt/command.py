@@ -14,7 +14,8 @@ from pytest_tvm.core.text import listed
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.trial import Trial, store
 from pytest_tvm.core.verdict import NoVerdictError, Verdict
-from pytest_tvm.engine.adapt import output, summary
+from pytest_tvm.engine.adapt import summary
+from pytest_tvm.engine.adapt.output import Output
 from pytest_tvm.engine.adapt.search import Attempt, RewriteSearch
 from pytest_tvm.engine.blame import Blame
 from pytest_tvm.engine.downloaded_tolerance import held_to, noting_downloaded_tolerance
@@ -22,11 +23,10 @@ from pytest_tvm.engine.reduce.reducer import Progress
 from pytest_tvm.isolation.checker import Checker
 from pytest_tvm.isolation.client import Worker, WorkerDiedError
 from pytest_tvm.isolation.processes import threads_each
-from pytest_tvm.models.loading import data_locations, load_model
-from pytest_tvm.models.saving import data_path, save_model
+from pytest_tvm.models.loading import load_model
 from pytest_tvm.models.signature import signature_of
 from pytest_tvm.zoo.catalog import Catalog
-from pytest_tvm.zoo.labels import label_sources
+from pytest_tvm.zoo.labels import is_hub_source, label_sources, local_path
 from pytest_tvm.zoo.plan import refuse_unusable
 from pytest_tvm.zoo.settings import Layer, Settings
 
@@ -39,13 +39,20 @@ _ONE_CASE = Settings(
 
 
 def adapt(
-    source: str, out: Path, options: Sequence[Layer], *, freeze: bool, progress: Progress
+    source: str,
+    out: Path,
+    options: Sequence[Layer],
+    *,
+    freeze: bool,
+    force: bool,
+    progress: Progress,
 ) -> tuple[bool, str]:
     """Gives whether a file was written, and what to tell the user."""
     with tempfile.TemporaryDirectory() as unpacked:
         case = _plan(source, options, Path(unpacked))
+        output = Output(out, case.path, _origin(source, case), force)
         try:
-            output.refuse_unsafe(out, case.path)
+            output.refuse_unsafe()
         except InvalidModelError as error:
             raise UsageError(f"{source}: {error}") from None
         if freeze and (varied := _varied_dims(case)):
@@ -53,9 +60,9 @@ def adapt(
                 f"--freeze needs one size for each dim, but {listed(varied)} has more."
             )
         worker = Worker(Path.cwd(), threads_each(1))
-        with output.staging_folder(out) as staging, contextlib.closing(worker):
+        with output.staging_folder() as staging, contextlib.closing(worker):
             worker.start()
-            adapter = _Adapter(Checker(worker), case, staging / out.name, progress)
+            adapter = _Adapter(Checker(worker), case, output, staging, progress)
             worker.progress = progress
             try:
                 found = adapter.run(freeze=freeze)
@@ -65,8 +72,16 @@ def adapt(
                 return False, summary.unverifiable(error.verdict)
             if found is None:
                 return False, summary.blocked(source, case, adapter.attempts)
-            output.refuse_unsafe(out, case.path)
-            return True, summary.written(output.publish(staging / out.name, out), case, found)
+            return True, summary.written(output.publish(staging), case, found)
+
+
+def _origin(source: str, case: Case) -> str:
+    """The model's path, however it was typed. For a model in an archive, the archive's."""
+    if is_hub_source(source):
+        return source
+    given = local_path(source, Path.cwd())
+    path = case.path if case.path.is_relative_to(given) else given
+    return str(path.parent.resolve() / path.name)
 
 
 def _plan(source: str, options: Sequence[Layer], scratch: Path) -> Case:
@@ -98,13 +113,16 @@ def _varied_dims(case: Case) -> list[str]:
 
 
 class _Adapter:
-    """Searches, writes the result to `staged`, and verifies that file."""
+    """Searches, writes the result to `staging`, and verifies that file."""
 
-    def __init__(self, checker: Checker, case: Case, staged: Path, progress: Progress) -> None:
+    def __init__(
+        self, checker: Checker, case: Case, output: Output, staging: Path, progress: Progress
+    ) -> None:
         self._checker = checker
         self._blame = Blame(checker)
         self._case = case
-        self._staged = staged
+        self._output = output
+        self._staging = staging
         self._progress = progress
         self._scratch = checker.worker.scratch / "adapt"
         self._search = RewriteSearch(checker, case, self._scratch, progress)
@@ -142,10 +160,8 @@ class _Adapter:
 
     def _verified(self, found: Attempt, seed: int) -> Attempt:
         self._progress("verifying the written file on fresh inputs")
-        data_path(self._staged).unlink(missing_ok=True)
-        apart = bool(data_locations(self._case.path))
-        save_model(found.trial.model.value, self._staged, apart=apart)
-        written = store(load_model(self._staged), self._scratch / f"written-{seed}")
+        staged = self._output.stage(found.trial.model.value, self._staging)
+        written = store(load_model(staged), self._scratch / f"written-{seed}")
         trial = replace(self._search.resampled(found, seed), model=written)
         verdict = noting_downloaded_tolerance(
             self._case, self._examined(trial), lambda c: self._examined(held_to(trial, c))

@@ -49,7 +49,8 @@ def written(files: Sequence[Path], case: Case, found: Attempt) -> str:
         rows.append(("verified", f"no node is wrong on {inputs}, but the outputs differ"))
         rows.append(("", found.verdict.message))
     else:
-        rows.append(("verified", "it compiles, and gives the original's outputs in onnxruntime"))
+        rows.append(("compiled", "it compiles, and gives the original's outputs in onnxruntime"))
+        rows.append(("not run", "TVM's outputs are unchecked. Name a --device to check them"))
     return _table([*rows, *(("note", note) for note in found.verdict.notes)])
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from pytest_tvm.core.errors import UsageError, suggest
-from pytest_tvm.core.outdir import write_atomically
+from pytest_tvm.core.outdir import amend
 from pytest_tvm.core.releases import GOOD_PAIRS
 
 _VERDICTS = {0: "passes", 1: "fails"}
@@ -42,7 +42,8 @@ def replay(folder: Path, releases: Sequence[str], cache: Path, say: Callable[[st
         say(f"TVM {release}: {verdicts[release]}")
     line = summarize(verdicts)
     if (issue := folder / "ISSUE.md").is_file():
-        write_atomically(issue, with_releases(issue.read_text(encoding="utf-8"), line).encode())
+        text = issue.read_text(encoding="utf-8", errors="surrogateescape")  # the user may edit it
+        amend(issue, with_releases(text, line).encode(errors="surrogateescape"))
     return line
 
 

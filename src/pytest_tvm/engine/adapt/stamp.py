@@ -1,0 +1,62 @@
+"""The mark by which `adapt` knows a file that it wrote, and from which source.
+
+It is one entry of the model's metadata: a SHA-256 of the source's path, the rest of the file and
+its data file. So the path cannot be read from it, and any later change to the model voids it.
+"""
+
+import hashlib
+import os
+from pathlib import Path
+
+from onnx import ModelProto, StringStringEntryProto
+
+from pytest_tvm.core.errors import InvalidModelError
+from pytest_tvm.models.graph import copy_of
+from pytest_tvm.models.loading import data_locations, file_digest
+
+_KEY = "pytest-tvm.adapt"
+_CHUNK = 2**24
+
+
+def without_stamp(model: ModelProto) -> ModelProto:
+    """For a source that `adapt` wrote: ONNX allows each key once."""
+    others = [entry for entry in model.metadata_props if entry.key != _KEY]
+    if len(others) == len(model.metadata_props):
+        return model
+    model = copy_of(model)
+    del model.metadata_props[:]
+    model.metadata_props.extend(others)
+    return model
+
+
+def add_stamp(path: Path, origin: str) -> None:
+    """protobuf merges what is appended to a message, so the file need not be written again."""
+    entry = _entry(_digest(path, path.stat().st_size, origin))
+    with path.open("ab") as file:
+        file.write(entry)
+
+
+def has_stamp(path: Path, origin: str) -> bool:
+    length = max(0, path.stat().st_size - len(_entry(hashlib.sha256().hexdigest())))
+    with path.open("rb") as file:
+        file.seek(length)
+        ending = file.read()
+    try:
+        return _KEY.encode() in ending and ending == _entry(_digest(path, length, origin))
+    except (InvalidModelError, FileNotFoundError):  # it is damaged, or its data file is gone
+        return False
+
+
+def _entry(digest: str) -> bytes:
+    entry = StringStringEntryProto(key=_KEY, value=digest)
+    return ModelProto(metadata_props=[entry]).SerializeToString()
+
+
+def _digest(path: Path, length: int, origin: str) -> str:
+    digest = hashlib.sha256(os.fsencode(origin) + b"\0")
+    with path.open("rb") as file:
+        for done in range(0, length, _CHUNK):
+            digest.update(file.read(min(_CHUNK, length - done)))
+    for name in sorted(data_locations(path)):
+        digest.update(file_digest(path.parent / name).encode())
+    return digest.hexdigest()
