@@ -86,6 +86,12 @@ def test_the_users_own_word_counts_first(tmp_path, theirs, mine, is_skipped):
     )
 
 
+def test_the_path_of_an_unpacked_model_leads_to_no_orders(tmp_path):
+    unpacked = found(zoo_with(tmp_path, 'cc = "theirs"'))[MODEL].path
+    [case] = found(tmp_path, str(unpacked)).values()
+    assert (case.settled[0], case.toolchain.cc) == ("invalid-model", None)
+
+
 def test_adapt_refuses_too(tmp_path, capsys):
     source = archive(tmp_path / "a.zip", 'cc = "no-such-compiler"')
     assert main(["adapt", str(source), "-o", str(tmp_path / "out.onnx")]) == 2

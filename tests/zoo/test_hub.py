@@ -218,6 +218,9 @@ def test_its_settings_give_no_orders_until_the_user_repeats_them(hub, tmp_path):
     [case] = found(tmp_path, "hf://org/net/onnx").values()
     status, message = case.settled
     assert (status, case.toolchain.cc) == ("invalid-model", None)
+    for source in (str(case.path), "cache"):
+        [by_path] = found(tmp_path, source).values()
+        assert by_path.toolchain.cc is None
     write(tmp_path / "tvm-zoo.toml", message[message.index("[models.") :])
     [case] = found(tmp_path, "hf://org/net/onnx").values()
     assert (case.settled, case.toolchain.cc, case.seed) == (None, "theirs", 7)

@@ -10,6 +10,7 @@ import msgspec
 
 from pytest_tvm.core.pipelines import BUILT_IN_PIPELINES
 from pytest_tvm.core.rewrites import parse_rewrite
+from pytest_tvm.zoo.archives import is_archive_name
 from pytest_tvm.zoo.settings import SETTINGS_FILE, Layer, Settings, parse_target
 from pytest_tvm.zoo.sources import ModelFile
 
@@ -94,7 +95,8 @@ def _refusal(file: ModelFile, refused: dict[str, Any]) -> str:
     # The path from the user's nearest folder. With "**/", it matches from each one above too.
     path = next(rest for folder, rest in reversed(file.scopes) if not file.came_with(folder))
     values = {field.replace("_", "-"): value for field, value in refused.items()}
-    where = "in the current folder" if path.startswith("hf/") else "beside the archive"
+    is_local_archive = is_archive_name(path.partition("/")[0])
+    where = "beside the archive" if is_local_archive else "in the current folder"
     return (
         f"The downloaded {SETTINGS_FILE} sets {', '.join(values)}, and a download may not run a "
         "program, import a module or name an address.\n"

@@ -41,19 +41,18 @@ def find_models(
 ) -> tuple[str, list[ModelFile]]:
     """The source's label and its models. Archives are unpacked under `scratch`."""
     is_local = label is not None
-    downloads: tuple[Path, ...] = ()
     if label is None:
         root, path, label = hub.download(source, warnings)
-        downloads = (root,)
-        folders = [folder for folder in path.parents if folder.is_relative_to(root)]
+        downloads: tuple[Path, ...] = (root,)
     else:
         path = local_path(source, start)
-        folders = list(path.parents)
+        downloads = tuple(each for each in (path, *path.parents) if _is_download(each, scratch))
+    folders = [f for f in path.parents if not downloads or f.is_relative_to(downloads[-1])]
     if not os.path.lexists(path):
         siblings = [each.name for each in path.parent.iterdir()] if path.parent.is_dir() else []
         raise UsageError(f"--tvm-models: {source} does not exist.{suggest(path.name, siblings)}")
     scopes = tuple((folder, path.relative_to(folder).as_posix()) for folder in reversed(folders))
-    if not is_local:  # the user's own settings find a model of the hub by its label
+    if downloads:  # it lies outside the project, so the user's own settings go by its label
         scopes = (*((folder, label) for folder in reversed((start, *start.parents))), *scopes)
     # Which archives a hub folder holds here would depend on what was downloaded before.
     opens_archives = is_local or not path.is_dir()
@@ -72,6 +71,11 @@ def is_source_name(path: str) -> bool:
     """Whether a path ends like a model or an archive."""
     name = Path(path).name
     return is_model_name(name) or is_archive_name(name)
+
+
+def _is_download(folder: Path, scratch: Path) -> bool:
+    """An archive that we unpacked or a snapshot in the hub's cache, where TvmCase.path leads."""
+    return folder.parent == scratch or folder.match("models--*/snapshots/*")
 
 
 def _tidy(label: str) -> str:
@@ -119,10 +123,7 @@ class _Walk:
                 yield place.model()
             elif is_archive_name(place.path.name) and place.opens_archives:
                 unpacked = self._unpacked(place.path)
-                inside = place._replace(path=unpacked, opens_archives=False)
-                yield from self._visit_folder(
-                    inside._replace(downloads=(*place.downloads, unpacked))
-                )
+                yield from self._visit_folder(place._replace(path=unpacked, opens_archives=False))
         except InvalidModelError as error:
             yield place.model(str(error))
         except OSError as error:
@@ -134,6 +135,8 @@ class _Walk:
         self._seen.add(place.path.resolve())
         if place.path != self._exempt:
             self._ours.update(place.path / name for name in Manifest.read(place.path).written)
+        if _is_download(place.path, self._scratch):
+            place = place._replace(downloads=(*place.downloads, place.path))
         for entry in sorted(os.scandir(place.path), key=lambda entry: entry.name):
             if not os.path.isdir(entry):  # noqa: PTH112  (Path's raises where access is denied)
                 if is_source_name(entry.name) and Path(entry) not in self._ours:
