@@ -248,9 +248,9 @@ def test_stored_data_may_override_an_initializer(lab, weights):
 def test_a_fault_without_a_kernel_in_onnxruntime_is_reduced(lab):
     graph = """(double[1,1,5] x, double[1,1,1] w) => (double[?,?,?] y) <int64 e = {2}> {
         c = Conv (x, w)  p = Pow (c, e)  y = LeakyRelu (p) }"""
-    assert [
-        node.op_type for node in lab.investigate(graph).reduce(60)[0].finding.model.graph.node
-    ] == ["Pow"]
+    assert [node.op_type for node in lab.investigate(graph).reduce(60)[0].model.graph.node] == [
+        "Pow"
+    ]
 
 
 def test_an_input_that_tvm_cannot_take_is_not_charged_to_its_reader(lab):
@@ -278,7 +278,7 @@ def test_no_cut_makes_up_a_dim(lab):
         s = Shape (t)  n = Gather (s, zero) }"""
     work = lab.investigate(graph, shape_mode="dynamic")
     work.find_cause(None, 600)
-    inputs = work.reduce(60)[0].finding.model.graph.input
+    inputs = work.reduce(60)[0].model.graph.input
     assert {dim.dim_param for each in inputs for dim in each.type.tensor_type.shape.dim} <= {
         "N",
         "T",

@@ -115,5 +115,5 @@ def test_a_reproducer_keeps_only_the_attributes_that_the_fault_needs(lab):
     case = lab.case("""(float[1,1,4] x) => (float[?,?,?] y, int64[?,?,?] i) {
         y, i = MaxPool <kernel_shape = [2], strides = [2], ceil_mode = 1> (x) }""")
     work = lab.investigate(replace(case, label=graph_label(0, 0)))
-    [node] = work.reduce(60)[0].finding.model.graph.node
+    [node] = work.reduce(60)[0].model.graph.node
     assert [each.name for each in node.attribute] == ["kernel_shape"]

@@ -36,7 +36,7 @@ def test_a_reproducer_can_be_posted_as_it_is(project):
     assert "\ny = MaxPool <auto_pad" in (folder / "ISSUE.md").read_text()
 
 
-def test_what_cannot_be_pasted_comes_as_one_zip_and_with_a_warning(project):
+def test_what_cannot_be_pasted_comes_as_one_zip(project):
     numbers = ", ".join(["0.25"] * 20_000)
     project.add(
         "big.onnx",
@@ -48,8 +48,7 @@ def test_what_cannot_be_pasted_comes_as_one_zip_and_with_a_warning(project):
     issue = (folder / "ISSUE.md").read_text()
     assert len(issue) <= 65_536
     assert "Unpack the attached `attachment.zip`" in issue
-    assert case["reduction"]["holds_weights"]
-    assert "still holds weights" in issue
+    assert not case["reduction"]["holds_weights"]
     names = set(zipfile.ZipFile(folder / "attachment.zip").namelist())
     assert names >= {"repro.py", "model.onnx", "test_data_set_0/input_0.pb"}
 

@@ -5,7 +5,9 @@ import onnx
 import pytest
 
 from pytest_tvm.engine.reduce import cuts
+from pytest_tvm.engine.reduce.anonymous import anonymous
 from pytest_tvm.engine.reduce.reducer import OutOfTimeError
+from pytest_tvm.isolation.checker import Checker
 from pytest_tvm.models.graph import all_nodes
 
 
@@ -16,7 +18,7 @@ def chain(start, end, length):
 
 
 def ops_in(reduced):
-    return [node.op_type for node in all_nodes(reduced.finding.model.graph)]
+    return [node.op_type for node in all_nodes(reduced.model.graph)]
 
 
 def buried(fault, constants=""):
@@ -45,7 +47,7 @@ def test_a_buried_fault_is_named_and_cut_to_one_node(lab, fault, constants, op):
     assert (work.finding.culprit.op, work.finding.culprit.node) == (op, "b")
     best = work.reduce(60)[0]
     assert ops_in(best) == [op]
-    assert best.finding.sample.feed["a"].size < 81
+    assert best.sample.feed["a"].size < 81
 
 
 def test_a_crash_is_located_by_bisection(lab):
@@ -87,21 +89,20 @@ def test_a_fault_that_needs_symbolic_dims_keeps_them(lab):
     graph = """(float[A,3] a, float[B,3] b) => (float[?,3] y) {
         p = Relu (a)  q = Neg (b)  s = Add (p, q)  y = Abs (s) }"""
     best = lab.investigate(graph, shape_mode="dynamic").reduce(60)[0]
-    assert (ops_in(best), best.finding.trial.shape_mode) == (["Add"], "dynamic")
+    assert (ops_in(best), best.trial.shape_mode) == (["Add"], "dynamic")
 
 
 def test_weights_are_replaced_where_the_fault_survives(lab):
     secret = ", ".join(["0.123456"] * 60)
     work = lab.investigate(f"""(int64[1] e) => (float[60] y) <float[60] w = {{{secret}}}> {{
         y = Pow (w, e) }}""")
-    best, *_, whole = work.reduce(60)
-    assert (best.holds_weights, whole.holds_weights) == (False, True)
-    assert np.float32(0.123456).tobytes() not in best.finding.model.SerializeToString()
+    best = anonymous(work.reduce(60)[0], Checker(lab.worker), lab.folder)
+    assert np.float32(0.123456).tobytes() not in best.model.SerializeToString()
 
 
 def test_a_spent_budget_leaves_a_model_that_still_fails(lab):
     best = lab.investigate(buried("b = Celu (a)")).reduce(1e-9)[0]
-    assert (len(ops_in(best)), best.finding.status) == (15, "unsupported")
+    assert (len(ops_in(best)), best.status) == (15, "unsupported")
 
 
 def test_the_budget_holds_though_no_cut_can_be_tried(lab, monkeypatch):
@@ -152,4 +153,4 @@ def test_a_body_is_not_emptied_into_another_bug_and_stays_valid(lab):
     work.find_cause(None, 60)
     best = work.reduce(60)[0]
     assert ops_in(best).count("MaxPool") == 2
-    onnx.shape_inference.infer_shapes(best.finding.model, strict_mode=True)
+    onnx.shape_inference.infer_shapes(best.model, strict_mode=True)

@@ -52,6 +52,8 @@ class Finding:
     unsupported_ops: tuple[str, ...] = ()
     differences: tuple[Difference, ...] = ()
     log: str = ""
+    #: The class of the exception, if one was raised.
+    error_type: str | None = None
     notes: tuple[str, ...] = ()
     #: Whether a witness contradicts the reference, so that the fault may be the reference's.
     is_disputed: bool = False

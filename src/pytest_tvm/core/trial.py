@@ -53,6 +53,16 @@ def open_shelf(path: Path, mode: Literal["r", "n"]) -> "shelve.Shelf[Any]":
 
 
 @dataclass(frozen=True)
+class Origins:
+    """Where a model's inputs and constants came from, by name. The rest are the user's."""
+
+    #: Drawn by the plugin, or computed from nothing of the user's.
+    public: tuple[str, ...] = ()
+    #: Computed from the user's values, by nodes that have been cut away.
+    computed: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Sample:
     """Inputs, with the outputs that they should give."""
 
@@ -63,6 +73,7 @@ class Sample:
     stored: Values | None = None
     #: Who gave the expected outputs, for a person to read.
     source: str = ONNXRUNTIME
+    origins: Origins = Origins()
 
     @property
     def expected(self) -> Values:
@@ -113,6 +124,13 @@ class Trial:
     @property
     def samples(self) -> list[Sample]:
         return self.data.value.samples
+
+    @property
+    def origins(self) -> Origins:
+        """What holds for every sample."""
+        first, *others = (sample.origins for sample in self.samples)
+        public = (name for name in first.public if all(name in each.public for each in others))
+        return Origins(tuple(public), first.computed)
 
     def frozen_shapes(self, sample: Sample) -> Shapes | None:
         """What TVM is told of the inputs' sizes."""

@@ -117,7 +117,7 @@ class Explainer:
             return f"this run has made {MAX_REPRODUCERS} already"
         stages = work.reduce(seconds)
         room = MAX_REPRODUCER_BYTES - sum(map(_folder_bytes, folders))
-        stages = [each for each in stages if weight_bytes(each.finding.model) < room]
+        stages = [each for each in stages if weight_bytes(each.model) < room]
         label, staging = work.finding.trial.label, work.scratch / name
         self._progress(f"writing the reproducer for {label}")
         original = record.Original(label, file_digest(model_path))
@@ -129,7 +129,7 @@ class Explainer:
             staging,
             self._start,
         )
-        if not writer.write(stages):
+        if not writer.write(stages, work.scratch / "anonymous"):
             return f"it would take this run's reproducers over {MAX_REPRODUCER_BYTES // GB} GB"
         self._out.copy_folder(staging, name, last=record.FILE_NAME)
         return None

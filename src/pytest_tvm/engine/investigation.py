@@ -25,8 +25,6 @@ from pytest_tvm.engine.culprit import (
 from pytest_tvm.engine.reduce.cuts import parts_with
 from pytest_tvm.engine.reduce.reducer import OutOfTimeError, Progress, Reducer
 from pytest_tvm.engine.reduce.steps import (
-    Reduced,
-    as_is,
     drop_every_node_possible,
     isolate_fault,
     reduce,
@@ -137,9 +135,9 @@ class Investigation:
                     break
         return found
 
-    def reduce(self, seconds: float) -> list[Reduced]:
+    def reduce(self, seconds: float) -> list[Finding]:
         if not seconds or not self._is_reducible:
-            return [as_is(self._reducer.start)]
+            return [self._reducer.start]
         self._reducer.kept_op = self.finding.culprit.op
         if self._seconds_locating is None:
             self._locate(seconds * 0.75)

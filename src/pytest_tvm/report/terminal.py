@@ -185,7 +185,7 @@ def _reproducer(result: Result | Fault, out: PurePath) -> list[tuple[str, str]]:
         ("reproducer", f"{(out / result.reproducer).as_posix()}/   {size}, {reduction.verified}")
     ]
     if reduction.holds_weights:
-        rows.append(("", "it still holds your weights: check before you share it"))
+        rows.append(("", "it holds your weights or inputs, which ISSUE.md leaves out"))
     return rows
 
 

@@ -155,6 +155,7 @@ def _blame(error: Exception, trial: Trial, *, with_ffi: bool) -> Finding:
         exceptions.backtrace(error),
     )
     finding = Finding(Symptom(status, detail), exceptions.summary(error), trial, position, log=log)
+    finding = replace(finding, error_type=type(error).__name__)
     if status is Status.OUT_OF_MEMORY:
         return replace(finding, symptom=Symptom(status, position.stage))
     if position.stage == "compile":

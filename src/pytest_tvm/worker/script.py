@@ -34,6 +34,4 @@ def _exit_status(arguments: list[str]) -> int:
         runpy.run_path(arguments[0], run_name="__main__")
     except SystemExit as end:
         return int(end.code or 0)
-    except Exception:
-        return 1
     return 0

@@ -1,30 +1,24 @@
-"""Making tensors small, and replacing the user's weights and data by plain numbers."""
+"""Making tensors small, and their numbers easy to read."""
 
 import functools
-import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 
 import numpy as np
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
+from onnx import ModelProto, TensorProto, numpy_helper
 
 from pytest_tvm.core.case import Values
+from pytest_tvm.core.generated import is_generated
+from pytest_tvm.engine.reduce.made_up import made_up
 from pytest_tvm.engine.reduce.reducer import Reducer, elements_in
 from pytest_tvm.models.compare import Array, is_float, widen
 from pytest_tvm.models.graph import (
-    all_graphs,
-    all_nodes,
-    constants_of,
     copy_of,
     fed_inputs,
     forget_inner_shapes,
-    label_of,
     small_array,
 )
-from pytest_tvm.models.operators import operator_of
 from pytest_tvm.models.weights import array_of
 
-#: A tensor with no more elements than this is a parameter, not a weight.
-PARAMETER_ELEMENTS = 16
 #: A model with no more elements than this is easy to read already.
 _READABLE_ELEMENTS = 48
 
@@ -38,71 +32,20 @@ def shrink_tensors(reducer: Reducer) -> None:
             _shrink(reducer, size, (name, axis))
 
 
-def weight_names(model: ModelProto) -> set[str]:
-    """The tensors and attributes that may hold what the user's model has learned."""
-    bodies = [GraphProto(node=function.node) for function in model.functions]
-    graphs = [graph for root in (model.graph, *bodies) for graph in all_graphs(root)]
-    tensors = constants_of(graphs)
-    tensors |= {each.values.name: each.values for g in graphs for each in g.sparse_initializer}
-    names = {
+def simplify_inputs(reducer: Reducer) -> None:
+    """Drawn floats have many digits, which few faults need."""
+    drawn = reducer.best.sample.origins.public
+    is_all_drawn = is_generated(reducer.start.trial.label)
+    names = [
         name
-        for name, tensor in tensors.items()
-        if math.prod(tensor.dims) > PARAMETER_ELEMENTS
-        and tensor.data_type not in (TensorProto.INT64, TensorProto.BOOL)
-    }
-    return names | _fitted_attributes(node for graph in graphs for node in graph.node).keys()
-
-
-def replace_attributes(reducer: Reducer) -> set[str]:
-    """Put plain values in the attributes that hold weights. Gives those that are gone."""
-    replaced: set[str] = set()
-    for kind in ("floats", "strings", "t"):
-        model = copy_of(reducer.model)
-        fitted = _fitted_attributes(all_nodes(model.graph)).items()
-        chosen = {
-            name: each for name, each in fitted if kind in (f.name for f, _ in each.ListFields())
-        }
-        for name, attribute in list(chosen.items()):
-            if kind == "floats":
-                attribute.floats[:] = _made_up(np.array(attribute.floats, "f")).tolist()
-            elif kind == "t":
-                array = array_of(attribute.t)
-                plain = (
-                    np.arange(array.size).reshape(array.shape).astype(str)
-                    if array.dtype == object
-                    else _made_up(array)
-                )
-                attribute.t.CopyFrom(numpy_helper.from_array(plain.astype(array.dtype)))
-            elif "mode" not in attribute.name:  # a tree's comparisons are keywords
-                attribute.strings[:] = [b"s%d" % i for i in range(len(attribute.strings))]
-            else:
-                del chosen[name]
-        if chosen and reducer.attempt(model, reducer.feed, must_shrink=False):
-            replaced |= chosen.keys()
-    return replaced
-
-
-def _fitted_attributes(nodes: Iterable[NodeProto]) -> dict[str, AttributeProto]:
-    found = {}
-    for node in nodes:
-        is_fitted = operator_of(node).has_fitted_attributes
-        for each in node.attribute:
-            is_long = max(len(each.floats), len(each.ints) * is_fitted) > PARAMETER_ELEMENTS
-            if is_long or (is_fitted and (each.floats or each.strings or each.HasField("t"))):
-                found[f"{label_of(node)} {each.name}"] = each
-    return found
-
-
-def replace_values(reducer: Reducer, weights: Collection[str]) -> set[str]:
-    """Gives the names of the weights that are gone."""
-    present = [tensor.name for tensor in reducer.model.graph.initializer if tensor.name in weights]
-    floats = [n for n, v in reducer.feed.items() if isinstance(v, np.ndarray) and is_float(v.dtype)]
-    if not (present or floats) or _try_values(reducer, [*present, *floats], _made_up):
-        return set(present)
-    replaced = {name for name in present if _try_values(reducer, [name], _made_up)}
-    if floats and not _try_values(reducer, floats, _made_up):
-        _try_values(reducer, floats, lambda array: np.round(widen(array), 2))
-    return replaced
+        for name, value in reducer.feed.items()
+        if isinstance(value, np.ndarray)
+        and is_float(value.dtype)
+        and (is_all_drawn or name in drawn)
+    ]
+    random = np.random.default_rng(0)
+    if names and not _try_values(reducer, names, lambda array: made_up(array, "plain", random)):
+        _try_values(reducer, names, lambda array: np.round(widen(array), 2))
 
 
 def _shapes(reducer: Reducer) -> dict[str, tuple[int, ...]]:
@@ -166,16 +109,6 @@ def _try_values(reducer: Reducer, names: list[str], make: Callable[[Array], Arra
         return np.asarray(make(array)).astype(array.dtype)
 
     return reducer.attempt(*_with_values(reducer, names, change), must_shrink=False)
-
-
-def _made_up(array: Array) -> Array:
-    random = np.random.default_rng(array.size)
-    is_signed = array.dtype.kind != "u" and not (widen(array) > 0).all()
-    if not is_float(array.dtype):
-        return random.integers(-7 if is_signed else 1, 8, array.shape)
-    values = random.integers(1, 17, array.shape) / 8
-    values = values * (random.choice([-1, 1], array.shape) if is_signed else 1)
-    return np.where(np.isfinite(widen(array)), values, widen(array))
 
 
 def _with_values(

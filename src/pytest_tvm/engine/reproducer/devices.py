@@ -17,7 +17,8 @@ def device_in_script(finding: Finding) -> str:
     toolchain = finding.trial.toolchain
     kind = toolchain.place.kind
     is_host = kind == "local" and is_plain_cpu(toolchain)
-    if not is_host and finding.position.stage in ("import", "compile"):
+    can_run = is_host and finding.sample.expected
+    if not can_run and finding.position.stage in ("import", "compile"):
         return "none"
     return "rpc" if kind == "tracker" else kind
 

@@ -13,13 +13,14 @@ from onnx import ModelProto, ValueInfoProto, numpy_helper
 from pytest_tvm.core.case import Value
 from pytest_tvm.core.device import HOST_NOTE
 from pytest_tvm.core.finding import LOCAL_FUNCTION, Finding
+from pytest_tvm.core.gravity import NAN_NOTE
 from pytest_tvm.core.jobs import DumpIr, FindLinker, FirstWrongPass, RunScript
 from pytest_tvm.core.pipelines import ADDED_PASS
 from pytest_tvm.core.result import Culprit, Reduction, Status
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.trial import Sample
 from pytest_tvm.engine.blame import with_local_functions_named
-from pytest_tvm.engine.reduce.steps import Reduced
+from pytest_tvm.engine.reduce.anonymous import anonymous
 from pytest_tvm.engine.reproducer import devices, issue, record, regression
 from pytest_tvm.engine.reproducer.privacy import without_local_paths, without_metadata
 from pytest_tvm.engine.reproducer.record import Original
@@ -69,11 +70,15 @@ class FolderWriter:
         self._folder = folder
         self._start = start
 
-    def write(self, stages: list[Reduced]) -> bool:
+    def write(self, stages: list[Finding], scratch: Path) -> bool:
         """Use the smallest stage whose script shows the fault, or else the largest."""
         shown = None
-        for stage in stages:
-            shown = self._write_script(stage) or shown
+        for number, stage in enumerate(stages):
+            public = anonymous(stage, self._checker, scratch / str(number))
+            written = public and self._write_script(public, is_private=False)
+            if not written and public is not stage:
+                written = self._write_script(stage, is_private=True)
+            shown = written or shown
             if shown and shown.reduction and shown.reduction.verified != "not verified":
                 break
         if shown:
@@ -81,9 +86,9 @@ class FolderWriter:
             self._describe(shown)
         return shown is not None
 
-    def _write_script(self, stage: Reduced) -> Finding | None:
+    def _write_script(self, shown: Finding, *, is_private: bool) -> Finding | None:
         """Gives the fault as this stage shows it, or None if it does not in a fresh worker."""
-        whole, shown = self._finding, stage.finding
+        whole = self._finding
         is_whole = shown.trial == whole.trial
         if not is_whole:
             confirmed = self._checker.examine(shown.trial).finding
@@ -94,7 +99,7 @@ class FolderWriter:
         self._folder.mkdir(parents=True)
         model = without_metadata(_with_typed_outputs(shown))
         self._save_model(model, shown.sample)
-        script, self._attachments = render_script(shown, model, self._start)
+        script, self._attachments = render_script(shown, model, self._start, is_private=is_private)
         (self._folder / "repro.py").write_text(script, encoding="utf-8")
         self._attachments += ["model.data"] * (self._folder / "model.data").exists()
         self._attachments += self._copy_pipeline(shown.trial.toolchain)
@@ -110,15 +115,13 @@ class FolderWriter:
             self._nodes_before,
             count_nodes(model),
             "verified" if all(runs) and not was_flaky else "flaky" if any(runs) else "not verified",
-            stage.holds_weights,
+            is_private,
         )
         names = ("cause", "culprit", "raiser", "subject", "remedies")
-        # What was found on this very model outranks what was found on the whole one.
-        notes = shown.notes if shown.status is Status.MISMATCH and shown.culprit.op else ()
-        notes = (
-            *notes,
-            *(n for n in whole.notes if not notes or any(each in n for each in _LASTING_NOTES)),
-        )
+        # Other notes may hold figures and messages that come of the user's values.
+        notes = [note for note in whole.notes if any(each in note for each in _LASTING_NOTES)]
+        if shown.status is Status.MISMATCH and shown.culprit.op:
+            notes[:0] = [note for note in shown.notes if not is_private or note == NAN_NOTE]
         message, log = (
             without_local_paths(each, self._start) for each in (shown.message, shown.log)
         )
@@ -152,7 +155,7 @@ class FolderWriter:
             ("output", list(model.graph.output), sample.expected),
         )
         for side, declared, values in sides:
-            for index, each in enumerate(declared):
+            for index, each in enumerate(declared if values else ()):
                 (data / f"{side}_{index}.pb").write_bytes(_serialized(each, values[each.name]))
 
     def _shows(self, shown: Finding) -> bool:
@@ -202,7 +205,8 @@ class FolderWriter:
             graph=_outline(shown.model, shown.sample, shown.culprit),
         )
         model = without_metadata(_with_typed_outputs(shown))
-        regression.write_regression_test(shown, model, self._folder)
+        if shown.sample.expected and not shown.reduction.holds_weights:
+            regression.write_regression_test(shown, model, self._folder)
         issue.write_issue(shown, described, self._folder, self._attachments, self._start)
         encoded = msgspec.json.format(msgspec.json.encode(described))
         (self._folder / record.FILE_NAME).write_bytes(encoded + b"\n")
@@ -211,7 +215,7 @@ class FolderWriter:
 def _with_typed_outputs(finding: Finding) -> ModelProto:
     model, sample = copy_of(finding.model), finding.sample
     for output in model.graph.output:
-        value = sample.expected[output.name]
+        value = sample.expected.get(output.name)
         if not output.HasField("type") and isinstance(value, np.ndarray | list):
             is_open = finding.trial.shape_mode == "dynamic"
             dims = [None] * getattr(value, "ndim", 0) if is_open else None

@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import onnx.printer
@@ -12,7 +13,11 @@ from pytest_tvm.core.gravity import Gravity, gravity_of
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import printable, printable_lines, shorten
 from pytest_tvm.engine.reproducer import devices, regression
-from pytest_tvm.engine.reproducer.privacy import without_local_paths, without_metadata
+from pytest_tvm.engine.reproducer.privacy import (
+    without_local_paths,
+    without_metadata,
+    without_values,
+)
 from pytest_tvm.engine.reproducer.record import Record
 from pytest_tvm.engine.reproducer.rendering import render
 from pytest_tvm.engine.reproducer.script import pipeline_folder
@@ -48,11 +53,14 @@ def write_issue(
 ) -> None:
     """`attachments` are the files that repro.py needs. `start` is where pytest runs."""
     toolchain, pass_name = finding.trial.toolchain, finding.culprit.pass_name
+    is_private, gravity = record.reduction.holds_weights, _gravity(finding)
+    if is_private:
+        finding = _without_quotes(finding)
     script = (folder / "repro.py").read_text(encoding="utf-8")
     if len(script) > _SCRIPT_CHARACTERS:
         script, attachments = "", attachments or ["repro.py"]
     imported = folder / "ir" / "imported.py"
-    is_short = imported.exists() and imported.stat().st_size <= _IR_CHARACTERS
+    is_short = not is_private and imported.exists() and imported.stat().st_size <= _IR_CHARACTERS
     worst = [line for each in finding.differences[:1] for line in each.worst_lines]
     where = [f"in pass {pass_name}"] if pass_name not in (None, "codegen") else []
     actual = "\n".join([f"{finding.status}: {finding.message}", *where, *worst, "", finding.log])
@@ -60,9 +68,9 @@ def write_issue(
     # The limits on its parts add up to less than the 65,536 characters that GitHub allows.
     text = render(
         "ISSUE.md.jinja",
-        title=_title(finding),
+        title=_title(finding, None if is_private else gravity),
         finding=finding,
-        gravity=_gravity(finding).name,
+        gravity=gravity.name,
         specification=specification_of(finding),
         regression_test=(folder / regression.FILE_NAME).exists() and regression.FILE_NAME,
         record=record,
@@ -70,18 +78,27 @@ def write_issue(
         device=devices.device_in_script(finding),
         opset=opset_of(finding.model),
         is_valid=not flaw_in(finding.model),
-        graph=_graph_text(finding),
+        graph=_graph_text(finding, is_private=is_private),
         actual=shorten(printable_lines(actual), 8000),
         notes=[shorten(printable(without_local_paths(n, start)), 500) for n in finding.notes[:10]],
         remedies=[each for each in finding.remedies if each.helps and len(each.lines) < 1000],
         names_local_path=pipeline and pipeline.is_absolute(),
         attachments=attachments,
-        has_zip=attachments and _write_zip(folder, {"repro.py", *attachments}),
+        has_zip=attachments and not is_private and _write_zip(folder, {"repro.py", *attachments}),
         zip_name=ZIP_NAME,
         script=script,
         imported=shorten(printable_lines(imported.read_text("utf-8")), 4000) if is_short else None,
     )
     (folder / FILE_NAME).write_text(text, encoding="utf-8")
+
+
+def _without_quotes(finding: Finding) -> Finding:
+    """TVM's messages and the wrong outputs may show the values that the model was run with."""
+    if finding.status is Status.UNSUPPORTED:
+        return replace(finding, log="")
+    message = finding.error_type or _HEADLINES.get(finding.status)
+    message = message or _MISMATCHES.get(finding.symptom.detail, "gives wrong outputs")
+    return replace(finding, message=message, log="", differences=())
 
 
 def _write_zip(folder: Path, names: set[str]) -> bool:
@@ -98,9 +115,10 @@ def _write_zip(folder: Path, names: set[str]) -> bool:
     return True
 
 
-def _graph_text(finding: Finding) -> str | None:
+def _graph_text(finding: Finding, *, is_private: bool) -> str | None:
     """A small graph's inputs, constants and nodes, a line each, for a reader."""
-    graph = without_metadata(finding.model).graph
+    model = without_values(finding.model, finding.sample.origins) if is_private else finding.model
+    graph = without_metadata(model).graph
     if len(graph.node) > _LISTED_NODES:
         return None
     # Exporters' names are whole paths, which would bury the graph.
@@ -124,13 +142,13 @@ def _gravity(finding: Finding) -> Gravity:
     return gravity_of(finding.status, finding.message, finding.notes)
 
 
-def _title(finding: Finding) -> str:
+def _title(finding: Finding, gravity: Gravity | None) -> str:
     symptom, culprit = finding.symptom, finding.culprit
     subject = _plain(finding.subject or culprit.op or "A model")
     if finding.status is Status.UNSUPPORTED:
         wanted = f"the {subject} operator" if culprit.op else "local functions"
         return f"[Bug] [Relax][ONNX] Feature request: support {wanted}"
-    if _gravity(finding) is Gravity.STATED_LIMIT:
+    if gravity is Gravity.STATED_LIMIT:
         limit = shorten(_plain(finding.message.partition(": ")[2].partition(". ")[0]), 80)
         where = _plain(finding.raiser) if finding.raiser else subject
         return f"[Bug] [Relax][ONNX] Feature request: lift a limit in {where} ({limit.strip('. ')})"

@@ -18,6 +18,7 @@ from pytest_tvm.core.result import Status
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.trial import ONNXRUNTIME, Sample, Trial
 from pytest_tvm.engine.reproducer import devices
+from pytest_tvm.engine.reproducer.endings import endings_of
 from pytest_tvm.engine.reproducer.rendering import render
 from pytest_tvm.isolation.processes import GB, memory_bytes
 from pytest_tvm.models.compare import TOLERANCES, is_float, scale_of, widen
@@ -31,8 +32,6 @@ _TEXT_MODEL_BYTES = 20_000
 _INLINE_CHARACTERS, _INLINE_ELEMENTS = 12_000, 400
 #: Seconds on top of the limit for starting Python, TVM and onnxruntime.
 _START_UP_SECONDS = 10
-#: On another release or run, reading out of bounds may crash, raise or give wrong values.
-_STAGES = {"import": ("import",), "compile": ("compile",), "run": ("run", "compare")}
 
 
 def model_as_text(model: ModelProto) -> str | None:
@@ -64,26 +63,29 @@ def pipeline_folder(toolchain: Toolchain, start: Path) -> Path | None:
     return source.parent.relative_to(start) if source.is_relative_to(start) else source.parent
 
 
-def render_script(finding: Finding, model: ModelProto, folder: Path) -> tuple[str, list[str]]:
-    """The script, and the files that it needs beside it. `folder` is where pytest runs."""
+def render_script(
+    finding: Finding, model: ModelProto, folder: Path, *, is_private: bool
+) -> tuple[str, list[str]]:
+    """The script, and the files that it needs beside it. `folder` is where pytest runs.
+
+    The script is posted, so with `is_private` it reads every value from those files.
+    """
     trial, sample = finding.trial, finding.sample
-    text = model_as_text(model)
+    text = None if is_private else model_as_text(model)
     text = text if text and len(text) <= _INLINE_CHARACTERS else None
     values = [*sample.feed.values(), *sample.expected.values()]
     is_live = sample.source == ONNXRUNTIME and all(map(_is_numpy_native, values))
     is_live = is_live and weight_bytes(model) < GB
     literals = {ascii(name): array_literal(value) for name, value in sample.feed.items()}
-    is_inline = all(literals.values())
+    is_inline = not is_private and all(literals.values())
     attachments = [] if text else ["model.onnx"]
     outputs = [array_literal(value) for value in sample.expected.values()]
-    has_outputs = is_live or all(outputs)
+    has_outputs = is_live or (not is_private and all(outputs))
     device = devices.device_in_script(finding)
     attachments += [] if device == "none" or (is_inline and has_outputs) else ["test_data_set_0/"]
     source = pipeline_folder(trial.toolchain, folder)
-    is_limit = finding.status in (Status.TIMEOUT, Status.OUT_OF_MEMORY)
-    stages = _STAGES.get(finding.position.stage, _STAGES["run"])
-    if "undefined symbol" in finding.message:  # any other trouble with an upload is the device's
-        stages = ("upload", *stages)
+    endings = endings_of(finding, is_remote=device in devices.REMOTE)
+    op = finding.symptom.op if finding.position.stage == "import" else None
     has_zero = any(0 in shape for shape in sample.shapes.values())  # TVM reads 0 as unknown
     needs_shapes = trial.shape_mode == "static" and (has_zero or signature_of(model).is_symbolic)
     memory = memory_bytes(trial.limits)
@@ -115,8 +117,11 @@ def render_script(finding: Finding, model: ModelProto, folder: Path) -> tuple[st
         if finding.status is Status.TIMEOUT
         else None,
         memory_bytes=memory if finding.status is Status.OUT_OF_MEMORY else None,
-        stages=("import", "compile", "run", "compare") if is_limit else stages,
+        endings=[ascii(each) for each in endings],
+        op=op and ascii(op),
+        checks_structure=any(each.kind in ("count", "type") for each in finding.differences),
     )
+    compile(script, "repro.py", "exec")  # Python exits 1 on a syntax error, as for the fault
     return script, attachments
 
 
@@ -167,5 +172,5 @@ def _bulk_limit(sample: Sample) -> float | None:
         if isinstance(value, np.ndarray) and is_float(value.dtype) and value.size:
             scales = scale_of(value)
             if (outliers := np.abs(widen(value))[scales > scales.min()]).size:
-                return float(outliers.min())
+                return float(10 ** np.floor(np.log10(outliers.min())))  # not a real value
     return None

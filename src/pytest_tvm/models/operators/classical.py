@@ -9,10 +9,11 @@ _LOOKUP = Operator(has_fitted_attributes=True)
 _FITTED = replace(NETWORK, has_fitted_attributes=True)
 
 OPERATORS = table(
-    ("ArrayFeatureExtractor Binarizer CastMap FeatureVectorizer ImageDecoder", Operator()),
-    ("RegexFullMatch StringConcat StringNormalizer StringSplit", Operator()),
+    ("ArrayFeatureExtractor CastMap FeatureVectorizer ImageDecoder", Operator()),
+    ("RegexFullMatch StringConcat StringSplit", Operator()),
     ("Normalizer", NETWORK),
     ("CategoryMapper DictVectorizer Imputer LabelEncoder OneHotEncoder ZipMap", _LOOKUP),
+    ("Binarizer StringNormalizer", _LOOKUP),
     ("LinearClassifier LinearRegressor SVMClassifier SVMRegressor Scaler TfIdfVectorizer", _FITTED),
     ("TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor", _FITTED),
 )

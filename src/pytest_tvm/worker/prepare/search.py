@@ -3,14 +3,14 @@
 import itertools
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pytest_tvm.core.case import Case, InputSetting, Shapes, ShapeSet, Value, Values
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import quoted, shorten
-from pytest_tvm.core.trial import Sample
+from pytest_tvm.core.trial import Origins, Sample
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.models.compare import arrays_in, is_float
 from pytest_tvm.models.inference import infer
@@ -76,13 +76,15 @@ class Search:
         """The same inputs with each switch set otherwise, so that both sides of an If run."""
         feed, shapes = found.sample.feed, found.space.shapes(found.sizes)
         changed = [
-            feed | {name: np.full(feed[name].shape, value).astype(feed[name].dtype)}
+            (name, np.full(feed[name].shape, value).astype(feed[name].dtype))
             for name in self._open
             if isinstance(feed[name], np.ndarray) and feed[name].size == 1
             for value in self._usage.deciding_values(name, shapes)
             if value != feed[name].item()
         ]
-        return [sample for each in changed[:6] if (sample := self._run(each, shapes))]
+        # Such a value is taken from one of the model's constants, so it is not drawn.
+        runs = (self._run(feed | {name: value}, shapes, name) for name, value in changed[:6])
+        return list(filter(None, runs))
 
     def other_values(self, found: Found) -> Sample | None:
         if not self._open:
@@ -212,9 +214,11 @@ class Search:
         }
         return self._run(feed, shapes)
 
-    def _run(self, feed: Values, shapes: Shapes) -> Sample | None:
+    def _run(self, feed: Values, shapes: Shapes, *not_drawn: str) -> Sample | None:
+        stated = [name for name, each in self._case.inputs.items() if each.value is not None]
+        drawn = tuple(name for name in feed if name not in (*self._given, *stated, *not_drawn))
         try:
-            return self._reference.sample(feed)
+            return replace(self._reference.sample(feed), origins=Origins(public=drawn))
         except RefusalError as refusal:
             self._first_refusal = self._first_refusal or (shapes, str(refusal))
             return None

@@ -17,6 +17,7 @@ from pytest_tvm.core.trial import SampleSet, Trial, store
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.models.compare import compare, describe
 from pytest_tvm.models.graph import opset_of
+from pytest_tvm.models.origins import inherited
 from pytest_tvm.models.signature import signature_of
 from pytest_tvm.models.validity import flaw_in
 from pytest_tvm.worker.backends.onnxruntime_session import RefusalError
@@ -43,10 +44,11 @@ def trial_of(like: Trial, folder: Path, model: ModelProto, feeds: list[Values]) 
         raise InvalidModelError(flaw)
     if misfit := feed_misfit(feeds[0], signature):
         raise InvalidModelError(misfit)
+    origins = inherited(like.model.value, like.origins, model)
     marker.stage("reference")
     try:
         reference = Reference(model)
-        data = SampleSet([reference.sample(feed) for feed in feeds])
+        data = SampleSet([replace(reference.sample(feed), origins=origins) for feed in feeds])
     except RefusalError as refusal:
         raise NoVerdictError(Status.NO_REFERENCE, str(refusal)) from None
     if like.shape_mode == "dynamic":
