@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pytest_tvm.plugin.fixtures import TvmCase, TvmCheck, TvmResult
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["TvmCase", "TvmCheck", "TvmResult"]
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_tvm import __version__
-from pytest_tvm.core.errors import OUR_BUG, PluginError, UsageError
+from pytest_tvm.core.errors import OUR_BUG, UsageError, traceback_of
 from pytest_tvm.core.releases import GOOD_PAIRS
 from pytest_tvm.core.signals import on_stop_signal
 from pytest_tvm.core.text import count, printable
@@ -31,8 +31,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (UsageError, OSError) as error:
         print(f"pytest-tvm: error: {error}", file=sys.stderr)
         return 2
-    except PluginError as error:
-        print(f"pytest-tvm: error: {OUR_BUG}:\n{error}", file=sys.stderr)
+    except Exception as error:  # Python would exit with 1, which here means bad news of TVM
+        print(f"pytest-tvm: error: {OUR_BUG}:\n{traceback_of(error)}", file=sys.stderr)
         return 2
 
 

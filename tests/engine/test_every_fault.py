@@ -192,7 +192,8 @@ def test_a_search_that_ends_early_drops_no_known_cause(project):
     project.run(*options)
     recorded = (project.path / "b.toml").read_text()
     assert "maxpool-mismatch" in recorded
-    project.run(*options, "--tvm-findings=2")
+    result = project.run(*options, "--tvm-findings=2")
+    result.stdout.fnmatch_lines(["*No news*; 1 known failure not searched to the end"])
     assert (project.path / "b.toml").read_text() == recorded
 
 

@@ -21,6 +21,7 @@ PLACES = [
     ("worker.backends.passes:write_ir", MISMATCH, ()),
     ("models.validity:later_opset_values", IMPORT_ERROR, ()),
     ("engine.reproducer.issue:write_issue", UNSUPPORTED, ()),
+    ("plugin.hooks:hook_comparison", RELU, ()),
 ]
 
 

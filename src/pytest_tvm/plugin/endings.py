@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import msgspec
 import pytest
 
+from pytest_tvm.core.errors import OUR_BUG, UsageError, is_ours
 from pytest_tvm.core.result import Result, Status
 from pytest_tvm.core.text import shorten
 from pytest_tvm.plugin.selection import planned_case
@@ -27,6 +28,8 @@ def ending_of(
         return None
     elif reason.startswith("Failed: Timeout"):
         status, message = Status.TIMEOUT, f"pytest-timeout ended the test. {reason}"
+    elif call.excinfo and _is_our_bug(call.excinfo.value):
+        status, message = Status.PLUGIN_ERROR, f"{OUR_BUG}: {reason}"
     else:
         status, message = Status.INVALID_MODEL, f"The test failed in its {report.when}: {reason}"
     result = results.get(item.nodeid)
@@ -54,6 +57,12 @@ def ending_of(
         provisional=report.failed,
         excused=report.skipped,
     )
+
+
+def _is_our_bug(error: BaseException) -> bool:
+    """A wrong argument to one of our public functions is refused with a ValueError or TypeError."""
+    is_refusal = isinstance(error, ValueError | TypeError | UsageError | pytest.UsageError)
+    return isinstance(error, Exception) and is_ours(error) and not is_refusal
 
 
 def _is_news(result: Result) -> bool:

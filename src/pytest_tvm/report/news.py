@@ -114,6 +114,8 @@ def _not_checked(report: Report, models: int) -> str:
     """The end of the headline. Cases that passed in the baseline have a phrase of their own."""
     skipped = sum(case.status.is_skip and news_kind(case) != "lost" for case in report.cases)
     text = f"; {count(skipped, 'case')} not checked" if skipped else ""
+    if hiding := sum(c.baseline == "known" and c.searched == "some" for c in own_cases(report)):
+        text += f"; {count(hiding, 'known failure')} not searched to the end"
     return text + (f"; {count(models, 'model')} with no checked case" if models else "")
 
 

@@ -14,8 +14,9 @@ from pytest_tvm.zoo.archives import is_archive_name
 from pytest_tvm.zoo.settings import SETTINGS_FILE, Layer, Settings, parse_target
 from pytest_tvm.zoo.sources import ModelFile
 
-#: These describe a processor. Others may name a library, a file, or flags for a compiler.
-_TARGET_OPTIONS = ("mcpu", "mattr", "mtriple", "mabi", "mfloat-abi", "num-cores", "arch")
+#: These describe a processor. Others may name a library, a file or flags for a compiler, and
+#: `mtriple` chooses the program that links.
+_TARGET_OPTIONS = ("mcpu", "mattr", "mabi", "mfloat-abi", "num-cores", "arch")
 _WORD = re.compile(r"[+-]?\w[\w.+-]*")
 _KIND_OR_TAG = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
