@@ -4,7 +4,7 @@ import pkgutil
 from pathlib import Path
 
 import pytest
-from harness_kit import Lab, Project
+from harness_kit import IN_WORKERS, Lab, Project
 
 import pytest_tvm
 from pytest_tvm.isolation.client import Worker
@@ -17,7 +17,7 @@ def loaded_modules():
     It is a fixture because a run of the bundled zoo reads this file too, without the test extra.
     """
     for module in pkgutil.walk_packages(pytest_tvm.__path__, "pytest_tvm."):
-        if not module.name.startswith(("pytest_tvm.worker", "pytest_tvm.isolation.host")):
+        if not module.name.startswith(IN_WORKERS):
             importlib.import_module(module.name)
     importlib.import_module("numpy.random")
     importlib.import_module("jinja2")

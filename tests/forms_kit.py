@@ -6,11 +6,11 @@ import zlib
 import numpy as np
 from onnx import TypeProto, helper, numpy_helper, parser, shape_inference
 
-from pytest_tvm.models.rewrites.classical import lower_classical
-from pytest_tvm.models.rewrites.equivalents import EQUIVALENTS, ON_REQUEST, apply_equivalents
-from pytest_tvm.models.rewrites.function_bodies import expand_function_bodies
-from pytest_tvm.models.rewrites.fused import unfuse_contrib
-from pytest_tvm.models.rewrites.recurrent import unroll_recurrent
+from pytest_tvm.rewrites.classical import lower_classical
+from pytest_tvm.rewrites.equivalents import EQUIVALENTS, ON_REQUEST, apply_equivalents
+from pytest_tvm.rewrites.function_bodies import expand_function_bodies
+from pytest_tvm.rewrites.fused import unfuse_contrib
+from pytest_tvm.rewrites.recurrent import unroll_recurrent
 
 #: By name, each family's rewrite and the function that draws one of its models.
 FAMILIES = {}

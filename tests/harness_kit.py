@@ -10,15 +10,17 @@ from pytest_tvm.core.case import Case, Limits
 from pytest_tvm.core.known import Known
 from pytest_tvm.core.outdir import OutDir
 from pytest_tvm.core.toolchain import Toolchain
+from pytest_tvm.diagnosis.locate import Investigation
 from pytest_tvm.engine.engine import Engine, EngineOptions
-from pytest_tvm.engine.investigation import Investigation
-from pytest_tvm.isolation.checker import Checker
+from pytest_tvm.judging.runs import Checker
 from pytest_tvm.plugin.startup import WORKER
 from pytest_tvm.zoo.plan import read_model
 from pytest_tvm.zoo.sources import ModelFile
 
 MODELS = Path(__file__).parents[1] / "models"
 ZOOS = Path(__file__).parent / "zoos"
+#: The packages that import TVM.
+IN_WORKERS = ("pytest_tvm.worker", "pytest_tvm.backends", "pytest_tvm.judging.in_worker")
 PINNED = Path(__file__).parent / "stored" / "70f5ec0"
 
 

@@ -23,7 +23,7 @@ def _plant(name):
 
 @contextlib.contextmanager
 def typo_in(name, worker):
-    """`name` is such as "worker.run:run"."""
+    """`name` is such as "worker.ir:dump_ir"."""
 
     def replace_worker():
         worker.run(ConvertedOperators())
@@ -35,7 +35,9 @@ def typo_in(name, worker):
     file = worker.scratch / FILE_NAME
     file.write_text(name)
     replace_worker()
-    planted = None if name.startswith("worker.") else _plant(name)
+    planted = (
+        None if name.startswith(("worker.", "backends.", "judging.in_worker.")) else _plant(name)
+    )
     try:
         yield
     finally:

@@ -14,7 +14,7 @@ from pytest_tvm.core.result import (
     Status,
     WrongValue,
 )
-from pytest_tvm.engine.reproducer.record import FILE_NAME, GraphNode, GraphOutline, Original, Record
+from pytest_tvm.reproducer.record import FILE_NAME, GraphNode, GraphOutline, Original, Record
 
 ENVIRONMENT = {"tvm": "0.27.0", "onnx": "1.20.0", "onnxruntime": "1.24.1", "python": "3.12.3"}
 REPRODUCER = "repro/resize-mismatch-3fa2"

@@ -14,10 +14,10 @@ from harness_kit import pinned_results
 from pytest_tvm.cli import main
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.known import Known
-from pytest_tvm.engine.reproducer.record import read_record
 from pytest_tvm.report.baseline import read_baseline
 from pytest_tvm.report.history import Listing
 from pytest_tvm.report.store import read_report
+from pytest_tvm.reproducer.record import read_record
 from pytest_tvm.zoo.settings import read_settings_file
 
 SAMPLES = Path(__file__).parent / "stored" / "format-1"

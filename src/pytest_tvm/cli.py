@@ -12,11 +12,11 @@ from pytest_tvm.core.errors import OUR_BUG, UsageError, traceback_of
 from pytest_tvm.core.releases import GOOD_PAIRS
 from pytest_tvm.core.signals import on_stop_signal
 from pytest_tvm.core.text import count, printable
-from pytest_tvm.engine.reproducer.versions import default_cache, replay
 from pytest_tvm.report.diff import diff_reports
 from pytest_tvm.report.merge import gaps_in, merge
 from pytest_tvm.report.news import headline, interruption, tally
 from pytest_tvm.report.store import read_report
+from pytest_tvm.reproducer.versions import default_cache, replay
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -83,7 +83,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _adapt(options: argparse.Namespace) -> bool:
-    from pytest_tvm.engine.adapt.command import adapt  # the other commands need no ONNX
+    from pytest_tvm.adapt.command import adapt  # the other commands need no ONNX
     from pytest_tvm.zoo.option_layers import option_layers
 
     def progress(text: str) -> None:

@@ -16,10 +16,10 @@ from pytest_tvm.core.case import ShapeSet
 from pytest_tvm.core.errors import suggest
 from pytest_tvm.core.jobs import ConvertedOperators
 from pytest_tvm.engine import draws
+from pytest_tvm.generating.drawing.dice import Dice
+from pytest_tvm.generating.graphs import UndrawableError, draw_graph, versions_of
 from pytest_tvm.isolation.client import Worker
-from pytest_tvm.models.generating.graphs import UndrawableError, draw_graph, versions_of
 from pytest_tvm.models.loading import ModelLike, as_proto
-from pytest_tvm.models.operators.drawing.dice import Dice
 from pytest_tvm.models.usage import Usage
 from pytest_tvm.models.values import make_value
 

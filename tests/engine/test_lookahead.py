@@ -43,7 +43,7 @@ def test_cases_that_are_prepared_ahead_end_as_they_otherwise_do(project, monkeyp
 
 @pytest.mark.slow
 def test_a_build_runs_equal_inputs_once_wherever_they_are_stored(lab, tmp_path):
-    from pytest_tvm.worker.builds import Build  # it imports TVM
+    from pytest_tvm.backends.builds import Build  # it imports TVM
 
     trial, build = lab.check(BATCHED_RELU).trial, Build(source=None, program=mock.Mock())
     for folder in ("one", "other"):

@@ -10,17 +10,17 @@ ROUNDS = "(float16[64,64] x) => (float16[64,64] y) { a = MatMul (x, x)  y = Sin 
 PLACES = [
     ("worker.prepare.worth:caveats", RELU, ()),
     ("models.weights:put_weights_back", RELU, ("--tvm-opsets=21",)),
-    ("models.rewrites.lowering:lower", UNSUPPORTED, ("--tvm-rewrite=expand",)),
-    ("worker.backends.compiler:release_memory", RELU, ()),
-    ("worker.backends.passes:PassWatcher.before", RELU, ()),
-    ("worker.devices.values:to_tvm", RELU, ()),
-    ("worker.devices.values:from_tvm", RELU, ()),
+    ("rewrites.lowering:lower", UNSUPPORTED, ("--tvm-rewrite=expand",)),
+    ("backends.compiler:release_memory", RELU, ()),
+    ("backends.passes:PassWatcher.before", RELU, ()),
+    ("backends.devices.values:to_tvm", RELU, ()),
+    ("backends.devices.values:from_tvm", RELU, ()),
     ("models.compare:compare_value", RELU, ()),
-    ("worker.builds:Builds.exposing", ROUNDS, ()),
+    ("backends.builds:Builds.exposing", ROUNDS, ()),
     ("worker.measure:_undisturbed", RELU, ("--tvm-measure",)),
-    ("worker.backends.passes:write_ir", MISMATCH, ()),
+    ("backends.passes:write_ir", MISMATCH, ()),
     ("models.validity:later_opset_values", IMPORT_ERROR, ()),
-    ("engine.reproducer.issue:write_issue", UNSUPPORTED, ()),
+    ("reproducer.issue:write_issue", UNSUPPORTED, ()),
     ("plugin.hooks:hook_comparison", RELU, ()),
 ]
 
@@ -40,10 +40,10 @@ def test_a_typo_is_a_plugin_error_with_its_traceback(project, place, graph, opti
 
 
 def test_adapt_verifies_nothing_where_it_could_not_look_at_the_nodes(project, capsys, monkeypatch):
-    monkeypatch.setattr("pytest_tvm.engine.adapt.command.Worker", lambda *_: project.worker)
+    monkeypatch.setattr("pytest_tvm.adapt.command.Worker", lambda *_: project.worker)
     monkeypatch.setattr(project.worker, "close", lambda: None)
     project.add("m.onnx", ROUNDS)
-    with typo_in("worker.builds:Builds.exposing", project.worker):
+    with typo_in("backends.builds:Builds.exposing", project.worker):
         assert main(["adapt", "zoo/m.onnx", "-o", "out.onnx"]) == 2
     assert "tpyo" in capsys.readouterr().err
     assert not (project.path / "out.onnx").exists()

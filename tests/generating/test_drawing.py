@@ -14,7 +14,7 @@ from hypothesis import Phase, find, given, settings
 from pytest_tvm import strategies
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.jobs import ConvertedOperators
-from pytest_tvm.models.generating import generate
+from pytest_tvm.generating import generate
 from pytest_tvm.models.graph import all_nodes, frozen, opset_of
 from pytest_tvm.models.validity import flaw_in, later_opset_values
 
@@ -106,7 +106,7 @@ def digest(seed):
 def test_another_process_draws_the_same_bytes_without_tvm():
     code = f"""
 import hashlib, sys
-from pytest_tvm.models.generating import generate
+from pytest_tvm.generating import generate
 FEW = {FEW}
 {inspect.getsource(digest)}
 print(digest(3), "tvm" in sys.modules or "onnxruntime" in sys.modules)

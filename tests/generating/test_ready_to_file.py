@@ -13,11 +13,11 @@ from harness_kit import CRASH, MISMATCH, proto
 from pytest_tvm.core.case import ShapeSet
 from pytest_tvm.core.gravity import NAN_NOTE, Gravity, gravity_of
 from pytest_tvm.core.result import Result, Status
-from pytest_tvm.engine.reproducer.model_code import model_code
-from pytest_tvm.engine.reproducer.regression import write_regression_test
-from pytest_tvm.engine.reproducer.specification import specification_of
 from pytest_tvm.models.graph import all_nodes
 from pytest_tvm.report.causes import group_by_cause
+from pytest_tvm.reproducer.model_code import model_code
+from pytest_tvm.reproducer.regression import write_regression_test
+from pytest_tvm.reproducer.specification import specification_of
 
 ONE = ShapeSet({"N": 1})
 #: Right in TVM, so a pipeline makes it fail.

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from harness_kit import IMPORT_ERROR, RELU, proto
 
+from pytest_tvm import generating
 from pytest_tvm.cli import main
-from pytest_tvm.models import generating
 
 BEHIND = "(float[3] x) => (float[3] y) <int64 e = {2}> { p = Pow (x, e)  y = Celu (p) }"
 

@@ -8,9 +8,9 @@ from harness_kit import ZOOS
 from onnx import numpy_helper
 
 from pytest_tvm.models.graph import frozen
-from pytest_tvm.models.rewrites.classical import lower_classical
-from pytest_tvm.models.rewrites.fused import unfuse_contrib
-from pytest_tvm.models.rewrites.recurrent import unroll_recurrent
+from pytest_tvm.rewrites.classical import lower_classical
+from pytest_tvm.rewrites.fused import unfuse_contrib
+from pytest_tvm.rewrites.recurrent import unroll_recurrent
 
 
 @pytest.fixture(autouse=True)

@@ -42,7 +42,7 @@ def pytest_runtest_setup(item):
 STALL_AFTERWARDS = """
 import time
 from pathlib import Path
-from pytest_tvm.engine.explain import Explainer
+from pytest_tvm.diagnosis.explain import Explainer
 
 def explain(*arguments, **options):
     Path("stalled").touch()

@@ -8,11 +8,11 @@ import pytest
 import sample_reports as sample
 from sample_reports import case, mismatch, report, unsupported, write_reproducer
 
-from pytest_tvm.engine.reproducer.record import GraphNode, GraphOutline
 from pytest_tvm.report import reproducer_files
-from pytest_tvm.report.drawing import draw
+from pytest_tvm.report.diagram import draw
 from pytest_tvm.report.grid import build_grid
 from pytest_tvm.report.html import render_html
+from pytest_tvm.reproducer.record import GraphNode, GraphOutline
 
 
 def text_of(markup):

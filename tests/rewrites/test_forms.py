@@ -12,16 +12,16 @@ from onnx import numpy_helper
 
 from pytest_tvm.models.compare import compare
 from pytest_tvm.models.graph import all_nodes, copy_of, frozen
-from pytest_tvm.models.rewrites.classical import lower_classical, without_zipmap
-from pytest_tvm.models.rewrites.equivalents import apply_equivalents
-from pytest_tvm.models.rewrites.function_bodies import expand_function_bodies
-from pytest_tvm.models.rewrites.fused import unfuse_contrib
-from pytest_tvm.models.rewrites.lowering import NoFormError
-from pytest_tvm.models.rewrites.recurrent import MAX_STEPS, unroll_recurrent
 from pytest_tvm.models.wire import point_at
+from pytest_tvm.rewrites.classical import lower_classical, without_zipmap
+from pytest_tvm.rewrites.equivalents import apply_equivalents
+from pytest_tvm.rewrites.function_bodies import expand_function_bodies
+from pytest_tvm.rewrites.fused import unfuse_contrib
+from pytest_tvm.rewrites.lowering import NoFormError
+from pytest_tvm.rewrites.recurrent import MAX_STEPS, unroll_recurrent
 
 with mock.patch.dict(os.environ, ORT_DISABLE_TELEMETRY="1"):
-    from pytest_tvm.worker.backends.onnxruntime_session import Session
+    from pytest_tvm.backends.onnxruntime_session import Session
 
 EXPORTS = ZOOS / "exports"
 

@@ -7,9 +7,9 @@ import onnx
 import pytest
 from harness_kit import BATCHED_RELU, IMPORT_ERROR, RELU, UNSUPPORTED, ZOOS
 
+from pytest_tvm.adapt.leads import leads
 from pytest_tvm.cli import main
 from pytest_tvm.core.rewrites import spelled
-from pytest_tvm.engine.adapt.leads import leads
 
 OWN = """
 def to_abs(model):

@@ -11,19 +11,19 @@ from harness_kit import proto
 from size_programs import STEPS, feeds, size_program
 
 from pytest_tvm.core.rewrites import BUILT_IN_REWRITES
+from pytest_tvm.generating import generate
 from pytest_tvm.models.compare import compare
-from pytest_tvm.models.generating import generate
 from pytest_tvm.models.graph import all_nodes, frozen
 from pytest_tvm.models.opset import convert
-from pytest_tvm.models.rewrites.equivalents import EQUIVALENTS, apply_equivalents
-from pytest_tvm.models.rewrites.fold.folding import fold
-from pytest_tvm.models.rewrites.function_bodies import expand_function_bodies
-from pytest_tvm.models.rewrites.lowering import NoFormError
+from pytest_tvm.rewrites.equivalents import EQUIVALENTS, apply_equivalents
+from pytest_tvm.rewrites.fold.folding import fold
+from pytest_tvm.rewrites.function_bodies import expand_function_bodies
+from pytest_tvm.rewrites.lowering import NoFormError
 
 with mock.patch.dict(os.environ, ORT_DISABLE_TELEMETRY="1"):
-    from pytest_tvm.worker.backends.onnxruntime_session import RefusalError, Session
-    from pytest_tvm.worker.backends.reference import second_opinion
-    from pytest_tvm.worker.backends.simplifier import optimized, simplified
+    from pytest_tvm.backends.onnxruntime_session import RefusalError, Session
+    from pytest_tvm.backends.reference import second_opinion
+    from pytest_tvm.backends.simplifier import optimized, simplified
 
 #: tests/rewrites/test_forms.py draws their operators.
 WITH_FORMS = {"unroll", "unfuse", "classical"}

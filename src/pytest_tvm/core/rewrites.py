@@ -8,7 +8,7 @@ from pytest_tvm.core.errors import suggest
 
 NO_REWRITE = "none"
 _USERS = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
-_MODELS, _BACKENDS = "pytest_tvm.models", "pytest_tvm.worker.backends"
+_OURS, _BACKENDS = "pytest_tvm.rewrites", "pytest_tvm.backends"
 
 
 @dataclass(frozen=True)
@@ -28,14 +28,14 @@ class Rewriter:
     @property
     def slow_imports(self) -> list[str]:
         """What is worth importing once, for all later workers."""
-        if self.function.startswith(f"{_MODELS}.rewrites"):
+        if self.function.startswith(_OURS):
             return ["onnx_ir.passes.common"]
         return ["onnxslim"] if "onnxslim" in self.line and find_spec("onnxslim") else []
 
 
 BUILT_IN_REWRITES = {
     # Arithmetic on sizes, worked out or restated.
-    "fold": Rewriter(f"{_MODELS}.rewrites.fold.folding:fold", wants_sizes=True),
+    "fold": Rewriter(f"{_OURS}.fold.folding:fold", wants_sizes=True),
     # onnxslim, and onnxruntime's basic optimiser.
     "simplify": Rewriter(
         f"{_BACKENDS}.simplifier:simplified", True, True, line="model = onnxslim.slim(model)"
@@ -48,21 +48,20 @@ BUILT_IN_REWRITES = {
     ),
     # Spelled with its number, as in "opset17".
     "opset": Rewriter(
-        f"{_MODELS}.opset:convert", line="model = onnx.version_converter.convert_version(model, {})"
+        "pytest_tvm.models.opset:convert",
+        line="model = onnx.version_converter.convert_version(model, {})",
     ),
     # Operators that ONNX defines by a function body.
-    "expand": Rewriter(
-        f"{_MODELS}.rewrites.function_bodies:expand_function_bodies", takes_operator=True
-    ),
+    "expand": Rewriter(f"{_OURS}.function_bodies:expand_function_bodies", takes_operator=True),
     # LSTM, GRU and RNN.
-    "unroll": Rewriter(f"{_MODELS}.rewrites.recurrent:unroll_recurrent", wants_sizes=True),
+    "unroll": Rewriter(f"{_OURS}.recurrent:unroll_recurrent", wants_sizes=True),
     # The operators that onnxruntime's optimisers write.
-    "unfuse": Rewriter(f"{_MODELS}.rewrites.fused:unfuse_contrib", wants_sizes=True),
+    "unfuse": Rewriter(f"{_OURS}.fused:unfuse_contrib", wants_sizes=True),
     # The operators of ai.onnx.ml.
-    "classical": Rewriter(f"{_MODELS}.rewrites.classical:lower_classical"),
+    "classical": Rewriter(f"{_OURS}.classical:lower_classical"),
     # Nodes that TVM is known to refuse or get wrong.
     "equivalents": Rewriter(
-        f"{_MODELS}.rewrites.equivalents:apply_equivalents", wants_sizes=True, takes_operator=True
+        f"{_OURS}.equivalents:apply_equivalents", wants_sizes=True, takes_operator=True
     ),
 }
 

@@ -27,21 +27,21 @@ from pytest_tvm.core.result import Culprit, Fault, Result, Status
 from pytest_tvm.core.rewrites import NO_REWRITE
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.verdict import NoVerdictError, Verdict
-from pytest_tvm.engine.blame import Blame
+from pytest_tvm.diagnosis.explain import Explainer
+from pytest_tvm.diagnosis.search import FaultSearch, Survey
 from pytest_tvm.engine.cache import PassCache, is_cacheable
-from pytest_tvm.engine.downloaded_tolerance import noting_downloaded_tolerance
-from pytest_tvm.engine.every_fault import FaultSearch, Survey
-from pytest_tvm.engine.explain import Explainer
 from pytest_tvm.engine.latency import Timer
 from pytest_tvm.engine.lookahead import Lookahead
-from pytest_tvm.engine.own_comparison import OwnComparison, review_by
-from pytest_tvm.engine.reduce.reducer import Progress
 from pytest_tvm.engine.trials import Trials
-from pytest_tvm.isolation.checker import Checker
 from pytest_tvm.isolation.client import Worker, WorkerDiedError
 from pytest_tvm.isolation.processes import GB, reserved_memory, threads_each, usable_memory
 from pytest_tvm.isolation.turns import Turns
+from pytest_tvm.judging.acquittals import Blame
+from pytest_tvm.judging.downloaded_tolerance import noting_downloaded_tolerance
+from pytest_tvm.judging.own_comparison import OwnComparison, review_by
+from pytest_tvm.judging.runs import Checker
 from pytest_tvm.models.loading import digest_of
+from pytest_tvm.reduce.reducer import Progress
 from pytest_tvm.zoo.plan import Model
 
 _STAGES = ("import", "compile", "run")

@@ -20,14 +20,14 @@ from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import count
 from pytest_tvm.core.verdict import NoVerdictError, Verdict
 from pytest_tvm.engine import draws
-from pytest_tvm.engine.blame import Blame
-from pytest_tvm.engine.own_comparison import OwnComparison, review_by
-from pytest_tvm.engine.reduce.reducer import Progress
 from pytest_tvm.engine.trials import Trials
-from pytest_tvm.isolation.checker import Checker
+from pytest_tvm.judging.acquittals import Blame
+from pytest_tvm.judging.own_comparison import OwnComparison, review_by
+from pytest_tvm.judging.runs import Checker
 from pytest_tvm.models.loading import load_model
 from pytest_tvm.models.signature import signature_of
 from pytest_tvm.models.usage import Usage
+from pytest_tvm.reduce.reducer import Progress
 from pytest_tvm.zoo.plan import settings_lines
 
 Example = tuple[Shapes, dict[str, InputSetting]]

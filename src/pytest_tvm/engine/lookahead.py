@@ -6,8 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pytest_tvm.core.case import Case
 from pytest_tvm.core.trial import Trial
 from pytest_tvm.engine.trials import Trials
-from pytest_tvm.isolation.checker import Checker
 from pytest_tvm.isolation.client import Worker
+from pytest_tvm.judging.runs import Checker
 
 #: A second worker takes seconds to start, which a shorter run would not win back.
 SECONDS_BEFORE_START = 2.0

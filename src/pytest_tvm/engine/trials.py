@@ -7,20 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_tvm.core.case import Case
-from pytest_tvm.core.jobs import Prepare, Rewrite
+from pytest_tvm.core.jobs import Prepare
 from pytest_tvm.core.rewrites import RewriteStep, parse_rewrite
 from pytest_tvm.core.trial import Trial
-from pytest_tvm.isolation.checker import Checker
+from pytest_tvm.judging.runs import Checker, make_rewritten
 from pytest_tvm.models.loading import file_stamp
 
 _KEPT = 8
-
-
-def make_rewritten(checker: Checker, trial: Trial, folder: Path, step: RewriteStep) -> Trial:
-    """Raises NoVerdictError if the rewrite fails, or changes the results."""
-    for module in step.rewriter.slow_imports:
-        checker.worker.preload(module)
-    return checker.make(Rewrite(trial, folder, step))
 
 
 class Trials:

@@ -76,7 +76,7 @@ class Worker:
         }
         self._host_log = tempfile.TemporaryFile()  # noqa: SIM115
         self._host = subprocess.Popen(
-            [sys.executable, "-P", "-m", "pytest_tvm.isolation.host", str(self.scratch)],
+            [sys.executable, "-P", "-m", "pytest_tvm.worker.host", str(self.scratch)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._host_log,

@@ -76,8 +76,8 @@ class Graphs:
                 f"convert {', '.join(missing)}, so no graph could pass. Leave that out."
             )
         for name in self._wanted:
-            from pytest_tvm.models.generating import generate
-            from pytest_tvm.models.generating.graphs import UndrawableError
+            from pytest_tvm.generating import generate
+            from pytest_tvm.generating.graphs import UndrawableError
 
             try:
                 generate(self.templates[0].seed, 0, converted, [name])
@@ -128,7 +128,7 @@ class Graphs:
         self, number: int, case: Case, operators: frozenset[str]
     ) -> tuple[Model, dict[str, Any]]:
         """The model, and the fields that it gives to each of its cases."""
-        from pytest_tvm.models.generating import generate  # a collection does not need it
+        from pytest_tvm.generating import generate  # a collection does not need it
 
         path = self._harness.out.scratch / f"generated-{os.getpid()}" / f"{number}.onnx"
         file = ModelFile(case.label, path, ())
@@ -184,7 +184,7 @@ def _operators_called(names: tuple[str, ...]) -> list[str]:
     """As ONNX spells them, and sorted, so that the way of typing them decides no graph."""
     if not names:
         return []
-    from pytest_tvm.models.operators.drawing import contrib
+    from pytest_tvm.generating.drawing import contrib
 
     standard = (schema.name for schema in onnx.defs.get_all_schemas())
     known = {name.lower(): name for name in (*standard, *contrib.DRAWERS)}

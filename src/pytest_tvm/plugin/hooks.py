@@ -13,7 +13,7 @@ from pytest_tvm.core.case import Case, Value, Values
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import quoted, shorten
 from pytest_tvm.core.trial import shapes_of
-from pytest_tvm.engine.own_comparison import Opinion, OwnComparison
+from pytest_tvm.judging.own_comparison import Opinion, OwnComparison
 from pytest_tvm.models.signature import Input
 from pytest_tvm.zoo.plan import Model
 

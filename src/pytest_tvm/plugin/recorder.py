@@ -16,7 +16,6 @@ from pytest_tvm.core.generated import is_generated
 from pytest_tvm.core.releases import ffi_advice
 from pytest_tvm.core.result import BaselineUsed, Fault, Report, Result, Run, Status
 from pytest_tvm.core.text import printable, printable_lines
-from pytest_tvm.engine.reproducer.record import FILE_NAME
 from pytest_tvm.plugin.declare import adds_cases
 from pytest_tvm.plugin.folders import out_of
 from pytest_tvm.plugin.options import Options, read_options, shown_path, usage_errors
@@ -29,6 +28,7 @@ from pytest_tvm.report.history import Listing
 from pytest_tvm.report.news import news_kind
 from pytest_tvm.report.store import JOURNAL, Journal, read_report, write_reports
 from pytest_tvm.report.terminal import closing_lines, one_line
+from pytest_tvm.reproducer.record import FILE_NAME
 
 _NAME = "tvm-recorder"
 _Failure = TypeVar("_Failure", Result, Fault)

@@ -21,7 +21,7 @@ from pytest_tvm.report.causes import (
     group_by_cause,
     rank_missing_operators,
 )
-from pytest_tvm.report.drawing import draw
+from pytest_tvm.report.diagram import draw
 from pytest_tvm.report.generated import extent, generated_causes, own_cases
 from pytest_tvm.report.grid import ModelVerdict, build_grid
 from pytest_tvm.report.provenance import describe_runs, earliest_start

@@ -14,9 +14,9 @@ from pytest_tvm.core.outdir import OutDir
 from pytest_tvm.core.releases import release_of
 from pytest_tvm.core.result import Fault, Report, Result, Run
 from pytest_tvm.core.text import printable, slug
-from pytest_tvm.engine.reproducer.record import FILE_NAME, read_record
 from pytest_tvm.report.generated import added_up
 from pytest_tvm.report.store import has_results, read_report, write_reports
+from pytest_tvm.reproducer.record import FILE_NAME, read_record
 
 T = TypeVar("T", Result, Fault)
 

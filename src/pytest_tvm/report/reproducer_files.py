@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from pytest_tvm.core.errors import UsageError
-from pytest_tvm.engine.reproducer.record import FILE_NAME, Record, read_record
+from pytest_tvm.reproducer.record import FILE_NAME, Record, read_record
 
 LONGEST_EXCERPT = 24_000
 #: Characters of logs and IR on the whole page. What is asked for first gets them.

@@ -4,6 +4,8 @@ from pathlib import Path
 
 from onnx import ModelProto
 
+from pytest_tvm.backends.onnxruntime_session import RefusalError
+from pytest_tvm.backends.reference import Reference
 from pytest_tvm.core.case import Values
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.jobs import DERIVED_DIM
@@ -11,8 +13,6 @@ from pytest_tvm.core.trial import Sample, open_shelf, shapes_of
 from pytest_tvm.models.cutting import exposing, used_values
 from pytest_tvm.models.inference import infer
 from pytest_tvm.models.signature import signature_of
-from pytest_tvm.worker.backends.onnxruntime_session import RefusalError
-from pytest_tvm.worker.backends.reference import Reference
 
 
 def save_values(finding: Finding, path: Path) -> None:

@@ -4,6 +4,16 @@ import contextlib
 import itertools
 from pathlib import Path
 
+from pytest_tvm.backends.builds import Builds
+from pytest_tvm.backends.compiler import Compilation, Module, kind_of_result, same_module
+from pytest_tvm.backends.passes import (
+    IrDumper,
+    PassWatcher,
+    Snapshots,
+    ir_text,
+    write_ir,
+)
+from pytest_tvm.backends.tvm_error import TvmError
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.jobs import PrintIr
 from pytest_tvm.core.pipelines import Pipeline
@@ -12,16 +22,6 @@ from pytest_tvm.core.text import slug
 from pytest_tvm.models.compare import compare, name_outputs
 from pytest_tvm.models.cutting import Cutter, ancestors
 from pytest_tvm.models.graph import writes
-from pytest_tvm.worker.backends.compiler import Compilation, Module, kind_of_result, same_module
-from pytest_tvm.worker.backends.passes import (
-    IrDumper,
-    PassWatcher,
-    Snapshots,
-    ir_text,
-    write_ir,
-)
-from pytest_tvm.worker.backends.tvm_error import TvmError
-from pytest_tvm.worker.builds import Builds
 
 
 def dump_ir(finding: Finding, folder: Path) -> None:

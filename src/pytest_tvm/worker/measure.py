@@ -5,21 +5,21 @@ import sys
 import time
 from collections.abc import Callable
 
+from pytest_tvm.backends import onnxruntime_session
+from pytest_tvm.backends.builds import Builds
+from pytest_tvm.backends.compiler import Program
+from pytest_tvm.backends.devices.local import local_device
+from pytest_tvm.backends.onnxruntime_session import RefusalError, Session
+from pytest_tvm.backends.targets import is_cpu, make_target
+from pytest_tvm.backends.threads import tvm_threads
+from pytest_tvm.backends.tvm_error import TvmError
 from pytest_tvm.core.case import Values
 from pytest_tvm.core.cpu import cpu_name
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.jobs import Measure
 from pytest_tvm.core.latency import KernelShare, Latency
 from pytest_tvm.core.marker import marker
-from pytest_tvm.worker.backends import onnxruntime_session
-from pytest_tvm.worker.backends.compiler import Program
-from pytest_tvm.worker.backends.onnxruntime_session import RefusalError, Session
-from pytest_tvm.worker.backends.targets import is_cpu, make_target
-from pytest_tvm.worker.backends.threads import tvm_threads
-from pytest_tvm.worker.backends.tvm_error import TvmError
-from pytest_tvm.worker.builds import Builds
-from pytest_tvm.worker.devices.local import local_device
-from pytest_tvm.worker.run import finding_for
+from pytest_tvm.judging.in_worker.outputs import finding_for
 
 #: Runs a model twice, and gives the seconds of the second run.
 Stopwatch = Callable[[], float]

@@ -11,6 +11,14 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from pytest_tvm.backends import environment
+from pytest_tvm.backends.builds import Builds
+from pytest_tvm.backends.compiler import converted_operators
+from pytest_tvm.backends.devices.availability import why_unavailable
+from pytest_tvm.backends.devices.linker import linker_for
+from pytest_tvm.backends.devices.remote import KernelDeath
+from pytest_tvm.backends.devices.servers import DeviceFailure, in_use
+from pytest_tvm.backends.frontend_source import unread_attributes
 from pytest_tvm.core import jobs
 from pytest_tvm.core.device import DeviceError, KernelDiedError
 from pytest_tvm.core.errors import (
@@ -24,22 +32,14 @@ from pytest_tvm.core.errors import (
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.verdict import NoVerdictError
+from pytest_tvm.judging.in_worker.mismatch import judge
+from pytest_tvm.judging.in_worker.outputs import run
 from pytest_tvm.worker import inner_values, ir
-from pytest_tvm.worker.backends import environment
-from pytest_tvm.worker.backends.compiler import converted_operators
-from pytest_tvm.worker.backends.frontend_source import unread_attributes
-from pytest_tvm.worker.builds import Builds
-from pytest_tvm.worker.devices.availability import why_unavailable
-from pytest_tvm.worker.devices.linker import linker_for
-from pytest_tvm.worker.devices.remote import KernelDeath
-from pytest_tvm.worker.devices.servers import DeviceFailure, in_use
-from pytest_tvm.worker.judge.mismatch import judge
 from pytest_tvm.worker.measure import measure
 from pytest_tvm.worker.prepare import variations
 from pytest_tvm.worker.prepare.preparer import Preparer
 from pytest_tvm.worker.prepare.resample import resample
 from pytest_tvm.worker.prepare.step_past import step_past
-from pytest_tvm.worker.run import run
 from pytest_tvm.worker.script import run_script
 
 _PR_SET_PDEATHSIG = 1

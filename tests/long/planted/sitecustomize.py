@@ -2,5 +2,5 @@
 
 import sys
 
-if "pytest_tvm.isolation.host" in sys.orig_argv:
+if "pytest_tvm.worker.host" in sys.orig_argv:
     import planted_faults  # noqa: F401

@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto
 
+from pytest_tvm.backends.onnxruntime_session import RefusalError, Session
+from pytest_tvm.backends.reference import Reference
 from pytest_tvm.core.case import Case, ShapeSet, Values
 from pytest_tvm.core.errors import InvalidModelError
 from pytest_tvm.core.jobs import Prepare
@@ -23,8 +25,6 @@ from pytest_tvm.models.operators import operator_of
 from pytest_tvm.models.signature import Signature, signature_of
 from pytest_tvm.models.usage import Usage
 from pytest_tvm.models.validity import flaw_in, sort_nodes
-from pytest_tvm.worker.backends.onnxruntime_session import RefusalError, Session
-from pytest_tvm.worker.backends.reference import Reference
 from pytest_tvm.worker.prepare.search import Search, advice_on
 from pytest_tvm.worker.prepare.worth import Inspector, caveats, proves_nothing
 from pytest_tvm.zoo.stored import (

@@ -5,13 +5,13 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from pytest_tvm.backends.reference import Reference
 from pytest_tvm.core.case import ShapeSet
 from pytest_tvm.core.jobs import Resample
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.trial import Sample, Trial, store
 from pytest_tvm.models.sizes import ShapeSpace, Sizes
 from pytest_tvm.models.usage import Usage
-from pytest_tvm.worker.backends.reference import Reference
 from pytest_tvm.worker.prepare.search import Search
 from pytest_tvm.worker.prepare.worth import Inspector
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import onnx
 from onnx import ModelProto
 
+from pytest_tvm.backends.compiler import unsupported_ops
 from pytest_tvm.core.errors import RewriteError, UsageError, foreign_errors
 from pytest_tvm.core.rewrites import RewriteStep
 from pytest_tvm.core.trial import Trial
@@ -15,7 +16,6 @@ from pytest_tvm.models.graph import all_nodes, copy_of, frozen
 from pytest_tvm.models.loading import load_model
 from pytest_tvm.models.signature import signature_of
 from pytest_tvm.models.weights import with_weights
-from pytest_tvm.worker.backends.compiler import unsupported_ops
 
 
 def load_rewrite(step: RewriteStep) -> Callable[..., ModelProto]:

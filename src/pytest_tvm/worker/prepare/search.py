@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pytest_tvm.backends.onnxruntime_session import RefusalError
+from pytest_tvm.backends.reference import Reference
 from pytest_tvm.core.case import Case, InputSetting, Shapes, ShapeSet, Value, Values
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import quoted, shorten
@@ -18,8 +20,6 @@ from pytest_tvm.models.signature import Signature
 from pytest_tvm.models.sizes import ShapeSpace, Sizes
 from pytest_tvm.models.usage import Usage
 from pytest_tvm.models.values import FILLS, TAMER_FILLS, Fill, make_value
-from pytest_tvm.worker.backends.onnxruntime_session import RefusalError
-from pytest_tvm.worker.backends.reference import Reference
 from pytest_tvm.worker.prepare.worth import Inspector
 from pytest_tvm.zoo.plan import settings_lines
 

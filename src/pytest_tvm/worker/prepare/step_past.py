@@ -6,6 +6,8 @@ from dataclasses import replace
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
+from pytest_tvm.backends.onnxruntime_session import RefusalError
+from pytest_tvm.backends.reference import Reference
 from pytest_tvm.core.case import ShapeMode, Values
 from pytest_tvm.core.jobs import DERIVED_DIM, StepPast
 from pytest_tvm.core.marker import marker
@@ -15,8 +17,6 @@ from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.models.compare import compare_value
 from pytest_tvm.models.cutting import Cutter, ancestors, data_dependent, exposing, lifted
 from pytest_tvm.models.graph import reads, writes
-from pytest_tvm.worker.backends.onnxruntime_session import RefusalError
-from pytest_tvm.worker.backends.reference import Reference
 from pytest_tvm.worker.inner_values import symbolic_shapes
 from pytest_tvm.worker.prepare.variations import trial_of
 

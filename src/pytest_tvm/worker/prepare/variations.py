@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto
 
+from pytest_tvm.backends.onnxruntime_session import RefusalError
+from pytest_tvm.backends.reference import Reference
 from pytest_tvm.core.case import Values
 from pytest_tvm.core.errors import InvalidModelError, RewriteError
 from pytest_tvm.core.jobs import Rewrite, Vary
@@ -20,8 +22,6 @@ from pytest_tvm.models.graph import opset_of
 from pytest_tvm.models.origins import inherited
 from pytest_tvm.models.signature import signature_of
 from pytest_tvm.models.validity import flaw_in
-from pytest_tvm.worker.backends.onnxruntime_session import RefusalError
-from pytest_tvm.worker.backends.reference import Reference
 from pytest_tvm.worker.prepare.preparer import random_outputs, with_consistent_dims
 from pytest_tvm.worker.prepare.rewriting import apply_rewrite
 from pytest_tvm.zoo.stored import feed_misfit

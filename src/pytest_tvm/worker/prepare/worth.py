@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 from onnx import ModelProto, NodeProto
 
+from pytest_tvm.backends.onnxruntime_session import RefusalError
+from pytest_tvm.backends.reference import Reference
 from pytest_tvm.core.case import Value, Values
 from pytest_tvm.core.text import quoted
 from pytest_tvm.core.trial import Sample, shapes_of
+from pytest_tvm.judging.in_worker.exact import may_be_undefined, why_undefined
 from pytest_tvm.models.compare import arrays_in, is_float, widen
 from pytest_tvm.models.cutting import Cutter, data_dependent, exposing, used_values
 from pytest_tvm.models.graph import all_graphs, constants_of, label_of, reads, small_array, writes
 from pytest_tvm.models.inference import infer
-from pytest_tvm.worker.backends.onnxruntime_session import RefusalError
-from pytest_tvm.worker.backends.reference import Reference
-from pytest_tvm.worker.exact import may_be_undefined, why_undefined
 
 _IGNORES_INPUT = "the outputs are the same for other inputs, so this pass proves little"
 _ONLY_NAN = (

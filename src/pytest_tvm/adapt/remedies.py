@@ -1,0 +1,135 @@
+"""What makes a failing case pass: a rewrite, frozen dims, or both."""
+
+import hashlib
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_tvm.adapt.search import OUT_OF_TIME, Attempt, RewriteSearch
+from pytest_tvm.core.case import Case
+from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.result import Remedy
+from pytest_tvm.core.rewrites import RewriteStep, parse_rewrite, spelled
+from pytest_tvm.core.text import listed, shell_line
+from pytest_tvm.core.verdict import verdict_of
+from pytest_tvm.judging.runs import Checker
+from pytest_tvm.models.graph import opset_of
+from pytest_tvm.models.loading import is_model_name
+from pytest_tvm.models.signature import signature_of
+from pytest_tvm.reduce.reducer import Progress
+
+#: In characters, of which a file system may hold only 63.
+_NAME_LENGTH = 48
+
+
+class Remedies:
+    """Searches on the whole model, for as long as the time lasts."""
+
+    def __init__(self, checker: Checker, case: Case, first: Finding, start: Path) -> None:
+        """`first` is the fault as the whole model shows it. `start` is where pytest runs."""
+        self._checker = checker
+        self._case = case
+        self._first = first
+        self._start = start
+        self._signature = signature_of(first.model)
+
+    def search(
+        self, finding: Finding, scratch: Path, seconds: float, progress: Progress
+    ) -> Finding:
+        """The finding with what helps, or else with all that was tried."""
+        first, trial = self._first, self._first.trial
+        if trial.toolchain.steps.tunes or not seconds:
+            return finding
+
+        def tell(text: str) -> None:
+            progress(f"{trial.label}: {text}")
+
+        search = RewriteSearch(self._checker, self._case, scratch, tell, seconds)
+        start = Attempt(trial, verdict=verdict_of(replace(first, culprit=finding.culprit)))
+        found = search.mend(start, first.sample)
+        own = opset_of(trial.original.value)
+        if not found and self._case.opset and own and not parse_rewrite(trial.rewrite):
+            unconverted = replace(trial, model=trial.original)
+            attempt = search.tried(Attempt(unconverted, (RewriteStep("opset", own),)))
+            found = attempt if attempt.works else None
+        if found:
+            return replace(finding, remedies=(self._remedy(found),))
+        if any(each.obstacle == OUT_OF_TIME for each in search.attempts):
+            note = "time ran out for workarounds: a larger --tvm-reduce tries more"
+            finding = finding.noting(note)
+        tried = {
+            each.name: Remedy(each.name, False, obstacle=each.obstacle) for each in search.attempts
+        }
+        return replace(finding, remedies=tuple(tried.values()))
+
+    def _remedy(self, found: Attempt) -> Remedy:
+        whole = replace(found, steps=(*parse_rewrite(self._first.trial.rewrite), *found.steps))
+        parts = [f"--tvm-rewrite={spelled(whole.steps)}"] if whole.steps else []
+        symbolic = [dim for dim in self._signature.dims if dim not in (found.frozen or ())]
+        if found.frozen is not None:
+            dims = f"{listed(found.frozen) or 'the shapes'} frozen"
+            parts.append(dims + (f" and {listed(symbolic)} still symbolic" if symbolic else ""))
+        return Remedy(
+            whole.name, True, self._lines(whole), ", with ".join(parts), self._command(whole)
+        )
+
+    def _lines(self, found: Attempt) -> str:
+        """For someone who does not have this plugin. Empty if it takes the plugin."""
+        lines = [step.rewriter.line.format(step.opset) for step in found.steps]
+        shapes, trial = self._first.sample.shapes, self._first.trial
+        is_frozen = found.frozen is not None or trial.shape_mode == "static"
+        if is_frozen and self._signature.is_symbolic:
+            sizes = [f"{name}:{','.join(map(str, s))}" for name, s in shapes.items() if s]
+            lines = [
+                each.replace("slim(model)", f"slim(model, input_shapes={sizes!a})")
+                for each in lines
+            ]
+        if found.frozen is not None:
+            lines.append(f"mod = from_onnx(model, shape_dict={shapes!a})")
+        return "\n".join(lines) if all(lines) else ""
+
+    def _command(self, found: Attempt) -> str:
+        """Empty where `adapt` has no file to read, or would not meet this fault."""
+        case, first, toolchain = self._case, self._first, self._case.toolchain
+        path = self._start / case.label
+        if not path.is_file() or not path.samefile(case.path):
+            path = case.path
+        is_particular = toolchain.pipeline != "default" or case.feeds or case.explore
+        is_own = any(step.is_users for step in found.steps)
+        if is_own or "::" in case.label or (is_particular and first.position.stage != "import"):
+            return ""
+        shown = path.relative_to(self._start) if path.is_relative_to(self._start) else path
+        words = []
+        shapes, inputs = first.sample.shapes, self._signature.inputs
+        sizes = {dim: min(each) for dim, each in self._signature.sizes_in(shapes).items()}
+        if first.trial.shape_mode == "dynamic":
+            sizes = found.frozen or {}
+        for dim, size in sizes.items():
+            words += [f"--dim={dim}={size}"] if dim.startswith("-") else ["--dim", f"{dim}={size}"]
+        if rankless := [f"{n}:{s}" for n, s in shapes.items() if inputs[n].dims is None]:
+            words.append(f"--input-shapes={' '.join(rankless)}")
+        words += [f"--{name}={value}" for name, value in toolchain.hardware.items()]
+        files = [_as_file(shown.as_posix()), "-o", _as_file(output_name(shown, path, words))]
+        return shell_line(["pytest-tvm", "adapt", *files, *words])
+
+
+def output_name(shown: Path, path: Path, options: list[str]) -> str:
+    """A file for one `adapt` command and no other: zoo.a.model.tvm.onnx for zoo/a/model.onnx.
+
+    `shown` is `path` as the command names it. A hash is added where that alone is ambiguous.
+    """
+    parts = [shown.stem] if shown.is_absolute() else [*shown.parent.parts, shown.stem]
+    name = ".".join(parts)
+    has_namesake = path.suffix != ".onnx" and any(
+        each.stem == path.stem and each != path and is_model_name(each.name)
+        for each in path.parent.iterdir()
+    )
+    is_plain = "." not in "".join(parts) and len(name) <= _NAME_LENGTH
+    if options or has_namesake or shown.is_absolute() or not is_plain:
+        digest = hashlib.sha256(os.fsencode(shell_line([shown.as_posix(), *options]))).hexdigest()
+        name = f"{name[-_NAME_LENGTH:].lstrip('.')}-{digest[:6]}"
+    return f"{name}.tvm.onnx"
+
+
+def _as_file(name: str) -> str:
+    return f"./{name}" if name.startswith("-") else name

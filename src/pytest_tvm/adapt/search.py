@@ -1,0 +1,242 @@
+"""Following one fault after another through rewrites, and freezing dims only where that fails."""
+
+import math
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pytest_tvm.adapt.leads import leads
+from pytest_tvm.core.case import Case, ShapeSet
+from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.jobs import Resample
+from pytest_tvm.core.result import Status
+from pytest_tvm.core.rewrites import RewriteStep, Steps, spelled
+from pytest_tvm.core.text import quoted
+from pytest_tvm.core.trial import Sample, Trial, store
+from pytest_tvm.core.verdict import NoVerdictError, Verdict
+from pytest_tvm.judging.runs import Checker, make_rewritten
+from pytest_tvm.models.graph import frozen
+from pytest_tvm.models.signature import signature_of
+from pytest_tvm.reduce.reducer import Progress
+
+OUT_OF_TIME = "time ran out"
+_MOST_STEPS, _MOST_ATTEMPTS = 10, 80
+#: How far TVM has come when it fails in this way. Any other failure lies further.
+_STAGES = {Status.UNSUPPORTED: 0, Status.IMPORT_ERROR: 1, Status.COMPILE_ERROR: 2}
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A changed model, and how TVM did on it."""
+
+    trial: Trial
+    steps: Steps = ()
+    #: The size of each frozen dim. None if even the inputs of unknown rank are as they were.
+    frozen: dict[str, int] | None = None
+    #: One that is neither red nor a pass says why the change could not be tried.
+    verdict: Verdict = field(default_factory=lambda: Verdict(Status.SKIPPED))
+
+    @property
+    def works(self) -> bool:
+        """No rewrite mends rounding, so only a tolerance of the user's own rules that out."""
+        has_limit = self.trial.tolerance is not None or bool(self.trial.output_tolerances)
+        return self.verdict.status.is_green or (self.verdict.is_rounding and not has_limit)
+
+    @property
+    def obstacle(self) -> str:
+        return "" if self.works or self.verdict.finding else self.verdict.message
+
+    @property
+    def stage(self) -> int:
+        if self.verdict.finding or self.verdict.status is Status.INCONCLUSIVE:
+            return _STAGES.get(self.verdict.status, len(_STAGES))
+        return -1
+
+    @property
+    def name(self) -> str:
+        parts = [spelled(self.steps)] * bool(self.steps) + ["frozen dims"] * (
+            self.frozen is not None
+        )
+        return " with ".join(parts)
+
+
+class RewriteSearch:
+    """Tries what the findings suggest, and stops at the first change that works."""
+
+    def __init__(
+        self,
+        checker: Checker,
+        case: Case,
+        scratch: Path,
+        progress: Progress,
+        seconds: float = math.inf,
+    ) -> None:
+        """With no limit on `seconds`, it also tries what no finding suggests."""
+        #: All that changed the model or could not be tried, in order.
+        self.attempts: list[Attempt] = []
+        self._checker = checker
+        self._case = case
+        self._scratch = scratch
+        self._progress = progress
+        self._is_thorough = seconds == math.inf
+        self._deadline = time.monotonic() + seconds
+        self._rewritten: dict[tuple[Path, Path, RewriteStep], Trial | NoVerdictError] = {}
+
+    def mend(self, start: Attempt, at: Sample, keep: Collection[str] = ()) -> Attempt | None:
+        """`start` fails. Dims are frozen at their sizes in `at`, but never those in `keep`."""
+        if found := self.rewritten(start):
+            return found
+        signature = signature_of(start.trial.model.value)
+        # Frozen dims bring no converter, but a rewrite may have been waiting for them.
+        is_hopeless = start.stage == 0 and not any(each.obstacle for each in self.attempts)
+        if start.trial.shape_mode == "static" or not signature.is_symbolic or is_hopeless:
+            return None
+        dims = [dim for dim in signature.dims if dim not in keep]
+        if keep and not dims:
+            return None
+        best = self.rewritten(self.tried(self.frozen(start.trial, at, dims)))
+        # The batch comes first in a model and last here: it is the easiest to do without.
+        given = self._case.shape_sets[0].dims
+        for dim in sorted(dims, key=lambda dim: (dim in given, -dims.index(dim))):
+            if best and best.frozen and (rest := [each for each in best.frozen if each != dim]):
+                thawed = self._applied(self.frozen(start.trial, at, rest), best.steps)
+                best = self.rewritten(self.tried(thawed), is_brief=True) or best
+        return best
+
+    def frozen(self, trial: Trial, at: Sample, dims: Collection[str]) -> Attempt:
+        """With samples in which the other dims vary."""
+        model, data = trial.model.value, trial.data.value
+        signature = signature_of(model)
+        sizes = {d: min(s) for d, s in signature.sizes_in(at.shapes).items() if d in dims}
+        shapes = {
+            name: [s if d in dims else d for d, s in zip(declared, shape, strict=True)]
+            if (declared := signature.inputs[name].dims)
+            else shape
+            for name, shape in at.shapes.items()
+        }
+        model = frozen(model, shapes)
+        inputs = signature_of(model).inputs
+        fitting = [
+            each
+            for each in data.samples
+            if not any(inputs[name].misfit(shape) for name, shape in each.shapes.items())
+        ]
+        data = replace(data, samples=fitting)
+        trial = replace(trial, model=store(model, self._scratch), data=store(data, self._scratch))
+        attempt = Attempt(trial, frozen=sizes)
+        try:
+            has_open_dims = sizes.keys() < set(signature.dims)
+            return replace(attempt, trial=self.resampled(attempt)) if has_open_dims else attempt
+        except NoVerdictError as error:
+            return replace(attempt, verdict=error.verdict)
+
+    def resampled(self, attempt: Attempt, seed: int = 1) -> Trial:
+        """With further samples in front of its own. `seed` is added to the case's."""
+        case = replace(self._case, seed=self._case.seed + 100 * seed, shape_sets=(ShapeSet(),))
+        job = Resample(attempt.trial, self._scratch, case, tuple(attempt.frozen or ()))
+        return self._checker.make(job)
+
+    def rewritten(self, start: Attempt, *, is_brief: bool = False) -> Attempt | None:
+        """Depth first: a rewrite is kept if TVM then comes as far, and fails in another way."""
+        return self._follow(start, {_fault_of(start)}, self._is_thorough and not is_brief)
+
+    def without_needless_steps(self, start: Attempt, found: Attempt, at: Sample) -> Attempt:
+        """A later step may mend an earlier one's fault too."""
+        plain = Attempt(start.trial, frozen=start.frozen)
+        if start.frozen is None and found.frozen is not None and found.steps[1:]:
+            plain = self.frozen(start.trial, at, found.frozen)
+        for index in reversed(range(len(found.steps) - 1)):
+            fewer = self._applied(plain, found.steps[:index] + found.steps[index + 1 :])
+            if (fewer := self.tried(fewer)).works:
+                found = fewer
+        return found
+
+    def tried(self, attempt: Attempt) -> Attempt:
+        """With TVM's verdict, unless something has stood in its way already."""
+        same = (attempt.trial.model, attempt.trial.data)
+        earlier = (
+            a for a in self.attempts if a.stage >= 0 and (a.trial.model, a.trial.data) == same
+        )
+        if not attempt.obstacle and (known := next(earlier, None)):
+            return replace(attempt, verdict=known.verdict)
+        if not attempt.obstacle:
+            self._progress(f"trying {_described(attempt)}")
+            attempt = replace(attempt, verdict=self._probe(attempt.trial))
+        self.attempts.append(attempt)
+        return attempt
+
+    def _follow(self, start: Attempt, seen: set[object], is_thorough: bool) -> Attempt | None:
+        finding = start.verdict.finding
+        if start.works or not finding or len(start.steps) >= _MOST_STEPS:
+            return start if start.works else None
+        idle: list[Steps] = []
+        for steps in (*leads(finding, is_thorough=is_thorough), None):
+            if len(self.attempts) >= _MOST_ATTEMPTS or start.steps[-1:] == steps:
+                continue
+            # Two faults with one symptom hide each other's cure, so those go together at last.
+            chosen = sum(idle, ()) if steps is None and len(idle) > 1 else steps or ()
+            attempt = self._applied(start, chosen)
+            if attempt.steps[len(start.steps) :][-1:] != chosen[-1:] or not chosen:
+                continue
+            attempt = self.tried(attempt)
+            if attempt.works:
+                return attempt
+            if attempt.stage >= start.stage and _fault_of(attempt) not in seen:
+                seen.add(_fault_of(attempt))
+                if found := self._follow(attempt, seen, is_thorough):
+                    return found
+            elif _fault_of(attempt) == _fault_of(start) and not _is_sweeping(chosen):
+                idle.append(chosen)
+        return None
+
+    def _applied(self, start: Attempt, steps: Steps) -> Attempt:
+        """A step that changes nothing is left out."""
+        attempt = start if start.obstacle else Attempt(start.trial, start.steps, start.frozen)
+        for step in steps if not start.obstacle else ():
+            result = self._rewrite(attempt.trial, step)
+            if isinstance(result, NoVerdictError):
+                return replace(attempt, steps=(*start.steps, *steps), verdict=result.verdict)
+            if result.model != attempt.trial.model:
+                attempt = replace(attempt, trial=result, steps=(*attempt.steps, step))
+        return attempt
+
+    def _rewrite(self, trial: Trial, step: RewriteStep) -> Trial | NoVerdictError:
+        key = trial.model.path, trial.data.path, step
+        if key not in self._rewritten:
+            try:
+                timed = self._within_time(trial)
+                self._progress(f"rewriting with {step}")
+                made = make_rewritten(self._checker, timed, self._scratch, step)
+                self._rewritten[key] = replace(made, limits=trial.limits)
+            except NoVerdictError as error:
+                self._rewritten[key] = error
+        return self._rewritten[key]
+
+    def _probe(self, trial: Trial) -> Verdict:
+        try:
+            timed = self._within_time(trial)
+        except NoVerdictError as error:
+            return error.verdict
+        verdict = self._checker.probe(timed)
+        was_cut_short = verdict.status is Status.TIMEOUT and timed.limits != trial.limits
+        return Verdict(Status.SKIPPED, OUT_OF_TIME) if was_cut_short else verdict
+
+    def _within_time(self, trial: Trial) -> Trial:
+        if (seconds := min(trial.limits.seconds, self._deadline - time.monotonic())) <= 0:
+            raise NoVerdictError(Status.SKIPPED, OUT_OF_TIME)
+        return replace(trial, limits=replace(trial.limits, seconds=seconds))
+
+
+def _fault_of(attempt: Attempt) -> object:
+    finding: Finding | None = attempt.verdict.finding
+    return finding and (finding.symptom, finding.unsupported_ops)
+
+
+def _is_sweeping(steps: Steps) -> bool:
+    return any(step.opset or step.rewriter.wants_weights for step in steps)
+
+
+def _described(attempt: Attempt) -> str:
+    dims = ", ".join(map(quoted, attempt.frozen or ()))
+    return attempt.name.replace("frozen dims", f"{dims} frozen") if dims else attempt.name

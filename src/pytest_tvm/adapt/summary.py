@@ -1,0 +1,88 @@
+"""What `adapt` says at the end."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pytest_tvm.adapt.search import Attempt
+from pytest_tvm.core.case import Case
+from pytest_tvm.core.result import Status
+from pytest_tvm.core.rewrites import spelled
+from pytest_tvm.core.text import (
+    count,
+    listed,
+    printable,
+    printable_lines,
+    quoted,
+    shell_line,
+    shorten,
+)
+from pytest_tvm.core.verdict import Verdict
+from pytest_tvm.models.graph import count_nodes
+from pytest_tvm.models.signature import signature_of
+
+_LISTED = 12
+
+
+def written(files: Sequence[Path], case: Case, found: Attempt) -> str:
+    trial, frozen = found.trial, found.frozen or {}
+    signature = signature_of(trial.original.value)
+    before, after = count_nodes(trial.original.value), count_nodes(trial.model.value)
+    changed = f"{spelled(found.steps)} ({count(before, 'node')} → {after:,})"
+    rows = [("wrote", " and ".join(map(str, files)))]
+    rows.append(("rewrites", changed if found.steps else "none was needed"))
+    if found.frozen is not None:
+        rows.append(("frozen", ", ".join(f"{d}={n}" for d, n in frozen.items()) or "the shapes"))
+        given = case.shape_sets[0]
+        if chosen := [d for d in frozen if d not in given.dims | signature.sizes_in(given.shapes)]:
+            rows.append(("", f"the size of {listed(chosen)} was a guess: set yours with --dim"))
+    sizes = [signature.sizes_in(sample.shapes) for sample in trial.samples]
+    symbolic = [
+        f"{dim} (at {', '.join(map(str, sorted({n for s in sizes for n in s.get(dim, ())})))})"
+        for dim in signature.dims
+        if dim not in frozen
+    ]
+    rows += [("symbolic", "; ".join(symbolic))] if symbolic else []
+    inputs = f"{count(len(trial.samples), 'set')} of inputs"
+    if found.verdict.status is Status.PASSED:
+        rows.append(("verified", f"TVM gives the original's outputs on {inputs}"))
+    elif found.verdict.is_rounding:
+        rows.append(("verified", f"no node is wrong on {inputs}, but the outputs differ"))
+        rows.append(("", found.verdict.message))
+    else:
+        rows.append(("compiled", "it compiles, and gives the original's outputs in onnxruntime"))
+        rows.append(("not run", "TVM's outputs are unchecked. Name a --device to check them"))
+    return _table([*rows, *(("note", note) for note in found.verdict.notes)])
+
+
+def blocked(source: str, case: Case, attempts: Sequence[Attempt]) -> str:
+    """Tells of the attempt with which TVM came furthest."""
+    best = max(attempts, key=lambda each: (each.stage, -_lacking(each), len(each.steps)))
+    verdict, finding = best.verdict, best.verdict.finding
+    rows = [("furthest", best.name or "the model as it is")]
+    rows.append(("blocked by", f"{verdict.status}: {shorten(verdict.message, 400)}"))
+    if finding and finding.culprit.op:
+        rows.append(("culprit", f"{finding.culprit.op} {quoted(finding.culprit.node or '')}"))
+    tried = dict.fromkeys(each.name for each in attempts if each.name and not each.obstacle)
+    rows += [("tried", ", ".join(list(tried)[:_LISTED]))] if tried else []
+    obstacles = {each.obstacle: None for each in attempts if each.name and each.stage < 0}
+    rows += [("not tried", each) for each in list(obstacles)[:_LISTED] if each]
+    if finding:
+        words = ["pytest", f"--tvm-models={source}"]
+        words += [f"--tvm-rewrite={spelled(best.steps)}"] * bool(best.steps)
+        words += [f"--tvm-dim={dim}={size}" for dim, size in (best.frozen or {}).items()]
+        words += [f"--tvm-{name}={value}" for name, value in case.toolchain.hardware.items()]
+        rows.append(("every fault", shell_line(words)))
+    return f"No change was found that makes TVM run it, so nothing was written.\n{_table(rows)}"
+
+
+def unverifiable(verdict: Verdict) -> str:
+    reason = printable_lines(f"{verdict.status}: {verdict.message}")
+    return f"No change to it could be verified, so nothing was written.\n{reason}"
+
+
+def _lacking(attempt: Attempt) -> int:
+    return len(attempt.verdict.finding.unsupported_ops) if attempt.verdict.finding else 0
+
+
+def _table(rows: list[tuple[str, str]]) -> str:
+    return "\n".join(f"{label + ':' * bool(label):<14}{printable(text)}" for label, text in rows)

@@ -1,0 +1,96 @@
+"""One model's compiled modules. Opsets usually import to the same module, which compiles once."""
+
+import gc
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from onnx import ModelProto
+
+from pytest_tvm.backends.compiler import Compilation, Program, release_memory, same_module
+from pytest_tvm.backends.passes import PassWatcher
+from pytest_tvm.core.case import Value
+from pytest_tvm.core.marker import marker
+from pytest_tvm.core.trial import Sample, Trial
+
+Builder = Callable[[Trial, Sample, ModelProto], Program]
+
+_KEPT_BUILDS, _KEPT_OUTPUTS = 2, 8
+
+
+@dataclass
+class Build:
+    """A program, with the import that it came from."""
+
+    source: Compilation
+    program: Program
+    #: What the program returned for the last samples, by their content: two workers store them.
+    returned: dict[object, Value] = field(default_factory=dict)
+
+    def run(self, trial: Trial, index: int) -> Value:
+        marker.stage("run")
+        key = trial.data.path.name, index
+        if key not in self.returned:
+            self.returned = dict(list(self.returned.items())[1 - _KEPT_OUTPUTS :])
+            self.returned[key] = self.program.run(trial.samples[index].feed)
+        return self.returned[key]
+
+
+class Builds:
+    """The last builds of one model."""
+
+    def __init__(self) -> None:
+        self._label = ""
+        self._kept: list[Build] = []
+        self._last: tuple[object, Build] | None = None
+        self._exposing: list[tuple[object, Program]] = []
+        #: How often a compile was spared because another opset gave the same module.
+        self.shared = 0
+
+    def keep_only(self, label: str) -> None:
+        if label != self._label:
+            self._label, self._kept, self._last = label, [], None
+            self._exposing = []
+            gc.collect(0)
+
+    def kept_for(self, trial: Trial, sample: Sample) -> Build | None:
+        is_last = self._last and self._last[0] == _key(trial, sample)
+        return self._last[1] if self._last and is_last else None
+
+    def get(self, trial: Trial, sample: Sample) -> Build:
+        self.keep_only(trial.label)
+        if build := self.kept_for(trial, sample):
+            return build
+        source = Compilation(trial.toolchain).load(trial.model.value, trial.frozen_shapes(sample))
+        if build := next((b for b in self._kept if _is_shareable(b.source, source)), None):
+            self.shared += 1
+        else:
+            self._kept, self._exposing = self._kept[1 - _KEPT_BUILDS :], []
+            release_memory()
+            build = Build(source, source.compile(PassWatcher()))
+            self._kept.append(build)
+        self._last = _key(trial, sample), build
+        return build
+
+    def exposing(self, trial: Trial, sample: Sample, exposed: ModelProto) -> Program:
+        """Of the trial's model with more outputs. Each sample that differs asks for it again."""
+        key = _key(trial, sample), *(each.name for each in exposed.graph.output)
+        if not (program := next((each for kept, each in self._exposing if kept == key), None)):
+            self._exposing = self._exposing[1 - _KEPT_BUILDS :]
+            program = compiled(trial, sample, exposed)
+            self._exposing.append((key, program))
+        return program
+
+
+def compiled(trial: Trial, sample: Sample, model: ModelProto) -> Program:
+    source = Compilation(trial.toolchain).load(model, trial.frozen_shapes(sample))
+    return source.compile(PassWatcher())
+
+
+def _key(trial: Trial, sample: Sample) -> object:
+    return trial.model.path.name, trial.frozen_shapes(sample), trial.toolchain
+
+
+def _is_shareable(one: Compilation, other: Compilation) -> bool:
+    is_on = os.environ.get("PYTEST_TVM_NO_SHARING") != "1" and one.toolchain == other.toolchain
+    return is_on and same_module([one.imported, one.weights], [other.imported, other.weights])

@@ -1,0 +1,121 @@
+"""Watching TVM's passes: which one runs, and the IR before and after it."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import tvm
+from tvm import relax
+
+from pytest_tvm.backends.tvm_error import TvmError, in_tvm
+from pytest_tvm.core.marker import marker
+from pytest_tvm.core.text import slug
+
+MAX_IR_BYTES = 20_000_000
+
+
+class PassWatcher:
+    """Keeps the running pass on the marker, so that it is known even after a segfault."""
+
+    def __init__(self) -> None:
+        self._running: list[tuple[str, int]] = []
+        self._started = 0
+
+    def context(self) -> Any:
+        return tvm.transform.PassContext(instruments=[_Instrument(self)])
+
+    def before(self, module: Any, name: str) -> None:
+        self._running.append((name, self._started))
+        marker.step(name, self._started)
+        self._started += 1
+
+    def after(self, module: Any, name: str) -> None:
+        # A pass whose exception was caught never reports its end.
+        while self._running and self._running.pop()[0] != name:
+            pass
+        marker.step(*(self._running[-1] if self._running else (None, -1)))
+
+
+@tvm.instrument.pass_instrument
+class _Instrument:
+    """Tells a watcher of each pass."""
+
+    def __init__(self, watcher: PassWatcher) -> None:
+        self._watcher = watcher
+
+    def run_before_pass(self, module: Any, info: Any) -> None:
+        self._watcher.before(module, str(info.name))
+
+    def run_after_pass(self, module: Any, info: Any) -> None:
+        self._watcher.after(module, str(info.name))
+
+
+class IrDumper(PassWatcher):
+    """Writes the lowered modules, and the input of the pass with the given number."""
+
+    def __init__(self, folder: Path, failing_pass: int | None) -> None:
+        super().__init__()
+        self._folder = folder
+        self._failing_pass = failing_pass
+        self._is_complete = False
+
+    @contextlib.contextmanager
+    def context(self) -> Iterator[None]:
+        try:
+            with super().context():
+                yield
+        except RuntimeError:  # TVM hands an instrument's error on under this type
+            if not self._is_complete:
+                raise
+
+    def before(self, module: Any, name: str) -> None:
+        if self._started == self._failing_pass:
+            write_ir(module, self._folder / f"before-{slug(name)}.py")
+            self._is_complete = True
+            raise RuntimeError("going on could crash or hang")
+        super().before(module, name)
+
+    def after(self, module: Any, name: str) -> None:
+        super().after(module, name)
+        if self._running:
+            return
+        if not has_relax_main(module):
+            write_ir(module, self._folder / "lowered-tir.py")
+        elif name not in ("DecomposeOps", "sequential") and "." not in name and ":" not in name:
+            write_ir(module, self._folder / "lowered.py")
+
+
+class Snapshots(PassWatcher):
+    """The module after each pass that changed it."""
+
+    def __init__(self, start: Any, same: Callable[[Any, Any], bool]) -> None:
+        super().__init__()
+        self._same = same
+        self.taken: list[tuple[str, Any]] = [("import", start)]
+
+    def after(self, module: Any, name: str) -> None:
+        super().after(module, name)
+        if has_relax_main(module) and not self._same(module, self.taken[-1][1]):
+            self.taken.append((name, module.clone()))
+
+
+def has_relax_main(module: Any) -> bool:
+    return "main" in module and isinstance(module["main"], relax.Function)
+
+
+def ir_text(module: Any) -> str:
+    """Without metadata: that holds the weights, and segfaults with a tvm-ffi that misfits."""
+    try:
+        with in_tvm():
+            return str(module.script())
+    except TvmError as raised:
+        return f"# TVM cannot print this module: {type(raised.error).__name__}\n"
+
+
+def write_ir(module: Any, path: Path) -> None:
+    text = ir_text(module)
+    if len(text) > MAX_IR_BYTES:
+        text = text[:MAX_IR_BYTES] + "\n# The rest is cut off.\n"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")

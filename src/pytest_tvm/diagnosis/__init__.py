@@ -1,0 +1,1 @@
+"""From a case that fails to each of its faults, with its culprit and its cause."""

@@ -1,0 +1,1 @@
+"""Deciding how a trial went, and whose fault a failure is."""

@@ -1,0 +1,1 @@
+"""The part of judging that runs TVM and the references, and so runs in a worker."""

@@ -1,0 +1,255 @@
+"""The verdict on outputs that differ, from the rulings on single nodes."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from onnx import GraphProto, NodeProto
+
+from pytest_tvm.backends.builds import Builds
+from pytest_tvm.backends.onnxruntime_session import RefusalError, Session
+from pytest_tvm.backends.reference import Reference
+from pytest_tvm.core.case import Values
+from pytest_tvm.core.finding import Finding, Symptom
+from pytest_tvm.core.gravity import NAN_NOTE
+from pytest_tvm.core.result import Culprit, Difference, Status
+from pytest_tvm.core.verdict import ROUNDING_EXPLAINS, Verdict, verdict_of
+from pytest_tvm.judging.in_worker.nodes import (
+    Inspection,
+    Ruling,
+    Standing,
+    inspect,
+    narrowed,
+    values_in_tvm,
+)
+from pytest_tvm.judging.in_worker.rounding import nudged
+from pytest_tvm.models.compare import (
+    TOLERANCES,
+    arrays_in,
+    as_array_like,
+    compare,
+    compare_value,
+    describe,
+    is_coarse,
+    name_outputs,
+)
+from pytest_tvm.models.cutting import ancestors
+from pytest_tvm.models.graph import all_nodes, label_of, reads, writes
+from pytest_tvm.models.operators import operator_of
+from pytest_tvm.models.operators.operator import Rounding
+from pytest_tvm.models.traits import traits_of
+
+#: How many times the rounding that was seen may be multiplied to explain a difference.
+ROUNDING_MARGIN = 4
+#: Up to this many times the tolerance, right nodes make a right model in any type.
+_NEAR = 10
+
+
+def judge(finding: Finding, builds: Builds) -> Verdict:
+    trial, sample = finding.trial, finding.sample
+    if sample.computed is None:
+        return verdict_of(finding)
+    failing = [difference.output for difference in finding.differences]
+    actual = name_outputs(
+        finding.model, builds.get(trial, sample).run(trial, finding.position.sample)
+    )
+    known = None if isinstance(actual, Difference) else actual
+    inspection = inspect(trial, finding.model, sample, failing, known, builds.exposing)
+    if inspection and (culprit := inspection.culprit(failing[0])):
+        return verdict_of(_charged(finding, culprit, inspection))
+    if inspection and not isinstance(actual, Difference):
+        actual = {name: as_array_like(sample.expected[name], actual[name]) for name in failing}
+        verdicts = _excuses(finding, inspection, actual, builds)
+        pairs = zip(finding.differences, verdicts, strict=True)
+        if not (unexplained := [difference for difference, verdict in pairs if not verdict]):
+            return max(filter(None, verdicts), key=lambda v: (v.status.is_red, v.status.is_skip))
+        finding = _about(finding, unexplained)
+    if reason := _noise_in_the_reference(finding):
+        return _put_down_to_rounding(finding, reason)
+    return verdict_of(finding)
+
+
+def _about(finding: Finding, differences: list[Difference]) -> Finding:
+    symptom = replace(finding.symptom, detail=differences[0].kind)
+    message = describe(differences)
+    return replace(finding, symptom=symptom, differences=tuple(differences), message=message)
+
+
+def _charged(finding: Finding, found: Ruling, inspection: Inspection) -> Finding:
+    culprit = narrowed(finding.trial, found)
+    symptom, node = _symptom(culprit), culprit.node
+    notes = [NAN_NOTE] if symptom.detail == "nan" else []
+    graph = finding.model.graph
+    # A Shape only repeats what TVM believes of its input.
+    if node.op_type in ("Shape", "Size") and (makers := ancestors(graph, node.input, 1)):
+        notes.append(f"{culprit.name} shows that TVM is wrong about the shape of this result")
+        node = graph.node[makers[0]]
+        symptom = Symptom(Status.MISMATCH, "declared shape", node.op_type)
+    # Narrowing drops attributes, so its figures would be another node's.
+    accuracy = (found.inner or found).accuracy
+    if accuracy and symptom.detail != "nan" and math.isfinite(accuracy.tvm or 0):
+        notes.append(f"at {culprit.name}, on equal inputs, {accuracy}")
+    is_disputed = culprit.standing is Standing.DISPUTED
+    notes += [culprit.reason] if culprit.reason and not is_disputed else []
+    notes += [_outvoted(each) for each in inspection.having(Standing.OUTVOTED)[:1]]
+    excused = inspection.having(
+        Standing.OUTVOTED, Standing.UNDEFINED, Standing.UNLUCKY, Standing.DISPUTED
+    )
+    # Other outputs may differ by rounding alone, so lead with one that the culprit feeds.
+
+    def is_elsewhere(difference: Difference) -> bool:
+        return found.node not in (graph.node[i] for i in ancestors(graph, [difference.output]))
+
+    differences = sorted(finding.differences, key=is_elsewhere)
+    former = [_symptom(each, reads_feed=False) for each in (*excused, culprit) if each.difference]
+    return replace(
+        finding.noting(*notes),
+        differences=tuple(differences),
+        symptom=symptom,
+        message=describe(differences) + (f"; {culprit.reason}" if is_disputed else ""),
+        culprit=Culprit(node.op_type, label_of(node)),
+        suspect=writes(found.node)[0],
+        is_disputed=is_disputed,
+        former_symptoms=tuple(dict.fromkeys(each for each in former if each != symptom)),
+    )
+
+
+def _symptom(ruling: Ruling, *, reads_feed: bool = True) -> Symptom:
+    assert ruling.difference
+    node, kind = ruling.node, ruling.difference.kind
+    has_nan = any(a.dtype.kind == "f" and np.isnan(a).any() for a in arrays_in(ruling.feed))
+    detail = "nan" if kind == "values" and has_nan and operator_of(node).hides_nan else kind
+    traits = traits_of(node, ruling.single, ruling.feed if reads_feed else None)
+    return Symptom(Status.MISMATCH, detail, node.op_type, traits)
+
+
+def _outvoted(ruling: Ruling) -> str:
+    return f"the reference is wrong at {ruling.name}, and TVM right: {ruling.reason}"
+
+
+def _excuses(
+    finding: Finding, inspection: Inspection, actual: Values, builds: Builds
+) -> list[Verdict | None]:
+    """One for each output, since what excuses one says nothing of another."""
+    model = finding.model
+    steps = [n for n in model.graph.node if _quantizes(n)]
+    entries = sorted({name for node in steps for name in reads(node)} & inspection.values.keys())
+    fused = functools.cache(
+        lambda: values_in_tvm(finding.trial, model, finding.sample, entries, builds.exposing)
+    )
+    return [
+        _excuse(
+            _about(finding, [each]),
+            inspection.behind(model.graph, each.output),
+            {each.output: actual[each.output]},
+            fused,
+        )
+        for each in finding.differences
+    ]
+
+
+def _quantizes(node: NodeProto) -> bool:
+    nodes = all_nodes(GraphProto(node=[node]))
+    return any(operator_of(each).rounding is Rounding.QUANTIZING for each in nodes)
+
+
+def _excuse(
+    finding: Finding, inspection: Inspection, actual: Values, fused: Callable[[], Values]
+) -> Verdict | None:
+    """The verdict where no node is wrong. None if the output's difference is still unexplained.
+
+    `fused` gives TVM's values with only what goes into quantisation steps exposed.
+    """
+    for ruling in inspection.having(Standing.UNDEFINED):
+        return Verdict(Status.INCONCLUSIVE, f"{finding.message}. At {ruling.name} {ruling.reason}")
+    outvoted, graph = inspection.having(Standing.OUTVOTED), finding.model.graph
+    is_checked = not inspection.having(Standing.UNCHECKED)
+    coarse = {a.dtype.name for a in arrays_in(inspection.values) if is_coarse(a.dtype)}
+    steps = any(_quantizes(graph.node[index]) for index in ancestors(graph, actual))
+    # Exposing values keeps TVM from fusing, so the rulings hold only if it changed nothing.
+    tolerance = max((TOLERANCES.get(name, 0.0) for name in coarse), default=0.0) or None
+    is_same_program = not compare(actual, inspection.values) or (
+        not compare(actual, inspection.values, tolerance) and _explains(finding, inspection.values)
+    )
+    if steps and not is_same_program and _fusion_is_wrong(graph, inspection, fused(), tolerance):
+        return verdict_of(
+            finding.noting("each node is right alone, so the fault lies in their fusion")
+        )
+    if outvoted and is_same_program:
+        status = Status.PASSED if is_checked else Status.INCONCLUSIVE
+        message = "" if is_checked else f"{finding.message}, and not every node could be checked"
+        return Verdict(status, message, notes=(_outvoted(outvoted[0]),))
+    if not is_checked or not (is_same_program or _explains(finding, inspection.values)):
+        return None
+    trial = finding.trial
+    is_users = trial.tolerance is not None or not trial.output_tolerances.keys().isdisjoint(actual)
+    [difference] = finding.differences
+    is_near = (difference.error or math.inf) <= _NEAR * (difference.allowed or 0)
+    is_shown_right = is_same_program and not inspection.having(Standing.UNLUCKY)
+    if is_shown_right and (steps or coarse or is_near) and not is_users:
+        why = (
+            f"{min(coarse)} rounds differently in TVM" if coarse else "the model magnifies rounding"
+        )
+        why = "quantisation steps flipped" if steps else why
+        note = f"{why}, but each node is as near the exact result as its type allows"
+        return Verdict(Status.PASSED, notes=(f"{note} ({finding.message})",))
+    reason = "each node agrees with the reference when both get the same inputs"
+    if inspection.having(Standing.UNLUCKY):
+        reason = "no node is further off than an unlucky order of summing could take it"
+    if measured := [each for each in inspection.rulings if each.accuracy]:
+        worst = max(measured, key=lambda each: (each.accuracy and each.accuracy.tvm) or 0)
+        reason += f". The furthest off is {worst.name}: {worst.accuracy}"
+    return _put_down_to_rounding(finding, reason)
+
+
+def _fusion_is_wrong(
+    graph: GraphProto, inspection: Inspection, fused: Values, tolerance: float | None
+) -> bool:
+    """A flipped step hides any error behind it, so look at what goes into the steps.
+
+    With only those values exposed, TVM still fuses the rest. The first that differs from the
+    unfused run differs either in its last digits, or by a fault.
+    """
+    both = fused.keys() & inspection.values.keys()
+    for name in (name for node in graph.node for name in writes(node) if name in both):
+        if compare_value(name, inspection.values[name], fused[name], 0.0):
+            return bool(compare_value(name, inspection.values[name], fused[name], tolerance))
+    return False
+
+
+def _put_down_to_rounding(finding: Finding, reason: str) -> Verdict:
+    return Verdict(Status.INCONCLUSIVE, f"{finding.message}. {ROUNDING_EXPLAINS}: {reason}")
+
+
+def _noise_in_the_reference(finding: Finding) -> str | None:
+    """With no word on single nodes, only an error in values can be put down to rounding."""
+    if any(difference.kind != "values" for difference in finding.differences):
+        return None
+    model, feed, random = finding.model, finding.sample.feed, np.random.default_rng(0)
+    with contextlib.suppress(RefusalError):
+        if _explains(finding, Session(model, optimise=True).run(feed)):
+            return "onnxruntime differs from itself as much when it optimises the graph"
+    with contextlib.suppress(RefusalError):
+        reference = Reference(model)
+        if any(_explains(finding, reference.run(nudged(feed, random))) for _ in range(4)):
+            return "the reference's own outputs move as much when the inputs move by a last digit"
+    return None
+
+
+def _explains(finding: Finding, outputs: Values) -> bool:
+    """Whether these outputs, known to be innocent, are about as far off as TVM's."""
+    noise = {each.output: each for each in compare(finding.sample.expected, outputs, 0.0)}
+    return all(_is_within(each, noise.get(each.output)) for each in finding.differences)
+
+
+def _is_within(difference: Difference, noise: Difference | None) -> bool:
+    if noise is None or noise.kind != difference.kind or difference.kind in ("dtype", "type"):
+        return False
+    if difference.error is not None and noise.error is not None:
+        return difference.error <= ROUNDING_MARGIN * noise.error
+    if not difference.total:
+        return difference.summary == noise.summary
+    return noise.error is None and difference.wrong <= ROUNDING_MARGIN * noise.wrong

@@ -1,0 +1,199 @@
+"""Running a trial's samples through TVM, and comparing the outputs."""
+
+import re
+from dataclasses import replace
+
+from onnx import GraphProto
+
+from pytest_tvm.backends import compiler, exceptions
+from pytest_tvm.backends.builds import Builds
+from pytest_tvm.backends.compiler import Compilation
+from pytest_tvm.backends.tvm_error import TvmError
+from pytest_tvm.core.case import Values
+from pytest_tvm.core.finding import Finding, Symptom
+from pytest_tvm.core.jobs import RunTrial
+from pytest_tvm.core.marker import marker
+from pytest_tvm.core.result import Culprit, Difference, Status
+from pytest_tvm.core.text import count, quoted
+from pytest_tvm.core.trial import ONNXRUNTIME, Sample, Trial
+from pytest_tvm.core.verdict import Verdict, verdict_of
+from pytest_tvm.models.compare import (
+    as_array_like,
+    compare,
+    describe,
+    lost_small_values,
+    name_outputs,
+)
+from pytest_tvm.models.graph import all_nodes, label_of, writes
+
+#: Stored outputs were often written with few digits; ONNX's own runner allows this much.
+STORED_PRECISION = 1e-3
+_STATUS_BY_STAGE = {
+    "import": Status.IMPORT_ERROR,
+    "compile": Status.COMPILE_ERROR,
+    "run": Status.RUNTIME_ERROR,
+}
+
+
+def run(job: RunTrial, builds: Builds) -> Verdict:
+    trial = job.trial
+    model, data = trial.model.value, trial.data.value
+    verdict = Verdict(Status.PASSED, shapes=data.samples[0].shapes)
+    shared_before, was_changed = builds.shared, None
+    runs: list[tuple[Sample, Values]] = []
+    notes = [] if trial.toolchain.only_compiles else list(data.notes)
+    for index, sample in list(enumerate(data.samples))[job.first :]:
+        marker.sample(index)
+        actual: Values = {}
+        try:
+            if job.until == "import":
+                Compilation(trial.toolchain).load(model, trial.frozen_shapes(sample))
+                continue
+            build = builds.get(trial, sample)
+            was_changed = was_changed or build.source.was_changed
+            notes += build.source.notes
+            if trial.toolchain.only_compiles:
+                verdict = replace(verdict, status=Status.COMPILED)
+                continue
+            marker.stage("run")
+            if job.watch_kernels:
+                build.program.watch_kernels()
+            returned = build.run(trial, index)
+        except TvmError as raised:
+            each = verdict_of(finding_for(raised.error, trial))
+        else:
+            marker.stage("compare")
+            if isinstance(named := name_outputs(model, returned), Difference):
+                each = _mismatch([named], trial)
+            else:
+                actual = {n: as_array_like(sample.expected.get(n), v) for n, v in named.items()}
+                each = _compare(trial, sample, actual)
+        runs.append((sample, actual))
+        notes += each.notes
+        if each.status is not Status.PASSED:
+            is_last = index + 1 == len(data.samples)
+            verdict = replace(each, next_sample=None if is_last else index + 1)
+            runs = [runs[-1], *runs[:-1]]
+            break
+    if verdict.status is Status.PASSED and data.vacuity:
+        verdict = replace(verdict, status=Status.INCONCLUSIVE, message=data.vacuity)
+    return replace(
+        verdict,
+        notes=tuple(notes),
+        caveats=tuple(data.caveats),
+        pipeline_changed=was_changed,
+        shared_build=builds.shared > shared_before and not verdict.finding,
+        runs=tuple(runs) if job.keep_runs else (),
+    )
+
+
+def _compare(trial: Trial, sample: Sample, actual: Values) -> Verdict:
+    def against(expected: Values) -> list[Difference]:
+        return compare(expected, actual, trial.tolerance, trial.output_tolerances)
+
+    differences = against(sample.expected)
+    if sample.source == ONNXRUNTIME and sample.computed is not None and sample.stored is not None:
+        apart = compare(sample.stored, sample.computed, STORED_PRECISION)
+        note = "onnxruntime and the stored outputs disagree; TVM agrees with "
+        if not differences and apart:
+            return Verdict(Status.PASSED, notes=(note + "onnxruntime",))
+        if not differences and (doubt := _doubt_on_small_values(trial, sample, actual)):
+            return Verdict(Status.INCONCLUSIVE, doubt, shapes=sample.shapes)
+        if differences and not against(sample.stored):
+            return Verdict(Status.PASSED, notes=(note + "the stored outputs",))
+    if not differences:
+        return Verdict(Status.PASSED)
+    certain = [
+        d
+        for d in differences
+        if d.output not in trial.data.value.random_outputs or d.kind == "dtype"
+    ]
+    certain += [d for d in differences if d not in certain and d.kind in ("shape", "type", "count")]
+    if not certain:
+        message = f"output {quoted(differences[0].output)} is random, also in onnxruntime"
+        return Verdict(Status.INCONCLUSIVE, message, shapes=sample.shapes)
+    is_close = all(d.error is not None and d.error <= STORED_PRECISION for d in certain)
+    if sample.computed is None and is_close and trial.tolerance is None:
+        message = f"{describe(certain)}; stored outputs alone cannot tell that from rounding"
+        return Verdict(Status.INCONCLUSIVE, message, shapes=sample.shapes)
+    return _mismatch(certain, trial)
+
+
+def _doubt_on_small_values(trial: Trial, sample: Sample, actual: Values) -> str | None:
+    """The tolerance follows an output's largest values, but stored outputs vouch for all."""
+    for name, stored in (sample.stored or {}).items():
+        is_default = trial.tolerance is None and name not in trial.output_tolerances
+        if is_default and (lost := lost_small_values(sample.expected[name], stored, actual[name])):
+            return (
+                f"output {quoted(name)} is within the tolerance, but has no correct digit in "
+                f"{count(lost, 'small value')} on which onnxruntime and the stored outputs agree"
+            )
+    return None
+
+
+def _mismatch(differences: list[Difference], trial: Trial) -> Verdict:
+    symptom = Symptom(Status.MISMATCH, differences[0].kind)
+    finding = Finding(symptom, describe(differences), trial, marker.position())
+    return verdict_of(replace(finding, differences=tuple(differences)))
+
+
+def finding_for(error: Exception, trial: Trial) -> Finding:
+    finding, former = (_blame(error, trial, with_ffi=each) for each in (False, True))
+    return replace(finding, former_symptoms=() if former == finding else (former.symptom,))
+
+
+def _blame(error: Exception, trial: Trial, *, with_ffi: bool) -> Finding:
+    """By stage, because the type and wording of an exception change between releases."""
+    model = trial.model.value
+    position = marker.position()
+    status = _STATUS_BY_STAGE[position.stage]
+    # Not bad_alloc: onnxruntime had room, so that comes of a size that TVM got wrong.
+    if isinstance(error, MemoryError) and "bad_alloc" not in str(error):
+        status = Status.OUT_OF_MEMORY
+    detail, log = (
+        exceptions.fingerprint(error, model, with_ffi=with_ffi),
+        exceptions.backtrace(error),
+    )
+    finding = Finding(Symptom(status, detail), exceptions.summary(error), trial, position, log=log)
+    finding = replace(finding, error_type=type(error).__name__)
+    if status is Status.OUT_OF_MEMORY:
+        return replace(finding, symptom=Symptom(status, position.stage))
+    if position.stage == "compile":
+        step = position.step or "codegen"
+        symptom = Symptom(status, f"{step}: {detail}", site=exceptions.relax_operator(error))
+        return replace(finding, symptom=symptom, culprit=Culprit(pass_name=step))
+    if position.stage == "run":
+        return finding
+    if isinstance(error, NotImplementedError) and (missing := compiler.unsupported_ops(model)):
+        return _unsupported(finding, missing)
+    if type(error).__name__ == "OpNotImplemented" and "not supported for frontend" in str(error):
+        return _unsupported(finding, sorted(re.split(r",\s*", str(error).split(": ")[-1])))
+    nodes = exceptions.importing_nodes(error)
+    if not nodes:
+        return finding
+    return replace(
+        finding,
+        symptom=Symptom(status, detail, nodes[-1].op_type),
+        culprit=Culprit(nodes[-1].op_type, label_of(nodes[-1])),
+        suspect=next(iter(writes(nodes[0])), None),
+        shared_code=exceptions.shared_code(error),
+    )
+
+
+def _unsupported(finding: Finding, missing: list[str]) -> Finding:
+    model = finding.model
+    functions = {function.name for function in model.functions}
+    nodes = [(top, n) for top in model.graph.node for n in all_nodes(GraphProto(node=[top]))]
+    used = {node.op_type for _, node in nodes}
+    # What a local function holds, TVM has not come to yet.
+    op = next((op for op in missing if op in used), missing[0])
+    top, node = next(((top, n) for top, n in nodes if n.op_type == op), (None, None))
+    lacking = [op for op in missing if op not in functions]
+    return replace(
+        finding,
+        message=f"TVM has no converter for {', '.join(lacking or missing)}",
+        symptom=Symptom(Status.UNSUPPORTED, "", op),
+        culprit=Culprit(op, label_of(node) if node else None),
+        suspect=next(iter(writes(top)), None) if top else None,
+        unsupported_ops=tuple(lacking),
+    )

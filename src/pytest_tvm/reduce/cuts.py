@@ -1,0 +1,226 @@
+"""Removing nodes: from both ends, from side branches and from the middle."""
+
+from collections.abc import Iterator, Sequence
+
+from onnx import GraphProto, ModelProto, NodeProto, TensorShapeProto
+
+from pytest_tvm.core.case import Values
+from pytest_tvm.core.jobs import DERIVED_DIM
+from pytest_tvm.models.cutting import Cutter, ancestors, data_dependent
+from pytest_tvm.models.graph import copy_of, forget_inner_shapes, reads, rename_reads, writes
+from pytest_tvm.models.signature import Signature, signature_of
+from pytest_tvm.reduce.reducer import Reducer
+
+#: Shape, Gather and a Cast or Squeeze.
+_SHORT_WAY = 3
+Dimension = TensorShapeProto.Dimension
+
+
+def isolate(reducer: Reducer) -> None:
+    """Cut the graph down to nodes that are each needed."""
+    if reducer.best.trial.shape_mode == "dynamic":
+        reducer.attempt(reducer.model, reducer.feed, shape_mode="static", must_shrink=False)
+    suspect = reducer.best.suspect
+    if suspect and reducer.best.position.stage == "import":
+        _cut_after(reducer, suspect)
+    if not (suspect and _grow_back_from(reducer, suspect)):
+        _halve(reducer)
+        _shortest_prefix(reducer)
+        _grow_back_from(reducer, *writes(reducer.model.graph.node[-1]))
+    drop_nodes(reducer)
+
+
+def drop_nodes(reducer: Reducer) -> None:
+    _freeze_branches(reducer)
+    _drop_runs(reducer)
+    _drop_outputs(reducer)
+
+
+def bypass_nodes(reducer: Reducer) -> None:
+    """Wire a consumer to an earlier value, for a fault whose producer is far away."""
+    for name in [name for node in reducer.model.graph.node[:-1] for name in writes(node)][::-1]:
+        for stand_in in _stand_ins(reducer, name):
+            model = copy_of(reducer.model)
+            rename_reads(model.graph, name, stand_in)
+            if keep_needed(reducer, model):
+                break
+
+
+def drop_attributes(reducer: Reducer) -> None:
+    """Leave each attribute at its default, unless the fault needs it."""
+    for index in range(len(reducer.model.graph.node)):
+        for position in reversed(range(len(reducer.model.graph.node[index].attribute))):
+            model = copy_of(reducer.model)
+            del model.graph.node[index].attribute[position]
+            forget_inner_shapes(model)
+            for output in model.graph.output:
+                output.ClearField("type")
+            reducer.attempt(model, reducer.feed, must_shrink=False)
+
+
+def keep_needed(reducer: Reducer, model: ModelProto) -> bool:
+    """Try a rewired model, without what its outputs no longer need."""
+    graph = model.graph
+    nodes = [graph.node[index] for index in ancestors(graph, (each.name for each in graph.output))]
+    part = Cutter(model).cut(nodes, reducer.feed) if nodes else None
+    return bool(part and reducer.attempt(*part))
+
+
+def _keep(reducer: Reducer, indices: Sequence[int], *, as_inputs: bool = False) -> bool:
+    """Try these nodes alone."""
+    if not 0 < len(indices) < len(reducer.model.graph.node):
+        return False
+    forms = parts_with(reducer, indices, as_inputs=as_inputs)
+    return any(reducer.attempt(*each, keeps_values=True) for each in forms)
+
+
+def parts_with(
+    reducer: Reducer, indices: Sequence[int], *, as_inputs: bool = False
+) -> Iterator[tuple[ModelProto, Values]]:
+    """Models of these nodes alone. What TVM could have folded stays a constant, as it was."""
+    model = reducer.model
+    nodes = [model.graph.node[index] for index in indices]
+    variable = data_dependent(model.graph, through_shapes=False)
+    constants = set() if as_inputs else {n for node in nodes for n in reads(node)} - variable
+    dims = reducer.dims if reducer.best.trial.shape_mode == "dynamic" else None
+    part = Cutter(model).cut(nodes, reducer.values, as_constants=constants, dims=dims)
+    # TVM has other code for a sequence that is an input than for one that it saw being made.
+    if part and all(n in reducer.feed for n, v in part[1].items() if isinstance(v, list)):
+        for each in _without_derived_dims(*part, signature_of(reducer.start.model)):
+            yield each, part[1]
+
+
+def _without_derived_dims(part: ModelProto, feed: Values, whole: Signature) -> Iterator[ModelProto]:
+    """A cut must not make up a dim, since TVM would not know how it relates to the others.
+
+    So where an input would need a derived one, such as a strided Conv's length, all dims but the
+    batch are frozen. If it is the only such dim, it may also stand in for the model's own length.
+    """
+    used = {dim.dim_param for each in part.graph.input for dim in each.type.tensor_type.shape.dim}
+    if not any(name.startswith(DERIVED_DIM) for name in used):
+        yield part
+        return
+    batches = {each.dims[0] for each in whole.inputs.values() if each.dims and each.dims[1:]}
+    lengths = [name for name in whole.dims if name not in batches]
+    for length in [None, *lengths[:1]] if len(used - {"", *batches}) == 1 else [None]:
+        model = copy_of(part)
+        for value in model.graph.input:
+            sizes = getattr(feed[value.name], "shape", ())
+            for dim, size in zip(value.type.tensor_type.shape.dim, sizes, strict=False):
+                if dim.dim_param and dim.dim_param not in batches:
+                    dim.CopyFrom(
+                        Dimension(dim_param=length) if length else Dimension(dim_value=size)
+                    )
+        yield model
+
+
+def _cut_after(reducer: Reducer, value: str) -> None:
+    """This needs no inner values, and spares computing those of all the later nodes."""
+    model = copy_of(reducer.model)
+    del model.graph.output[:]
+    model.graph.output.add(name=value)
+    keep_needed(reducer, model)
+
+
+def _grow_back_from(reducer: Reducer, *values: str) -> bool:
+    """Most faults are local: try the node alone, then with ever more of what feeds it."""
+    graph = reducer.model.graph
+    depth = 1
+    previous: list[int] = []
+    while (indices := ancestors(graph, values, depth)) != previous:
+        if len(indices) == len(graph.node) or _keep(reducer, indices):
+            return True
+        depth, previous = depth * 2, indices
+    return False
+
+
+def _halve(reducer: Reducer) -> None:
+    while (count := len(reducer.model.graph.node)) > 1:
+        half = (count + 1) // 2
+        starts = dict.fromkeys([count - half, 0, count // 4])
+        if not any(_keep(reducer, range(start, start + half)) for start in starts):
+            return
+
+
+def _shortest_prefix(reducer: Reducer) -> None:
+    passing = 0
+    while (count := len(reducer.model.graph.node)) - passing > 1:
+        middle = (passing + count) // 2
+        if not _keep(reducer, range(middle)):
+            passing = middle
+
+
+def _freeze_branches(reducer: Reducer) -> None:
+    """From the last node backwards, replace a node and all that only it needs by its value."""
+    settled: set[str] = set()
+    while True:
+        graph = reducer.model.graph
+        open_nodes = [i for i, n in enumerate(graph.node[:-1]) if settled.isdisjoint(writes(n))]
+        if not open_nodes:
+            return
+        index = open_nodes[-1]
+        settled.update(writes(graph.node[index]))
+        rest = _needed_without(graph, index)
+        if not _keep(reducer, rest) and not _reads_a_dim(graph, index):
+            _keep(reducer, rest, as_inputs=True)
+
+
+def _reads_a_dim(graph: GraphProto, index: int) -> bool:
+    """Whether the node ends a short way from a Shape.
+
+    TVM has other code for a dim than for a number in a tensor. An input in its place may fail
+    alike today, yet make a model that no release ever ran, which would hide a regression.
+    """
+    variable = data_dependent(graph, through_shapes=False)
+    nearby = ancestors(graph, writes(graph.node[index]), _SHORT_WAY)
+    is_known = variable.isdisjoint(writes(graph.node[index]))
+    return is_known and any(graph.node[each].op_type == "Shape" for each in nearby)
+
+
+def _needed_without(graph: GraphProto, removed: int) -> list[int]:
+    last = len(graph.node) - 1
+    kept, needed = [last], set(reads(graph.node[last]))
+    for index in range(last - 1, -1, -1):
+        if index != removed and not needed.isdisjoint(writes(graph.node[index])):
+            kept.append(index)
+            needed.update(reads(graph.node[index]))
+    return kept[::-1]
+
+
+def _drop_runs(reducer: Reducer) -> None:
+    """Delta debugging, for faults that need nodes that are not connected."""
+    length = len(reducer.model.graph.node) // 2
+    while length:
+        start = 0
+        while start < (count := len(reducer.model.graph.node)):
+            if not _keep(reducer, [*range(start), *range(start + length, count)]):
+                start += length
+        length //= 2
+
+
+def _drop_outputs(reducer: Reducer) -> None:
+    for name in [output.name for output in reducer.model.graph.output]:
+        model = copy_of(reducer.model)
+        others = [output for output in reducer.model.graph.output if output.name != name]
+        del model.graph.output[:]
+        model.graph.output.extend(others)
+        if others:
+            reducer.attempt(model, reducer.feed, keeps_values=True)
+
+
+def _stand_ins(reducer: Reducer, name: str) -> Iterator[str]:
+    graph = reducer.model.graph
+    earlier: list[NodeProto] = [graph.node[index] for index in ancestors(graph, [name])]
+    if not earlier:
+        return
+    values = reducer.values
+
+    def kind(value: str) -> tuple[object, object]:
+        array = values.get(value)
+        return getattr(array, "dtype", None), getattr(array, "shape", None)
+
+    wanted = kind(name)
+    alike = [each for node in earlier[:-1] for each in writes(node) if kind(each) == wanted]
+    # Another dtype will do where a Cast or a Shape comes next.
+    direct = sorted(reads(earlier[-1]), key=lambda each: kind(each)[0] != wanted[0])
+    yield from dict.fromkeys([*alike[:1], *alike[len(alike) // 2 :][:1], *direct[:2]])

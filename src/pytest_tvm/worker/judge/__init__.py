@@ -1,1 +1,0 @@
-"""Deciding whose fault a difference in the outputs is."""
