@@ -40,7 +40,7 @@ def project(pytester, monkeypatch, worker):
     monkeypatch.delenv("CI", raising=False)
     monkeypatch.delenv("BUILD_NUMBER", raising=False)
     # Both cores are busy with tests, so a second worker would only cost time.
-    monkeypatch.setattr("pytest_tvm.engine.lookahead.SECONDS_BEFORE_START", math.inf)
+    monkeypatch.setattr("pytest_tvm.isolation.pool.SECONDS_BEFORE_SPARES", math.inf)
     return Project(pytester, worker)
 
 

@@ -6,17 +6,21 @@ from pathlib import Path
 
 import onnx.parser
 
-from pytest_tvm.core.case import Case, Limits
+from pytest_tvm.core.case import Case, Limits, Wants
 from pytest_tvm.core.known import Known
 from pytest_tvm.core.outdir import OutDir
 from pytest_tvm.core.toolchain import Toolchain
-from pytest_tvm.diagnosis.locate import Investigation
+from pytest_tvm.diagnosis import steps
+from pytest_tvm.diagnosis.locate import locate
 from pytest_tvm.engine.engine import Engine, EngineOptions
-from pytest_tvm.judging.runs import Checker
+from pytest_tvm.isolation.machine import Machine
+from pytest_tvm.isolation.pool import Pool
+from pytest_tvm.judging.judge import Judge
 from pytest_tvm.plugin.startup import WORKER
 from pytest_tvm.zoo.plan import read_model
 from pytest_tvm.zoo.sources import ModelFile
 
+TESTS = Path(__file__).parent
 MODELS = Path(__file__).parents[1] / "models"
 ZOOS = Path(__file__).parent / "zoos"
 #: The packages that import TVM.
@@ -65,15 +69,15 @@ class Lab:
     """Checks single models without a pytest run, and writes no reproducer."""
 
     def __init__(self, worker, folder):
-        worker.folder = Path(__file__).parent
         self.worker, self.folder = worker, folder
         self.engine = self.new_engine()
 
-    def new_engine(self, *, nonfinite=False, most=1, progress=lambda text: None):
-        options = EngineOptions(
-            self.folder, self.folder, self.folder, False, 60, nonfinite, 1, most
-        )
-        return Engine(options, self.worker, OutDir(self.folder / "out", "lab"), progress)
+    def new_engine(self, *, nonfinite=False, most=1, progress=lambda text: None, cwd=TESTS):
+        """Jobs run in `cwd`, and find their pipelines there."""
+        options = EngineOptions(self.folder, self.folder, self.folder, False, 60, nonfinite, most)
+        pool = Pool(self.worker, Machine(self.folder / ".machine", 1), cwd, progress)
+        self.judge = Judge(pool)
+        return Engine(options, pool, OutDir(self.folder / "out", "lab"))
 
     def is_on(self, release):
         return self.worker.environment["tvm"].startswith(release)
@@ -85,28 +89,35 @@ class Lab:
             model.write_text(text if text[0] == "<" else model_text(text, opset), "utf-8")
         return case_at(model, **settings)
 
-    def check(self, model, *args, **settings):
+    def checked(self, model, *args, **settings):
         case = model if isinstance(model, Case) else self.case(model, *args, **settings)
         found = read_model(ModelFile(case.label, case.path, ()))
         return self.engine.check(found, case, keep_runs=True, own=None)
 
-    def investigate(self, *args, **settings):
-        finding = self.check(*args, **settings).finding
-        return Investigation(Checker(self.worker), finding, self.folder, lambda text: None)
+    def check(self, *args, **settings):
+        return self.checked(*args, **settings).verdict
+
+    def locate(self, *args, **settings):
+        """The location, with its cause."""
+        checked = self.checked(*args, **settings)
+        wants = checked.case.wants
+        location = locate(self.judge, checked.verdict.finding, wants, self.folder, 600)
+        return steps.name(self.judge, location, wants)
+
+    def diagnose(self, *args, **settings):
+        """The fault with its cause and culprit."""
+        return steps.try_without_added_pass(self.judge, self.locate(*args, **settings).diagnosis)
+
+    def reduce(self, location, seconds=60, **wants):
+        """The fault in its smallest model."""
+        return steps.reduce(self.judge, location, Wants(**wants), self.folder, seconds)[0]
 
     def survey(self, *args, most=5, **settings):
         """The result with every fault. All count as known, so that none is reduced."""
-        case, self.engine = self.case(*args, **settings), self.new_engine(most=most)
-        verdict, found = self.check(case), read_model(ModelFile(case.label, case.path, ()))
-        known = Known(verdict.status, None)
-        return self.engine.conclude(found, case, verdict, case.id, known, print)
-
-    def located(self, *args, **settings):
-        """The finding with its cause and culprit."""
-        work = self.investigate(*args, **settings)
-        work.find_cause(None, 600)
-        work.check_added_pass()
-        return work.finding
+        self.engine = self.new_engine(most=most)
+        checked = self.checked(*args, **settings)
+        known = Known(checked.verdict.status, None)
+        return self.engine.conclude(checked, checked.case.id, known, print)
 
 
 class Project:
@@ -132,7 +143,6 @@ class Project:
         if own_process:
             return self.pytester.runpytest_subprocess(*args)
         self.worker.retire()
-        self.worker.folder = Path.cwd()
         return self.pytester.runpytest_inprocess(*args, plugins=[LentWorker(self.worker)])
 
     def run(self, *args, **options):

@@ -9,6 +9,8 @@ import pkgutil
 import sys
 from pathlib import Path
 
+from harness_kit import TESTS
+
 from pytest_tvm.core.jobs import ConvertedOperators
 
 FILE_NAME = "planted-typo.txt"
@@ -26,9 +28,9 @@ def typo_in(name, worker):
     """`name` is such as "worker.ir:dump_ir"."""
 
     def replace_worker():
-        worker.run(ConvertedOperators())
+        worker.run(ConvertedOperators(), TESTS, print).answer()
         worker.retire()
-        worker.run(ConvertedOperators())
+        worker.run(ConvertedOperators(), TESTS, print).answer()
 
     worker.start()
     worker.preload(__name__)

@@ -93,7 +93,7 @@ def graphs(
 def _converted_by_tvm() -> frozenset[str]:
     """TVM is asked in a process of its own, since it must stay out of pytest's."""
     with contextlib.closing(Worker(Path.cwd(), threads=1)) as worker:
-        return worker.run(ConvertedOperators())
+        return worker.run(ConvertedOperators(), Path.cwd(), print).answer()
 
 
 def _named(argument: str, names: Collection[str]) -> list[str]:

@@ -35,15 +35,14 @@ def test_records_serve_only_the_same_module_target_and_tvm_and_never_when_damage
     assert [tune(toolchain), tune(toolchain)] == [0, 1]
 
 
-def test_progress_arrives_while_the_job_still_runs(lab, monkeypatch):
+def test_progress_arrives_while_the_job_still_runs(lab):
     heard = []
 
     def hear(text):
         heard.append(text)
         (lab.folder / "heard").touch()
 
-    monkeypatch.setattr(lab.worker, "folder", lab.folder)
-    lab.engine = lab.new_engine(progress=hear)
+    lab.engine = lab.new_engine(progress=hear, cwd=lab.folder)
     case = lab.case(RELU, pipeline="slow_passes:waiting_to_be_heard", timeout=60)
     assert lab.check(case).status == "passed"
     assert heard == [f"{case.label}: halfway"]

@@ -61,8 +61,8 @@ def test_the_kernels_that_grew_are_named_and_not_the_largest(kernels, named):
 def timed_by(times, toolchain=None):
     """The result and the jobs, where the first time is the baseline's."""
     answers, jobs = iter(times), []
-    worker = SimpleNamespace(run=lambda job: jobs.append(job) or latency(next(answers)))
-    timer, trial = Timer(worker, keeps_tuning=False), SimpleNamespace(toolchain=Toolchain())
+    judge = SimpleNamespace(ask=lambda job: jobs.append(job) or latency(next(answers)))
+    timer, trial = Timer(judge, keeps_tuning=False), SimpleNamespace(toolchain=Toolchain())
     passed, case = sample.case(seconds={"total": 1}), case_at("a.onnx")
     known = Known(Status.PASSED, None, timing=timer.timed(passed, trial, case, None).latency.timing)
     trial.toolchain = toolchain or trial.toolchain

@@ -3,7 +3,7 @@ import pytest
 
 @pytest.fixture
 def cause(lab):
-    return lambda *args, **kwargs: lab.investigate(*args, **kwargs).find_cause(None, 60)
+    return lambda *args, **kwargs: lab.locate(*args, **kwargs).diagnosis.cause
 
 
 @pytest.mark.parametrize(

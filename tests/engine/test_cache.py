@@ -139,7 +139,7 @@ def test_pointing_at_another_tvm_is_an_ingredient(bench, monkeypatch):
 
 
 def test_the_worker_lists_every_library_that_matters(lab):
-    files = " ".join(lab.worker.run(LoadedFiles()))
+    files = " ".join(lab.judge.ask(LoadedFiles()))
     for part in (
         "libtvm",
         "onnx_frontend.py",

@@ -1,5 +1,6 @@
 """The next case is prepared by a second worker."""
 
+import time
 from dataclasses import replace
 from unittest import mock
 
@@ -8,8 +9,8 @@ import pytest
 from harness_kit import BATCHED_RELU, UNSUPPORTED
 
 from pytest_tvm.core.trial import store
-from pytest_tvm.engine.lookahead import Lookahead
 from pytest_tvm.isolation.client import Worker
+from pytest_tvm.isolation.pool import Pool
 
 
 def test_cases_that_are_prepared_ahead_end_as_they_otherwise_do(project, monkeypatch):
@@ -21,13 +22,21 @@ def test_cases_that_are_prepared_ahead_end_as_they_otherwise_do(project, monkeyp
     project.run(*options, "--tvm-out=alone")
     children, prepared_by, run = set(psutil.Process().children()), [], Worker.run
 
-    def noting(worker, job):
+    def noting(worker, job, *rest):
         prepared_by.extend([worker] * (type(job).__name__ == "Prepare"))
-        return run(worker, job)
+        return run(worker, job, *rest)
 
     monkeypatch.setattr(Worker, "run", noting)
-    monkeypatch.setattr(Lookahead, "_is_ready", lambda self: True)
-    monkeypatch.setattr("pytest_tvm.engine.engine.threads_each", lambda processes: 2)
+    start = Pool.start
+
+    def once_a_spare_is_ready(pool, work):
+        while not (future := start(pool, work)):
+            time.sleep(0.02)
+        return future
+
+    monkeypatch.setattr(Pool, "start", once_a_spare_is_ready)
+    monkeypatch.setattr("pytest_tvm.isolation.pool.SECONDS_BEFORE_SPARES", 0)
+    monkeypatch.setattr("pytest_tvm.isolation.machine.usable_cores", lambda: 2)
     project.run(*options)
 
     def essence(out):

@@ -9,6 +9,7 @@ import sys
 
 import onnx
 import pytest
+from harness_kit import TESTS
 from hypothesis import Phase, find, given, settings
 
 from pytest_tvm import strategies
@@ -23,7 +24,7 @@ FEW = ["Add", "Concat", "Gather", "If", "Relu", "Reshape", "Shape", "Unsqueeze"]
 
 @pytest.fixture(scope="module")
 def converted(worker):
-    return worker.run(ConvertedOperators())
+    return worker.run(ConvertedOperators(), TESTS, print).answer()
 
 
 @pytest.fixture(scope="module")

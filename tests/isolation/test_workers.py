@@ -13,7 +13,6 @@ from harness_kit import CRASH, RELU, Lab
 from pytest_tvm.core.errors import PluginError
 from pytest_tvm.core.jobs import Job
 from pytest_tvm.isolation import client
-from pytest_tvm.isolation.processes import GB, reserved_memory
 
 SIGMOID = "(float[3] x) => (float[3] y) { y = Sigmoid (x) }"
 
@@ -85,7 +84,7 @@ def test_what_one_case_leaves_behind_cannot_fail_the_next(lab):
 
 def test_a_bug_in_a_job_shows_as_a_bug_in_the_plugin(lab):
     with pytest.raises(PluginError, match="no handler"):
-        lab.worker.run(Job())
+        lab.judge.ask(Job())
 
 
 @pytest.mark.slow
@@ -94,7 +93,7 @@ def test_workers_can_be_spawned_where_forking_is_unsafe(monkeypatch, tmp_path):
     worker = client.Worker(Path(__file__).parents[1], threads=1)
     try:
         verdict = Lab(worker, tmp_path).check(SIGMOID, pipeline="faulty_passes:segfaults")
-        assert verdict.finding.culprit.pass_name == "Segfaults"
+        assert verdict.finding.seen_in.pass_name == "Segfaults"
     finally:
         worker.close()
 
@@ -127,15 +126,3 @@ def test_a_stopped_pytest_leaves_no_child_even_in_native_code(project, how):
     assert stuck in [child.pid for child in children]
     _, alive = psutil.wait_procs(children, timeout=10)
     assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
-
-
-def test_a_large_model_waits_until_memory_is_free(tmp_path):
-    first = reserved_memory(3 * GB, 4 * GB, tmp_path, pytest.fail)
-    first.__enter__()
-    with reserved_memory(GB, 4 * GB, tmp_path, pytest.fail):
-        pass
-    waited = []
-    with reserved_memory(
-        2 * GB, 4 * GB, tmp_path, lambda: waited.append(first.__exit__(None, None, None))
-    ):
-        assert len(waited) == 1

@@ -5,6 +5,7 @@ import pytest
 from harness_kit import RELU
 
 from pytest_tvm.core.case import InputSetting
+from pytest_tvm.core.finding import Part
 
 IN_A_BRANCH = """({inputs}, bool c) => ({kind} y) {constants} {{
   y = If <then_branch = t () => ({kind} p) {{ {body} p = Identity (r) }},
@@ -125,7 +126,7 @@ def test_an_old_softmax_sums_over_all_later_axes(lab):
 def test_a_pass_that_fails_on_one_llvm_target_is_red(lab):
     pipeline = "faulty_passes:raises_for_a_named_cpu"
     verdict = lab.check(RELU, target="llvm -mcpu=generic", pipeline=pipeline)
-    assert (verdict.status, verdict.finding.subject) == ("compile-error", "Even a trivial model")
+    assert (verdict.status, verdict.finding.part) == ("compile-error", Part.TOOLCHAIN)
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,7 @@ def test_a_long_convolution_of_like_values_is_rounding(lab):
 def test_a_slightly_wrong_sum_is_no_rounding(lab, kind, fault):
     graph = f"({kind}[8,64] a, {kind}[64,8] b) => ({kind}[8,8] y) {{ y = MatMul (a, b) }}"
     verdict = lab.check(graph, pipeline=f"faulty_passes:stretched_{fault}")
-    assert (verdict.status, verdict.finding.culprit.op) == ("mismatch", "MatMul")
+    assert (verdict.status, verdict.finding.seen_in.op) == ("mismatch", "MatMul")
 
 
 def test_a_fault_behind_a_bug_of_the_reference_is_found(lab):
@@ -151,7 +151,7 @@ def test_a_later_sample_is_judged_though_the_first_is_rounding(lab):
         z = MaxPool <auto_pad = "SAME_LOWER", kernel_shape = [3], strides = [2]> (v) }"""
     feeds = tuple({"v": np.arange(width, dtype="f").reshape(1, 1, -1)} for width in (4, 5))
     verdict = lab.check(graph, feeds=feeds)
-    assert (verdict.finding.culprit.op, verdict.shapes["v"]) == ("MaxPool", [1, 1, 5])
+    assert (verdict.finding.seen_in.op, verdict.shapes["v"]) == ("MaxPool", [1, 1, 5])
     assert verdict.message.startswith('output "z"')
 
 
@@ -248,16 +248,14 @@ def test_stored_data_may_override_an_initializer(lab, weights):
 def test_a_fault_without_a_kernel_in_onnxruntime_is_reduced(lab):
     graph = """(double[1,1,5] x, double[1,1,1] w) => (double[?,?,?] y) <int64 e = {2}> {
         c = Conv (x, w)  p = Pow (c, e)  y = LeakyRelu (p) }"""
-    assert [node.op_type for node in lab.investigate(graph).reduce(60)[0].model.graph.node] == [
-        "Pow"
-    ]
+    assert [node.op_type for node in lab.reduce(lab.locate(graph)).model.graph.node] == ["Pow"]
 
 
 def test_an_input_that_tvm_cannot_take_is_not_charged_to_its_reader(lab):
     graph = "(int4[4] x) => (float[4] y) { d = %s  y = Tanh (e) }"
     uses = ("Transpose (x)  e = Cast <to = 1> (d)", "Cast <to = 1> (x)  e = Neg (d)")
-    findings = [lab.located(graph % use, 21) for use in uses]
-    assert [each.subject for each in findings] == ["An input declared as int4[4]"] * 2
+    findings = [lab.diagnose(graph % use, 21) for use in uses]
+    assert [each.declared for each in findings] == ["int4[4]"] * 2
     assert findings[0].cause == findings[1].cause
 
 
@@ -265,8 +263,8 @@ def test_a_local_function_with_a_standard_name_is_not_that_operators_fault(lab):
     text = """<ir_version: 8, opset_import: ["" : 18, "my" : 1]>
         g (float[4] x) => (float[4] y) { y = my.Relu (x) }
         <domain: "my", opset_import: ["" : 18]> Relu (a) => (b) { b = Neg (a) }"""
-    finding = lab.located(text)
-    assert (finding.status, finding.culprit.op) == ("mismatch", None)
+    finding = lab.diagnose(text).as_fault()
+    assert (finding.status, finding.culprit) == ("mismatch", None)
     assert finding.message.startswith("TVM does not inline the model's local functions (Relu)")
 
 
@@ -276,21 +274,20 @@ def test_no_cut_makes_up_a_dim(lab):
         c = Conv <strides = [3]> (x, w)  r = Relu (c)  p = Conv <pads = [3, 3]> (r, v)
         q = Slice (p, lo, hi, ax)  g = Sigmoid (q)  m = Mul (g, r)  t = Tanh (m)
         s = Shape (t)  n = Gather (s, zero) }"""
-    work = lab.investigate(graph, shape_mode="dynamic")
-    work.find_cause(None, 600)
-    inputs = work.reduce(60)[0].model.graph.input
+    location = lab.locate(graph, shape_mode="dynamic")
+    inputs = lab.reduce(location).model.graph.input
     assert {dim.dim_param for each in inputs for dim in each.type.tensor_type.shape.dim} <= {
         "N",
         "T",
         "",
     }
-    assert (work.finding.culprit.op, work.finding.raiser) == ("Mul", "Gather")
+    assert (location.diagnosis.culprit.op, location.diagnosis.raiser) == ("Mul", "Gather")
 
 
 def test_a_node_that_the_reproducer_lacks_is_not_the_culprit(lab):
     graph = """(float[] x) => (float[] y) {
         a = Sigmoid (x)  b = Neg (a)  y = Transpose <perm = [1, 0]> (b) }"""
-    assert lab.located(graph, 13, shape_mode="dynamic").cause.startswith("transpose-")
+    assert lab.diagnose(graph, 13, shape_mode="dynamic").cause.startswith("transpose-")
 
 
 def test_a_users_pipeline_runs_with_its_target(lab):
@@ -307,7 +304,7 @@ def test_a_pipeline_that_the_target_refuses_is_the_toolchains_fault(lab):
 
 def test_a_pipeline_that_fails_on_everything_is_one_cause_and_no_operators(lab):
     graphs = (RELU, "(float[2] x) => (float[2] y) { a = Tanh (x)  y = Exp (a) }")
-    one, other = (lab.located(each, pipeline="faulty_passes:always_raises") for each in graphs)
+    one, other = (lab.diagnose(each, pipeline="faulty_passes:always_raises") for each in graphs)
     assert (one.cause, one.culprit.op) == (other.cause, None)
 
 

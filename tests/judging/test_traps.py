@@ -28,14 +28,14 @@ def test_status_and_culprit(lab, name):
     assert verdict.status in right["right"]
     assert verdict.notes or not right.get("needs_note")
     if "culprit" in right:
-        finding = lab.located(trap(name), shape_mode=right["mode"])
-        assert finding.status in right["right"]
+        finding = lab.diagnose(trap(name), shape_mode=right["mode"])
+        assert finding.finding.status in right["right"]
         assert finding.culprit.op in right["culprit"]
-        assert finding.cause.startswith((finding.culprit.op or finding.status).lower())
+        assert finding.cause.startswith((finding.culprit.op or finding.finding.status).lower())
 
 
 def test_a_fault_of_the_pass_that_the_plugin_adds_is_called_that(lab):
-    finding = lab.located(trap("batchnorm_training"))
+    finding = lab.diagnose(trap("batchnorm_training"))
     assert finding.culprit.pass_name == "DecomposeOpsForInference"
     assert "bare tvm.compile is right" in finding.notes[-1]
 
@@ -57,20 +57,20 @@ def test_a_long_sum_shows_each_runtimes_distance_from_the_exact_result(lab):
 
 def test_local_functions_are_one_cause_whatever_their_names(lab):
     renamed = trap("local_function").read_text().partition("\n")[2].replace("Linear_fc1", "Dense")
-    one, other = lab.located(trap("local_function")), lab.located(renamed)
-    assert (one.cause, one.culprit.op, one.unsupported_ops) == (other.cause, None, ())
+    one, other = lab.diagnose(trap("local_function")), lab.diagnose(renamed)
+    assert (one.cause, one.culprit.op, one.finding.unsupported_ops) == (other.cause, None, ())
 
 
 @pytest.mark.slow
 def test_a_dim_of_minus_one_has_the_cause_of_a_one_node_model(lab):
     small = "(float[-1,6] x) => (float[-1,6] y) { y = Relu (x) }"
-    one, other = (lab.located(m, shape_mode="dynamic") for m in (trap("minus_one_dim"), small))
-    assert (one.cause, one.subject) == (other.cause, "An input declared as float32[-1,6]")
+    one, other = (lab.diagnose(m, shape_mode="dynamic") for m in (trap("minus_one_dim"), small))
+    assert (one.cause, one.declared) == (other.cause, "float32[-1,6]")
 
 
 def test_a_wrong_softmax_is_caught_behind_a_long_stride(lab):
     verdict = lab.check(trap("one_frame"), pipeline="faulty_passes:other_softmax_axis")
-    assert (verdict.status, verdict.finding.culprit.op) == ("mismatch", "Softmax")
+    assert (verdict.status, verdict.finding.seen_in.op) == ("mismatch", "Softmax")
 
 
 def test_scatter_rows_do_not_repeat(lab):

@@ -15,7 +15,7 @@ from pytest_tvm.core.case import InputSetting
 )
 def test_a_fault_is_classed_by_its_stage(lab, graph, status, op, pass_name):
     verdict = lab.check(graph)
-    assert (verdict.status, verdict.finding.culprit.op, verdict.finding.culprit.pass_name) == (
+    assert (verdict.status, verdict.finding.seen_in.op, verdict.finding.seen_in.pass_name) == (
         status,
         op,
         pass_name,
@@ -88,7 +88,7 @@ def test_another_epsilon_is_caught_at_the_default_tolerance(lab):
     graph = """(float[3,4] x) => (float[3,4] y) <float k = {0.5}, float[4] g = {1, 1, 1, 1}> {
         a = Mul (x, k)  y = LayerNormalization <epsilon = 1e-12> (a, g) }"""
     verdict = lab.check(graph, pipeline="faulty_passes:other_epsilon")
-    assert (verdict.status, verdict.finding.culprit.op) == ("mismatch", "LayerNormalization")
+    assert (verdict.status, verdict.finding.seen_in.op) == ("mismatch", "LayerNormalization")
     assert verdict.finding.differences[0].error < 1e-3
 
 
@@ -97,7 +97,7 @@ def test_a_real_fault_is_found_in_an_ill_conditioned_model(lab):
         a = Tanh (x)  b = Mul (a, k)  c = Sin (b)
         y = MaxPool <auto_pad = "SAME_LOWER", kernel_shape = [3], strides = [2]> (c) }"""
     verdict = lab.check(graph)
-    assert (verdict.status, verdict.finding.culprit.op) == ("mismatch", "MaxPool")
+    assert (verdict.status, verdict.finding.seen_in.op) == ("mismatch", "MaxPool")
 
 
 def test_a_difference_in_nan_alone_is_called_that(lab):
@@ -130,7 +130,7 @@ def test_a_random_operator_that_tvm_lacks_is_unsupported(lab):
 def test_a_subtle_fault_is_caught_at_the_default_tolerance(lab, pipeline, op):
     path = MODELS / "networks" / "transformer_block.onnxtxt"
     verdict = lab.check(path, pipeline=f"faulty_passes:{pipeline}")
-    assert (verdict.status, verdict.finding.culprit.op) == ("mismatch", op)
+    assert (verdict.status, verdict.finding.seen_in.op) == ("mismatch", op)
 
 
 @pytest.mark.parametrize(

@@ -14,16 +14,16 @@ JOB_LOG = """
 import json, os, time
 from pytest_tvm.isolation.client import Worker
 
-awaited = Worker._await_reply
+awaited = Worker._await_response
 
-def logged(self, job):
+def logged(self, job, progress):
     began = time.monotonic()
-    reply = awaited(self, job)
+    reply = awaited(self, job, progress)
     with open("jobs", "a") as log:
         print(json.dumps([os.getpid(), type(job).__name__, began, time.monotonic()]), file=log)
     return reply
 
-Worker._await_reply = logged
+Worker._await_response = logged
 """
 
 

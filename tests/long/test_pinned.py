@@ -83,7 +83,7 @@ def test_faults_planted_in_the_exports_are_caught(lab, on_pinned_release, model,
     [path] = (ZOOS / "exports").rglob(f"{model}.onnx")
     verdict = lab.check(path, pipeline=f"faulty_passes:{fault}")
     assert verdict.status == "mismatch"
-    assert verdict.finding.culprit.op in ops
+    assert verdict.finding.seen_in.op in ops
 
 
 def test_params_passes_what_the_default_pipeline_passes(project, run, on_pinned_release):

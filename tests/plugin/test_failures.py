@@ -6,7 +6,16 @@ from pathlib import Path
 
 import onnx
 import pytest
-from harness_kit import BATCHED_RELU, COMPILE_ERROR, CRASH, MISMATCH, MODELS, RELU, proto
+from harness_kit import (
+    BATCHED_RELU,
+    COMPILE_ERROR,
+    CRASH,
+    MISMATCH,
+    MODELS,
+    RELU,
+    UNSUPPORTED,
+    proto,
+)
 
 TESTS = Path(__file__).parents[1]
 HOSTILE = '"""\nopen("pwned", "w")\n```\n</script>\x1b[31m../{x}\\'
@@ -155,3 +164,10 @@ def test_the_ir_going_into_a_deadly_pass_is_kept(project, pipeline, limit, statu
     assert case["reduction"]["verified"] == "verified"
     dump = project.path / "tvm-results" / case["reproducer"] / "ir" / f"before-{name}.py"
     assert "R.sigmoid" in dump.read_text()
+
+
+def test_a_workaround_must_satisfy_the_users_comparison(project):
+    project.add("m.onnx", UNSUPPORTED)
+    project.run("--tvm-findings=1").stdout.fnmatch_lines(["works with:*expand"])
+    project.pytester.makeconftest("def pytest_tvm_compare(): return False")
+    project.run("--tvm-findings=1").stdout.no_fnmatch_line("works with:*")

@@ -4,11 +4,10 @@ import numpy as np
 import onnx
 import pytest
 
-from pytest_tvm.judging.runs import Checker
 from pytest_tvm.models.graph import all_nodes
 from pytest_tvm.reduce import cuts
 from pytest_tvm.reduce.anonymous import anonymous
-from pytest_tvm.reduce.reducer import OutOfTimeError
+from pytest_tvm.reduce.reducer import Reducer
 
 
 def chain(start, end, length):
@@ -42,30 +41,32 @@ def buried(fault, constants=""):
     ids=["unsupported", "import-error", "compile-error", "mismatch"],
 )
 def test_a_buried_fault_is_named_and_cut_to_one_node(lab, fault, constants, op):
-    work = lab.investigate(buried(fault, constants), 19)
-    work.find_cause(None, 60)
-    assert (work.finding.culprit.op, work.finding.culprit.node) == (op, "b")
-    best = work.reduce(60)[0]
+    location = lab.locate(buried(fault, constants), 19)
+    assert (location.diagnosis.culprit.op, location.diagnosis.culprit.node) == (op, "b")
+    best = lab.reduce(location)
     assert ops_in(best) == [op]
     assert best.sample.feed["a"].size < 81
 
 
 def test_a_crash_is_located_by_bisection(lab):
-    work = lab.investigate(buried("b = Sigmoid (a)"), pipeline="faulty_passes:segfaults")
-    assert work.find_cause(None, 60).startswith("sigmoid-crash-")
-    assert (work.finding.culprit.node, work.finding.culprit.pass_name) == ("b", "Segfaults")
+    location = lab.locate(buried("b = Sigmoid (a)"), pipeline="faulty_passes:segfaults")
+    assert location.diagnosis.cause.startswith("sigmoid-crash-")
+    assert (location.diagnosis.culprit.node, location.diagnosis.culprit.pass_name) == (
+        "b",
+        "Segfaults",
+    )
 
 
 def test_reduction_does_not_drift_to_a_second_bug(lab):
-    work = lab.investigate(buried("p = Pow (a, e)  b = Celu (p)", "<int64 e = {2}>"))
-    assert ops_in(work.reduce(60)[0]) == ["Celu"]
+    location = lab.locate(buried("p = Pow (a, e)  b = Celu (p)", "<int64 e = {2}>"))
+    assert ops_in(lab.reduce(location)) == ["Celu"]
 
 
 def test_a_producer_and_a_consumer_stay_and_the_middle_goes(lab):
-    work = lab.investigate("""(float[2,3] x) => (float[2,3] y) <int64 one = {1}> {
+    location = lab.locate("""(float[2,3] x) => (float[2,3] y) <int64 one = {1}> {
         r = Relu (x)  s = Shape (r)  n = Gather (s, one)  f = Cast <to = 1> (n)
         i = Identity (f)  j = Identity (i)  q = Sqrt (j)  y = Mul (x, q) }""")
-    assert ops_in(work.reduce(60)[0]) == ["Shape", "Gather", "Cast", "Sqrt"]
+    assert ops_in(lab.reduce(location)) == ["Shape", "Gather", "Cast", "Sqrt"]
 
 
 @pytest.mark.parametrize(
@@ -79,51 +80,53 @@ def test_a_producer_and_a_consumer_stay_and_the_middle_goes(lab):
     ids=["If", "Loop"],
 )
 def test_a_fault_is_lifted_out_of_a_body(lab, holder):
-    work = lab.investigate(
+    location = lab.locate(
         f"(float[3] x, bool go) => (float[3] y) <int64 two = {{2}}> {{ {holder} }}"
     )
-    assert ops_in(work.reduce(60)[0]) == ["Celu"]
+    assert ops_in(lab.reduce(location)) == ["Celu"]
 
 
 def test_a_fault_that_needs_symbolic_dims_keeps_them(lab):
     graph = """(float[A,3] a, float[B,3] b) => (float[?,3] y) {
         p = Relu (a)  q = Neg (b)  s = Add (p, q)  y = Abs (s) }"""
-    best = lab.investigate(graph, shape_mode="dynamic").reduce(60)[0]
+    best = lab.reduce(lab.locate(graph, shape_mode="dynamic"))
     assert (ops_in(best), best.trial.shape_mode) == (["Add"], "dynamic")
 
 
 def test_weights_are_replaced_where_the_fault_survives(lab):
     secret = ", ".join(["0.123456"] * 60)
-    work = lab.investigate(f"""(int64[1] e) => (float[60] y) <float[60] w = {{{secret}}}> {{
+    location = lab.locate(f"""(int64[1] e) => (float[60] y) <float[60] w = {{{secret}}}> {{
         y = Pow (w, e) }}""")
-    best = anonymous(work.reduce(60)[0], Checker(lab.worker), lab.folder)
+    best = anonymous(lab.reduce(location), lab.judge, lab.folder)
     assert np.float32(0.123456).tobytes() not in best.model.SerializeToString()
 
 
 def test_a_spent_budget_leaves_a_model_that_still_fails(lab):
-    best = lab.investigate(buried("b = Celu (a)")).reduce(1e-9)[0]
+    best = lab.reduce(lab.locate(buried("b = Celu (a)")), 1e-9)
     assert (len(ops_in(best)), best.status) == (15, "unsupported")
 
 
 def test_the_budget_holds_though_no_cut_can_be_tried(lab, monkeypatch):
-    reducer = lab.investigate(buried("b = Celu (a)"))._reducer
-    reducer.allow(60)
+    reducer, finished = (
+        Reducer(lab.judge, lab.check(buried("b = Celu (a)")).finding, lab.folder),
+        [],
+    )
     assert "a" in reducer.values
     monkeypatch.setattr(cuts.Cutter, "cut", lambda *args, **kwargs: None)
-    reducer.allow(0)
-    with pytest.raises(OutOfTimeError):
+    with reducer.within(0):
         cuts.drop_nodes(reducer)
+        finished.append(True)
+    assert not finished
 
 
 def test_a_dim_stays_a_dim(lab):
     """With `n` as an input it fails alike on 0.27, but hides that 0.26 ran it."""
     if not lab.is_on("0.27"):
         pytest.skip("the regression is in TVM 0.27")
-    work = lab.investigate("""(int64[2,7] x) => (int64[2,7] y) <int64 a = {0}, int64 c = {1}> {
+    location = lab.locate("""(int64[2,7] x) => (int64[2,7] y) <int64 a = {0}, int64 c = {1}> {
         p = Neg (x)  s = Shape (p)  n = Gather (s, c)  r = Range (a, n, c)
         q = Add (p, r)  y = Neg (q) }""")
-    work.find_cause(None, 60)
-    assert ops_in(work.reduce(60)[0]) == ["Shape", "Gather", "Range", "Add"]
+    assert ops_in(lab.reduce(location)) == ["Shape", "Gather", "Range", "Add"]
 
 
 POOL = 'MaxPool <auto_pad = "SAME_LOWER", kernel_shape = [3], strides = [2]>'
@@ -135,22 +138,20 @@ IN_IF = """(float[1,8,9] x, bool go) => (float[?,?,?] y) {
 
 @pytest.mark.slow
 def test_a_wrong_node_in_a_branch_is_named_and_lifted_out(lab):
-    work = lab.investigate(IN_IF % (9, "Erf", 9, "Abs"), pipeline="faulty_passes:tanh_gelu")
-    work.find_cause(None, 60)
-    assert (work.finding.culprit.op, ops_in(work.reduce(60)[0])) == ("Erf", ["Erf"])
+    location = lab.locate(IN_IF % (9, "Erf", 9, "Abs"), pipeline="faulty_passes:tanh_gelu")
+    assert (location.diagnosis.culprit.op, ops_in(lab.reduce(location))) == ("Erf", ["Erf"])
 
 
 def test_the_producer_is_the_culprit_if_it_is_wrong_alone(lab):
-    work = lab.investigate(f"""(float[1,1,5] x, float[3] w) => (float[1,1,3] y) {{
+    location = lab.locate(f"""(float[1,1,5] x, float[3] w) => (float[1,1,3] y) {{
         p = {POOL} (x)  y = Add (p, w) }}""")
-    assert work.find_cause(None, 60).startswith("maxpool-import-error-")
-    assert work.finding.culprit.op == "MaxPool"
+    assert location.diagnosis.cause.startswith("maxpool-import-error-")
+    assert location.diagnosis.culprit.op == "MaxPool"
 
 
 @pytest.mark.slow
 def test_a_body_is_not_emptied_into_another_bug_and_stays_valid(lab):
-    work = lab.investigate(IN_IF % (5, POOL, 5, POOL.replace("LOWER", "UPPER")))
-    work.find_cause(None, 60)
-    best = work.reduce(60)[0]
+    location = lab.locate(IN_IF % (5, POOL, 5, POOL.replace("LOWER", "UPPER")))
+    best = lab.reduce(location)
     assert ops_in(best).count("MaxPool") == 2
     onnx.shape_inference.infer_shapes(best.model, strict_mode=True)

@@ -175,7 +175,7 @@ def test_a_broken_compiler_is_blamed_on_the_toolchain(project, monkeypatch):
 def test_a_full_disk_stops_the_run_and_blames_no_operator(lab):
     error = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     (lab.folder / "full.py").write_text(f"def disk(module):\n    raise {error!r}")
-    lab.worker.folder = lab.folder
+    lab.engine = lab.new_engine(cwd=lab.folder)
     with pytest.raises(UsageError, match=r"is full.*TMPDIR"):
         lab.check(RELU, pipeline="full:disk")
 

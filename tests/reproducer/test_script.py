@@ -25,7 +25,7 @@ def script_of(lab):
         def status(old="", new="", *, alone=True):
             assert old in script
             (lab.folder / "repro.py").write_text(script.replace(old, new))
-            return lab.worker.run(RunScript(lab.folder / "repro.py", lab.folder, 60, alone=alone))
+            return lab.judge.ask(RunScript(lab.folder / "repro.py", lab.folder, 60, alone=alone))
 
         return finding, status
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,18 +13,17 @@ from pytest_tvm.core.case import Case
 from pytest_tvm.core.errors import InvalidModelError, UsageError
 from pytest_tvm.core.jobs import CheckToolchain, Prepare
 from pytest_tvm.core.result import Status
-from pytest_tvm.core.text import listed
+from pytest_tvm.core.text import Progress, listed
 from pytest_tvm.core.toolchain import Toolchain
-from pytest_tvm.core.trial import Trial, store
-from pytest_tvm.core.verdict import NoVerdictError, Verdict
+from pytest_tvm.core.trial import store
+from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.isolation.client import Worker, WorkerDiedError
-from pytest_tvm.isolation.processes import threads_each
-from pytest_tvm.judging.acquittals import Blame
+from pytest_tvm.isolation.machine import Machine, cores_each
+from pytest_tvm.isolation.pool import Pool
 from pytest_tvm.judging.downloaded_tolerance import held_to, noting_downloaded_tolerance
-from pytest_tvm.judging.runs import Checker
+from pytest_tvm.judging.judge import Judge
 from pytest_tvm.models.loading import load_model
 from pytest_tvm.models.signature import signature_of
-from pytest_tvm.reduce.reducer import Progress
 from pytest_tvm.zoo.catalog import Catalog
 from pytest_tvm.zoo.labels import is_hub_source, label_sources, local_path
 from pytest_tvm.zoo.plan import refuse_unusable
@@ -59,11 +58,8 @@ def adapt(
             raise UsageError(
                 f"--freeze needs one size for each dim, but {listed(varied)} has more."
             )
-        worker = Worker(Path.cwd(), threads_each(1))
-        with output.staging_folder() as staging, contextlib.closing(worker):
-            worker.start()
-            adapter = _Adapter(Checker(worker), case, output, staging, progress)
-            worker.progress = progress
+        with output.staging_folder() as staging, _judge(Path(unpacked), progress) as judge:
+            adapter = _Adapter(judge, case, output, staging)
             try:
                 found = adapter.run(freeze=freeze)
             except NoVerdictError as error:
@@ -73,6 +69,14 @@ def adapt(
             if found is None:
                 return False, summary.blocked(source, case, adapter.attempts)
             return True, summary.written(output.publish(staging), case, found)
+
+
+@contextlib.contextmanager
+def _judge(scratch: Path, progress: Progress) -> Iterator[Judge]:
+    with contextlib.closing(Worker(Path.cwd(), cores_each(1))) as worker:
+        pool = Pool(worker, Machine(scratch / "machine", 1), Path.cwd(), progress)
+        with contextlib.closing(pool):
+            yield Judge(pool)
 
 
 def _origin(source: str, case: Case) -> str:
@@ -115,32 +119,30 @@ def _varied_dims(case: Case) -> list[str]:
 class _Adapter:
     """Searches, writes the result to `staging`, and verifies that file."""
 
-    def __init__(
-        self, checker: Checker, case: Case, output: Output, staging: Path, progress: Progress
-    ) -> None:
-        self._checker = checker
-        self._blame = Blame(checker)
+    def __init__(self, judge: Judge, case: Case, output: Output, staging: Path) -> None:
+        self._judge = judge
         self._case = case
         self._output = output
         self._staging = staging
-        self._progress = progress
-        self._scratch = checker.worker.scratch / "adapt"
-        self._search = RewriteSearch(checker, case, self._scratch, progress)
-        self.attempts = self._search.attempts
+        self._scratch = judge.scratch / "adapt"
+        self._search = RewriteSearch(judge, case, self._scratch, judge.tell)
+
+    @property
+    def attempts(self) -> tuple[Attempt, ...]:
+        return self._search.attempts
 
     def run(self, *, freeze: bool) -> Attempt | None:
         self._check_toolchain()
-        self._progress("finding inputs, and running onnxruntime")
-        trial = self._checker.make(Prepare(self._case, self._scratch, keeps_defaults=True))
+        self._judge.tell("finding inputs, and running onnxruntime")
+        trial = self._judge.make(Prepare(self._case, self._scratch, keeps_defaults=True))
         search, at = self._search, trial.samples[0]
         start = Attempt(trial)
         if freeze:
             start = search.frozen(trial, at, signature_of(trial.model.value).dims)
         start = replace(start, trial=search.resampled(start))
         for number in range(_ROUNDS):
-            self._progress("trying the model as it is" if not freeze else "trying frozen dims")
-            start = replace(start, verdict=self._examined(start.trial))
-            self.attempts.append(start)
+            self._judge.tell("trying the model as it is" if not freeze else "trying frozen dims")
+            start = search.examined(start)
             found: Attempt | None = start
             if not start.works:
                 found = search.mend(start, at, _varied_dims(self._case))
@@ -150,7 +152,6 @@ class _Adapter:
             verified = self._verified(found, seed=2 + number)
             if verified.works:
                 return verified
-            self.attempts.append(verified)
             if not verified.verdict.finding:
                 return None
             samples = [verified.verdict.finding.sample, *start.trial.samples]
@@ -159,22 +160,20 @@ class _Adapter:
         return None
 
     def _verified(self, found: Attempt, seed: int) -> Attempt:
-        self._progress("verifying the written file on fresh inputs")
+        self._judge.tell("verifying the written file on fresh inputs")
         staged = self._output.stage(found.trial.model.value, self._staging)
         written = store(load_model(staged), self._scratch / f"written-{seed}")
         trial = replace(self._search.resampled(found, seed), model=written)
+        verified = self._search.examined(replace(found, trial=trial))
         verdict = noting_downloaded_tolerance(
-            self._case, self._examined(trial), lambda c: self._examined(held_to(trial, c))
+            self._case, verified.verdict, lambda case: self._judge.examine(held_to(trial, case))
         )
-        return replace(found, trial=trial, verdict=verdict)
-
-    def _examined(self, trial: Trial) -> Verdict:
-        return self._blame.reviewed(self._checker.examine(trial))
+        return replace(verified, verdict=verdict)
 
     def _check_toolchain(self) -> None:
         try:
-            reason = self._checker.worker.run(CheckToolchain(self._case.toolchain))
-        except WorkerDiedError:
-            reason = f"loading the target crashed: {self._checker.worker.reply.log}"
+            reason = self._judge.ask(CheckToolchain(self._case.toolchain))
+        except WorkerDiedError as died:
+            reason = f"loading the target crashed: {died.log}"
         if reason:
             raise UsageError(f"Nothing could be verified here: {reason}")

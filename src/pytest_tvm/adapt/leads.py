@@ -34,7 +34,7 @@ def _for_unsupported(finding: Finding) -> Iterator[str]:
 
 
 def _for(finding: Finding) -> Iterator[str]:
-    opset, op = opset_of(finding.model) or _OPSETS[0], finding.culprit.op or ""
+    opset, op = opset_of(finding.model) or _OPSETS[0], finding.seen_in.op or ""
     reads_sizes = any(node.op_type in _READS_SIZES for node in all_nodes(finding.model.graph))
     is_standard = _is_standard(op, finding)
     if opset < _OPSETS[0] and (not is_standard or _differs(op, opset, _OPSETS[0])):

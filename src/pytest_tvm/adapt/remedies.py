@@ -5,18 +5,18 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_tvm.adapt.search import OUT_OF_TIME, Attempt, RewriteSearch
+from pytest_tvm.adapt.search import Attempt, RewriteSearch
 from pytest_tvm.core.case import Case
+from pytest_tvm.core.diagnosis import Diagnosis
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.result import Remedy
 from pytest_tvm.core.rewrites import RewriteStep, parse_rewrite, spelled
 from pytest_tvm.core.text import listed, shell_line
 from pytest_tvm.core.verdict import verdict_of
-from pytest_tvm.judging.runs import Checker
+from pytest_tvm.judging.judge import Judge
 from pytest_tvm.models.graph import opset_of
 from pytest_tvm.models.loading import is_model_name
 from pytest_tvm.models.signature import signature_of
-from pytest_tvm.reduce.reducer import Progress
 
 #: In characters, of which a file system may hold only 63.
 _NAME_LENGTH = 48
@@ -25,27 +25,25 @@ _NAME_LENGTH = 48
 class Remedies:
     """Searches on the whole model, for as long as the time lasts."""
 
-    def __init__(self, checker: Checker, case: Case, first: Finding, start: Path) -> None:
+    def __init__(self, judge: Judge, case: Case, first: Finding, start: Path) -> None:
         """`first` is the fault as the whole model shows it. `start` is where pytest runs."""
-        self._checker = checker
+        self._judge = judge
         self._case = case
         self._first = first
         self._start = start
         self._signature = signature_of(first.model)
 
-    def search(
-        self, finding: Finding, scratch: Path, seconds: float, progress: Progress
-    ) -> Finding:
-        """The finding with what helps, or else with all that was tried."""
+    def search(self, diagnosis: Diagnosis, scratch: Path, seconds: float) -> Diagnosis:
+        """With what helps, or else with all that was tried."""
         first, trial = self._first, self._first.trial
-        if trial.toolchain.steps.tunes or not seconds:
-            return finding
+        if trial.toolchain.is_slow_to_repeat or not seconds:
+            return diagnosis
 
         def tell(text: str) -> None:
-            progress(f"{trial.label}: {text}")
+            self._judge.tell(f"{trial.label}: {text}")
 
-        search = RewriteSearch(self._checker, self._case, scratch, tell, seconds)
-        start = Attempt(trial, verdict=verdict_of(replace(first, culprit=finding.culprit)))
+        search = RewriteSearch(self._judge, self._case, scratch, tell, seconds)
+        start = Attempt(trial, verdict=verdict_of(replace(first, seen_in=diagnosis.culprit)))
         found = search.mend(start, first.sample)
         own = opset_of(trial.original.value)
         if not found and self._case.opset and own and not parse_rewrite(trial.rewrite):
@@ -53,14 +51,14 @@ class Remedies:
             attempt = search.tried(Attempt(unconverted, (RewriteStep("opset", own),)))
             found = attempt if attempt.works else None
         if found:
-            return replace(finding, remedies=(self._remedy(found),))
-        if any(each.obstacle == OUT_OF_TIME for each in search.attempts):
+            return replace(diagnosis, remedies=(self._remedy(found),))
+        if search.is_out_of_time:
             note = "time ran out for workarounds: a larger --tvm-reduce tries more"
-            finding = finding.noting(note)
+            diagnosis = diagnosis.noting(note)
         tried = {
             each.name: Remedy(each.name, False, obstacle=each.obstacle) for each in search.attempts
         }
-        return replace(finding, remedies=tuple(tried.values()))
+        return replace(diagnosis, remedies=tuple(tried.values()))
 
     def _remedy(self, found: Attempt) -> Remedy:
         whole = replace(found, steps=(*parse_rewrite(self._first.trial.rewrite), *found.steps))

@@ -9,18 +9,17 @@ from pathlib import Path
 from pytest_tvm.adapt.leads import leads
 from pytest_tvm.core.case import Case, ShapeSet
 from pytest_tvm.core.finding import Finding
-from pytest_tvm.core.jobs import Resample
+from pytest_tvm.core.jobs import Resample, Rewrite
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.rewrites import RewriteStep, Steps, spelled
-from pytest_tvm.core.text import quoted
+from pytest_tvm.core.text import Progress, quoted
 from pytest_tvm.core.trial import Sample, Trial, store
 from pytest_tvm.core.verdict import NoVerdictError, Verdict
-from pytest_tvm.judging.runs import Checker, make_rewritten
+from pytest_tvm.judging.judge import Judge
 from pytest_tvm.models.graph import frozen
 from pytest_tvm.models.signature import signature_of
-from pytest_tvm.reduce.reducer import Progress
 
-OUT_OF_TIME = "time ran out"
+_OUT_OF_TIME = "time ran out"
 _MOST_STEPS, _MOST_ATTEMPTS = 10, 80
 #: How far TVM has come when it fails in this way. Any other failure lies further.
 _STAGES = {Status.UNSUPPORTED: 0, Status.IMPORT_ERROR: 1, Status.COMPILE_ERROR: 2}
@@ -66,16 +65,15 @@ class RewriteSearch:
 
     def __init__(
         self,
-        checker: Checker,
+        judge: Judge,
         case: Case,
         scratch: Path,
         progress: Progress,
         seconds: float = math.inf,
     ) -> None:
         """With no limit on `seconds`, it also tries what no finding suggests."""
-        #: All that changed the model or could not be tried, in order.
-        self.attempts: list[Attempt] = []
-        self._checker = checker
+        self._attempts: list[Attempt] = []
+        self._judge = judge
         self._case = case
         self._scratch = scratch
         self._progress = progress
@@ -83,13 +81,27 @@ class RewriteSearch:
         self._deadline = time.monotonic() + seconds
         self._rewritten: dict[tuple[Path, Path, RewriteStep], Trial | NoVerdictError] = {}
 
+    @property
+    def attempts(self) -> tuple[Attempt, ...]:
+        """All that changed the model or could not be tried, in order."""
+        return tuple(self._attempts)
+
+    @property
+    def is_out_of_time(self) -> bool:
+        return time.monotonic() >= self._deadline
+
+    def examined(self, attempt: Attempt) -> Attempt:
+        """With a verdict that may be reported, where `tried` gives a quick one."""
+        self._attempts.append(replace(attempt, verdict=self._judge.examine(attempt.trial)))
+        return self._attempts[-1]
+
     def mend(self, start: Attempt, at: Sample, keep: Collection[str] = ()) -> Attempt | None:
         """`start` fails. Dims are frozen at their sizes in `at`, but never those in `keep`."""
         if found := self.rewritten(start):
             return found
         signature = signature_of(start.trial.model.value)
         # Frozen dims bring no converter, but a rewrite may have been waiting for them.
-        is_hopeless = start.stage == 0 and not any(each.obstacle for each in self.attempts)
+        is_hopeless = start.stage == 0 and not any(each.obstacle for each in self._attempts)
         if start.trial.shape_mode == "static" or not signature.is_symbolic or is_hopeless:
             return None
         dims = [dim for dim in signature.dims if dim not in keep]
@@ -135,7 +147,7 @@ class RewriteSearch:
         """With further samples in front of its own. `seed` is added to the case's."""
         case = replace(self._case, seed=self._case.seed + 100 * seed, shape_sets=(ShapeSet(),))
         job = Resample(attempt.trial, self._scratch, case, tuple(attempt.frozen or ()))
-        return self._checker.make(job)
+        return self._judge.make(job)
 
     def rewritten(self, start: Attempt, *, is_brief: bool = False) -> Attempt | None:
         """Depth first: a rewrite is kept if TVM then comes as far, and fails in another way."""
@@ -156,14 +168,14 @@ class RewriteSearch:
         """With TVM's verdict, unless something has stood in its way already."""
         same = (attempt.trial.model, attempt.trial.data)
         earlier = (
-            a for a in self.attempts if a.stage >= 0 and (a.trial.model, a.trial.data) == same
+            a for a in self._attempts if a.stage >= 0 and (a.trial.model, a.trial.data) == same
         )
         if not attempt.obstacle and (known := next(earlier, None)):
             return replace(attempt, verdict=known.verdict)
         if not attempt.obstacle:
             self._progress(f"trying {_described(attempt)}")
             attempt = replace(attempt, verdict=self._probe(attempt.trial))
-        self.attempts.append(attempt)
+        self._attempts.append(attempt)
         return attempt
 
     def _follow(self, start: Attempt, seen: set[object], is_thorough: bool) -> Attempt | None:
@@ -172,7 +184,7 @@ class RewriteSearch:
             return start if start.works else None
         idle: list[Steps] = []
         for steps in (*leads(finding, is_thorough=is_thorough), None):
-            if len(self.attempts) >= _MOST_ATTEMPTS or start.steps[-1:] == steps:
+            if len(self._attempts) >= _MOST_ATTEMPTS or start.steps[-1:] == steps:
                 continue
             # Two faults with one symptom hide each other's cure, so those go together at last.
             chosen = sum(idle, ()) if steps is None and len(idle) > 1 else steps or ()
@@ -207,7 +219,7 @@ class RewriteSearch:
             try:
                 timed = self._within_time(trial)
                 self._progress(f"rewriting with {step}")
-                made = make_rewritten(self._checker, timed, self._scratch, step)
+                made = self._judge.make(Rewrite(timed, self._scratch, step))
                 self._rewritten[key] = replace(made, limits=trial.limits)
             except NoVerdictError as error:
                 self._rewritten[key] = error
@@ -218,13 +230,13 @@ class RewriteSearch:
             timed = self._within_time(trial)
         except NoVerdictError as error:
             return error.verdict
-        verdict = self._checker.probe(timed)
+        verdict = self._judge.probe(timed)
         was_cut_short = verdict.status is Status.TIMEOUT and timed.limits != trial.limits
-        return Verdict(Status.SKIPPED, OUT_OF_TIME) if was_cut_short else verdict
+        return Verdict(Status.SKIPPED, _OUT_OF_TIME) if was_cut_short else verdict
 
     def _within_time(self, trial: Trial) -> Trial:
         if (seconds := min(trial.limits.seconds, self._deadline - time.monotonic())) <= 0:
-            raise NoVerdictError(Status.SKIPPED, OUT_OF_TIME)
+            raise NoVerdictError(Status.SKIPPED, _OUT_OF_TIME)
         return replace(trial, limits=replace(trial.limits, seconds=seconds))
 
 

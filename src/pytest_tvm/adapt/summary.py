@@ -60,8 +60,8 @@ def blocked(source: str, case: Case, attempts: Sequence[Attempt]) -> str:
     verdict, finding = best.verdict, best.verdict.finding
     rows = [("furthest", best.name or "the model as it is")]
     rows.append(("blocked by", f"{verdict.status}: {shorten(verdict.message, 400)}"))
-    if finding and finding.culprit.op:
-        rows.append(("culprit", f"{finding.culprit.op} {quoted(finding.culprit.node or '')}"))
+    if finding and finding.seen_in.op:
+        rows.append(("culprit", f"{finding.seen_in.op} {quoted(finding.seen_in.node or '')}"))
     tried = dict.fromkeys(each.name for each in attempts if each.name and not each.obstacle)
     rows += [("tried", ", ".join(list(tried)[:_LISTED]))] if tried else []
     obstacles = {each.obstacle: None for each in attempts if each.name and each.stage < 0}

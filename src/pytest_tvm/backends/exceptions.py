@@ -9,6 +9,7 @@ from onnx import ModelProto, NodeProto
 
 from pytest_tvm.backends.frontend_source import sharers_of
 from pytest_tvm.core.errors import is_our_file
+from pytest_tvm.core.symptom import Raised, SharedCode
 from pytest_tvm.core.text import shorten
 from pytest_tvm.models.graph import all_graphs
 
@@ -21,6 +22,13 @@ _COMMON_NAMES = frozenset(
 )
 #: TVM prints an operator with its whole schema, which would push the reason out of sight.
 _PRINTED_OPERATOR = re.compile(r'ir\.Op\(span=.*?name="([\w.]+)".*?support_level=\d+\)')
+#: How TVM's frontend words a refusal that it means. An internal check is never one.
+_STATED_LIMIT = re.compile(
+    r"NotImplementedError\b|(?:ValueError|AssertionError|OpAttribute\w+): .*?(?i:"
+    r"\b(?:not (?:yet |currently )?support|(?:is|are|currently) unsupported|only\b.*\bsupport"
+    r"|support(?:s|ed) only|requires a statically|must be a constant|must be \w+ for relax"
+    r"|cannot handle))"
+)
 
 
 def importing_nodes(error: BaseException) -> list[NodeProto]:
@@ -47,28 +55,44 @@ def backtrace(error: BaseException) -> str:
     return "\n".join([*lines, shorten(f"{type(error).__name__}: {error}", 3000)])
 
 
-def fingerprint(error: BaseException, model: ModelProto, *, with_ffi: bool = False) -> str:
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if not _is_ours(f.filename)]
+def raised(error: BaseException, model: ModelProto) -> Raised:
+    """What stays the same about an exception, whichever model sets the bug off."""
+    every = [f for f in traceback.extract_tb(error.__traceback__) if not _is_ours(f.filename)]
     # Whether the frames that unpack a call's arguments are listed depends on apache-tvm-ffi.
-    while frames and not with_ffi and frames[-1].filename.endswith("function_details.h"):
+    frames = list(every)
+    while frames and frames[-1].filename.endswith("function_details.h"):
         frames.pop()
-    kind = type(error).__name__
+    place, words = _place_and_words(frames, error, model)
+    return Raised(
+        type(error).__name__,
+        place,
+        words,
+        is_deliberate=place.isidentifier() and words.startswith(("raise ", "assert ")),
+        is_stated_limit=bool(_STATED_LIMIT.match(summary(error))),
+        refuses_shape=place == "_construct_nodes" and "ShapeExpr" in words,
+        in_lowering="tvm/topi/" in backtrace(error),
+        shared=_shared_code(error),
+        unpacker=_place_and_words(every, error, model) if every != frames else None,
+    )
+
+
+def _place_and_words(
+    frames: list[traceback.FrameSummary], error: BaseException, model: ModelProto
+) -> tuple[str, str]:
     if frames and frames[-1].filename.endswith(".py") and (code := _statement(frames[-1])):
         # The statement that raised is the message before any name or size was filled in.
-        return f"{kind} in {frames[-1].name}: {code}"
-    place = PurePath(frames[-1].filename).name if frames else ""
-    return f"{kind} in {place}: {_stable_words(str(error), model)}"
+        return frames[-1].name, code
+    return PurePath(frames[-1].filename).name if frames else "", _stable_words(str(error), model)
 
 
-def shared_code(error: BaseException) -> tuple[str, str] | None:
-    """A name and the statement, if the frontend raised in a base class or in copied code."""
+def _shared_code(error: BaseException) -> SharedCode | None:
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     last = traceback.extract_tb(error.__traceback__)[-1]
     if PurePath(last.filename).name != "onnx_frontend.py" or "cls" not in frame.f_locals:
         return None
     statement = _statement(last)
     name = statement and sharers_of(statement)
-    return (name, f"{type(error).__name__}: {statement}") if name else None
+    return SharedCode(name, statement) if name else None
 
 
 def relax_operator(error: BaseException) -> str | None:

@@ -53,6 +53,39 @@ class Limits:
     gigabytes: float | None = None
 
 
+@dataclass(frozen=True)
+class Wants:
+    """What a case asks for besides its verdict. The defaults suit a model that someone owns."""
+
+    #: With --tvm-cache and --tvm-measure.
+    caching: bool = True
+    timing: bool = True
+    #: To hear of a failure before its cause is known.
+    early_word: bool = True
+    workarounds: bool = True
+    #: Its weights and inputs kept out of what is posted.
+    privacy: bool = True
+    #: Its failures charged to the run's total time for them.
+    time_budget: bool = True
+    #: One cause for a mistake that shows under many operators, and not one for each.
+    shared_causes: bool = False
+    #: A reproducer without the attributes that the fault does not need.
+    fewest_attributes: bool = False
+
+
+#: A generated graph is nobody's, and is meant to fail often. Only the bugs matter.
+HUNTING = Wants(
+    caching=False,
+    timing=False,
+    early_word=False,
+    workarounds=False,
+    privacy=False,
+    time_budget=False,
+    shared_causes=True,
+    fewest_attributes=True,
+)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Case:
     """One model in one configuration: an id and settings."""
@@ -69,6 +102,7 @@ class Case:
     shape_sets: tuple[ShapeSet, ...] = (ShapeSet(),)
     toolchain: Toolchain = field(default_factory=Toolchain)
     limits: Limits = Limits()
+    wants: Wants = Wants()
     seed: int = 0
     tolerance: float | None = None
     output_tolerances: dict[str, float] = field(default_factory=dict)

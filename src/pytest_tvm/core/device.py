@@ -11,8 +11,6 @@ _FORMS = "local, none, qemu, rpc://host:port or tracker://host:port/key"
 #: What a kernel's crash on a server looks like from here: TVM's RPC does not name the signal.
 SESSION_DIED = "the device's process died"
 SERVER_DIED = "the device's process died and took its server down"
-#: How the note begins that compares a fault on a device with the host.
-HOST_NOTE = "on the host's own CPU (target llvm), the whole model"
 
 
 class DeviceError(UsageError):

@@ -1,78 +1,65 @@
-"""One fault of TVM, from the moment it shows until it has a reproducer."""
+"""What one failing trial shows."""
 
+import enum
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from pytest_tvm.core.marker import Position
-from pytest_tvm.core.result import Culprit, Difference, Reduction, Remedy, Status
+from pytest_tvm.core.result import Culprit, Difference, Gravity, Status
+from pytest_tvm.core.symptom import OBJECTION, ONLY_NAN, Symptom
 from pytest_tvm.core.trial import Sample, Trial
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 
-#: The `subject` of a fault in how TVM handles the functions that a model defines itself.
-LOCAL_FUNCTION = "A call to a local function"
+class Part(enum.Enum):
+    """What kind of thing TVM fails on."""
+
+    NODE = enum.auto()
+    #: A call to a function that the model defines itself.
+    LOCAL_FUNCTION = enum.auto()
+    #: An input's type or dims, whatever reads it.
+    DECLARATION = enum.auto()
+    #: Any model at all.
+    TOOLCHAIN = enum.auto()
 
 
 @dataclass(frozen=True)
-class Symptom:
-    """How a trial fails, free of paths, addresses, node names, sizes and seeds."""
+class OnHost:
+    """How a trial that fails on another target or device goes on this machine's CPU."""
 
     status: Status
-    detail: str = ""
-    op: str | None = None
-    #: What sets this use of the operator apart from other uses, such as "mode=cubic".
-    traits: tuple[str, ...] = ()
-    #: The Relax operator at which an error surfaced. One bug can surface at several, so this
-    #: is no part of its cause, but it keeps a reduction from drifting to another bug.
-    site: str | None = None
-
-    def shows_in(self, finding: "Finding | None") -> bool:
-        """Whether that is the same fault. It may know the operator where this does not."""
-        if finding is None:
-            return False
-        other = finding.symptom
-        if (self.status, self.detail, self.site) != (other.status, other.detail, other.site):
-            return False
-        return self.op is None or (self.op, self.traits) == (other.op, other.traits)
+    symptom: Symptom | None
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A fault, the trial in which it shows, and all that has been learned about it."""
+    """One way in which one trial fails. `diagnosis/` works out the rest."""
 
     symptom: Symptom
     message: str
     trial: Trial
     position: Position
-    culprit: Culprit = field(default_factory=Culprit)
-    #: An output of the top-level node at fault. Nodes need not have names; outputs do.
-    suspect: str | None = None
+    #: Where it shows: the node that raised or was judged wrong, and the pass.
+    seen_in: Culprit = field(default_factory=Culprit)
+    #: An output of the top-level node that holds that one. Nodes need not have names; outputs do.
+    output: str | None = None
+    part: Part = Part.NODE
     unsupported_ops: tuple[str, ...] = ()
     differences: tuple[Difference, ...] = ()
     log: str = ""
     #: The class of the exception, if one was raised.
-    error_type: str | None = None
-    notes: tuple[str, ...] = ()
+    error: str | None = None
+    #: What the judge has to say of it. They may hold figures that come of the user's values.
+    remarks: tuple[str, ...] = ()
     #: Whether a witness contradicts the reference, so that the fault may be the reference's.
     is_disputed: bool = False
-    #: What earlier releases of the plugin may have taken the fault for.
+    #: Whether it shows in some fresh workers only.
+    is_flaky: bool = False
+    on_host: OnHost | None = None
+    #: The nodes that earlier releases of the plugin, with their other rules, took for wrong.
     former_symptoms: tuple[Symptom, ...] = ()
-    #: What is at fault where no operator is, such as "An input declared as int4[2]".
-    subject: str | None = None
-    #: The operator that raises, where the culprit only sets the fault up.
-    raiser: str | None = None
-    #: If what raised serves several converters: a name for that code, and its statement.
-    shared_code: tuple[str, str] | None = None
-    # The engine adds the rest. See `Result` for their meaning.
-    cause: str | None = None
-    former_causes: tuple[str, ...] = ()
-    #: How many nodes fail with this cause.
-    nodes: int = 1
-    reproducer: str | None = None
-    reduction: Reduction | None = None
-    remedies: tuple[Remedy, ...] = ()
 
     @property
     def status(self) -> Status:
@@ -86,5 +73,41 @@ class Finding:
     def sample(self) -> Sample:
         return self.trial.samples[self.position.sample]
 
-    def noting(self, *notes: str) -> "Finding":
-        return replace(self, notes=(*self.notes, *notes))
+    @property
+    def is_objection(self) -> bool:
+        """Whether only the user's comparison sees it, so that no script could show it."""
+        return self.symptom.how == OBJECTION
+
+    @property
+    def is_reducible(self) -> bool:
+        """Every part of a model needs a reference."""
+        return self.sample.computed is not None and not self.is_objection
+
+    @property
+    def gravity(self) -> Gravity:
+        symptom = self.symptom
+        if self.status is Status.MISMATCH:
+            is_nan_only = symptom.how == ONLY_NAN and symptom.op
+            return Gravity.NAN_ONLY if is_nan_only else Gravity.WRONG_RESULT
+        if symptom.raised and symptom.raised.is_stated_limit:
+            return Gravity.STATED_LIMIT
+        by_status = {Status.CRASH: Gravity.CRASH, Status.UNSUPPORTED: Gravity.UNSUPPORTED}
+        return by_status.get(self.status, Gravity.ERROR)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        notes = ["only the handling of NaN differs"] * (self.gravity is Gravity.NAN_ONLY)
+        notes += self.remarks
+        notes += ["the fault is flaky: it does not show in every run"] * self.is_flaky
+        if host := self.on_host:
+            usual = {Status.PASSED: "passes", self.status: "fails with the same status"}
+            outcome = usual.get(host.status, f"gives {host.status} instead")
+            notes.append(f"on the host's own CPU (target llvm), the whole model {outcome}")
+        return tuple(notes)
+
+    def shows_in(self, other: "Finding | None") -> bool:
+        """Whether another trial's finding is the same fault."""
+        return other is not None and self.symptom.covers(other.symptom)
+
+    def noting(self, *remarks: str) -> "Finding":
+        return replace(self, remarks=(*self.remarks, *remarks))

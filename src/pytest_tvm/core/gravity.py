@@ -1,10 +1,9 @@
 """How much a fault matters to those who would mend it."""
 
-import enum
 import re
 from collections.abc import Collection
 
-from pytest_tvm.core.result import Status
+from pytest_tvm.core.result import Gravity, Status
 
 NAN_NOTE = "only the handling of NaN differs"
 #: How TVM's frontend words a refusal that it means. An internal check is never one.
@@ -14,21 +13,6 @@ _STATED_LIMIT = re.compile(
     r"|support(?:s|ed) only|requires a statically|must be a constant|must be \w+ for relax"
     r"|cannot handle))"
 )
-
-
-class Gravity(enum.Enum):
-    """The gravest first. Each value is what a report calls it."""
-
-    WRONG_RESULT = "wrong result"
-    CRASH = "crash"
-    ERROR = "error"
-    STATED_LIMIT = "stated limit"
-    UNSUPPORTED = "unsupported"
-    NAN_ONLY = "NaN only"
-
-    @property
-    def rank(self) -> int:
-        return list(Gravity).index(self)
 
 
 def gravity_of(status: Status, message: str, notes: Collection[str]) -> Gravity:

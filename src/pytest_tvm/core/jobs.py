@@ -9,7 +9,7 @@ from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.latency import Latency
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.rewrites import RewriteStep
-from pytest_tvm.core.toolchain import Toolchain
+from pytest_tvm.core.toolchain import Installation, Toolchain
 from pytest_tvm.core.trial import Trial
 from pytest_tvm.core.verdict import Verdict
 
@@ -27,7 +27,7 @@ class Job(Generic[T]):
 
     #: Whether it runs TVM or a user's pipeline, after which a worker is no longer fresh.
     uses_tvm: ClassVar[bool] = False
-    #: Whether the jobs of other xdist workers must wait while it runs.
+    #: Whether all other jobs on the machine must wait while it runs.
     needs_quiet: ClassVar[bool] = False
     #: Whether it must have a fresh worker.
     alone: bool = False
@@ -40,6 +40,16 @@ class Job(Generic[T]):
     @property
     def limits(self) -> Limits:
         return self.subject.limits if self.subject else Limits(seconds=300)
+
+    @property
+    def tvm(self) -> Installation:
+        """Whose worker takes it."""
+        return self.subject.toolchain.tvm if self.subject else Installation()
+
+    @property
+    def slow_imports(self) -> list[str]:
+        """The modules that are worth importing once, for this worker and all later ones."""
+        return []
 
     def spends_worker(self, answer: T) -> bool:
         """Whether the job may have left something behind that would affect the next."""
@@ -96,6 +106,10 @@ class Rewrite(TrialJob[Trial]):
 
     step: RewriteStep
 
+    @property
+    def slow_imports(self) -> list[str]:
+        return self.step.rewriter.slow_imports
+
 
 @dataclass(frozen=True)
 class Resample(TrialJob[Trial]):
@@ -126,7 +140,7 @@ class RunTrial(Job[Verdict]):
         return self.trial
 
     def spends_worker(self, answer: Verdict) -> bool:
-        # `Judge` follows a mismatch and uses the same build, unless this run only confirms it.
+        # `JudgeNodes` follows a mismatch and uses the same build, unless this run only confirms it.
         if answer.finding is None or (answer.status is Status.MISMATCH and not self.alone):
             return False
         return not self.is_probe or answer.finding.position.stage == "run"
@@ -170,7 +184,7 @@ class StepPast(FindingJob[Trial]):
 
 
 @dataclass(frozen=True)
-class Judge(FindingJob[Verdict]):
+class JudgeNodes(FindingJob[Verdict]):
     """Tell a mismatch from rounding, and find the node behind it."""
 
     uses_tvm = True

@@ -4,12 +4,11 @@ import fnmatch
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.latency import Timing
 from pytest_tvm.core.result import Fault, Result, Status
 from pytest_tvm.core.text import slug
 
-Failure = Result | Fault | Finding
+Failure = Result | Fault
 
 
 @dataclass(frozen=True)

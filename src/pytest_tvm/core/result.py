@@ -67,6 +67,21 @@ class Status(enum.StrEnum):
         return self.is_fault or self.is_error
 
 
+class Gravity(enum.StrEnum):
+    """How much a fault matters to those who would mend it, the gravest first."""
+
+    WRONG_RESULT = "wrong result"
+    CRASH = "crash"
+    ERROR = "error"
+    STATED_LIMIT = "stated limit"
+    UNSUPPORTED = "unsupported"
+    NAN_ONLY = "NaN only"
+
+    @property
+    def rank(self) -> int:
+        return list(Gravity).index(self)
+
+
 BaselineVerdict = Literal["new", "known", "changed", "fixed"]
 #: How far a failing case was searched for faults: to the first, past some, or to the end.
 Searched = Literal["first", "some", "all"]
@@ -140,6 +155,9 @@ class Fault(Struct, frozen=True, kw_only=True):
     status: Status
     message: str = ""
     notes: list[str] = []
+    #: How far TVM had come: "import", "compile", "run" or "compare".
+    stage: str | None = None
+    gravity: Gravity | None = None
     cause: str | None = None
     former_causes: list[str] = []
     culprit: Culprit | None = None

@@ -6,10 +6,13 @@ import re
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 #: Latin-1 takes any bytes, so there is always a match.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
+
+#: Hears how a long piece of work is getting on.
+Progress = Callable[[str], None]
 
 
 def decode_text(data: bytes) -> str:

@@ -25,6 +25,16 @@ tvm.register_global_func("tvm_callback_libdevice_path", lambda arch: "", overrid
 
 
 @dataclass(frozen=True)
+class Installation:
+    """Where a build of TVM is found. The default is the one beside pytest."""
+
+    #: The interpreter. None is pytest's own.
+    python: Path | None = None
+    #: Folders to search for packages, before the usual ones.
+    path: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True)
 class Toolchain:
     """A pipeline, a target and a device, spelled as in the options."""
 
@@ -38,6 +48,7 @@ class Toolchain:
     records: Path | None = None
     #: Whether to leave out the pass that the plugin adds to every pipeline.
     is_bare: bool = False
+    tvm: Installation = Installation()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "device", str(self.place))  # one spelling for each
@@ -69,6 +80,11 @@ class Toolchain:
     def patches_tvm(self) -> bool:
         """Whether it may leave a worker unfit for any other toolchain."""
         return self.is_users or self.only_compiles
+
+    @property
+    def is_slow_to_repeat(self) -> bool:
+        """Whether a compile takes so long that no experiment may ask for another."""
+        return self.steps.tunes
 
     @property
     def steps(self) -> Pipeline:

@@ -4,7 +4,7 @@ import dbm.dumb
 import hashlib
 import pickle
 import shelve
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
@@ -120,6 +120,8 @@ class Trial:
     output_tolerances: dict[str, float]
     #: The case's rewrite, if it has changed the model.
     rewrite: str = NO_REWRITE
+    #: Whether the model is cut from the case's, and so has other outputs than the user knows.
+    is_part: bool = False
 
     @property
     def samples(self) -> list[Sample]:
@@ -131,6 +133,11 @@ class Trial:
         first, *others = (sample.origins for sample in self.samples)
         public = (name for name in first.public if all(name in each.public for each in others))
         return Origins(tuple(public), first.computed)
+
+    @property
+    def on_host(self) -> "Trial":
+        """The same on this machine's CPU."""
+        return replace(self, toolchain=self.toolchain.on_host)
 
     def frozen_shapes(self, sample: Sample) -> Shapes | None:
         """What TVM is told of the inputs' sizes."""

@@ -7,9 +7,6 @@ from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.trial import Sample, Trial
 
-#: In the message of an inconclusive verdict for which every node was looked at.
-ROUNDING_EXPLAINS = "Rounding explains it"
-
 
 @dataclass(frozen=True)
 class Verdict:
@@ -20,6 +17,10 @@ class Verdict:
     notes: tuple[str, ...] = ()
     #: Notes that count only if the case passes.
     caveats: tuple[str, ...] = ()
+    #: Each reason why outputs that differ are no fault, with the difference that it excuses.
+    excuses: dict[str, str] = field(default_factory=dict)
+    #: Whether it is inconclusive because the outputs differ, though no node is at fault.
+    is_rounding: bool = False
     shapes: Shapes = field(default_factory=dict)
     #: The time spent in each stage.
     seconds: dict[str, float] = field(default_factory=dict)
@@ -40,13 +41,9 @@ class Verdict:
     #: What was examined. None if nothing ran, or many trials did.
     trial: Trial | None = None
 
-    @property
-    def is_rounding(self) -> bool:
-        """Whether the outputs differ, though no node is at fault."""
-        return self.status is Status.INCONCLUSIVE and ROUNDING_EXPLAINS in self.message
-
     def charging(self, finding: Finding) -> "Verdict":
-        return replace(self, status=finding.status, message=finding.message, finding=finding)
+        status, message = finding.status, finding.message
+        return replace(self, status=status, message=message, finding=finding, is_rounding=False)
 
     def noting(self, *notes: str) -> "Verdict":
         return replace(self, notes=(*self.notes, *notes))

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
-from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.diagnosis import Diagnosis
+from pytest_tvm.core.finding import Finding, Part
 from pytest_tvm.core.jobs import DERIVED_DIM, FirstOddValue
 from pytest_tvm.core.result import Culprit, Status
 from pytest_tvm.core.text import shorten
-from pytest_tvm.judging.runs import Checker
+from pytest_tvm.judging.judge import Judge
 from pytest_tvm.models.cutting import Cutter, data_dependent
 from pytest_tvm.models.graph import copy_of, fed_inputs, label_of, writes
 from pytest_tvm.models.operators import operator_of
@@ -21,8 +22,8 @@ _USUAL_TYPES = [np.dtype(name) for name in ("float32", "int64", "int32")]
 
 
 def with_culprit(
-    finding: Finding, reducer: Reducer, checker: Checker, producer: Finding | None
-) -> Finding:
+    diagnosis: Diagnosis, reducer: Reducer, judge: Judge, producer: Finding | None
+) -> Diagnosis:
     """The culprit is the node that goes wrong first. A later one may be the one that raises."""
     best = reducer.best
     nodes = list(best.model.graph.node)
@@ -30,23 +31,25 @@ def with_culprit(
     dims = reducer.dims if best.trial.shape_mode == "dynamic" else {}
     if any(DERIVED_DIM in str(dims.get(name)) for name in writes(origin)):
         # That node may be there only because no input could have its result's dims.
-        odd = checker.worker.run(FirstOddValue(best, ("shapeless",)))
+        odd = judge.ask(FirstOddValue(best, ("shapeless",)))
         origin = nodes[odd[0] if odd else -1]
     named = Culprit(origin.op_type, label_of(origin))
-    raised_in = best.culprit if best.culprit.op else finding.culprit
+    raised_in = best.seen_in if best.seen_in.op else diagnosis.culprit
     # The node that was judged wrong, or the one that raises inside an If.
     if raised_in.op and (best.status is Status.MISMATCH or len(nodes) == 1):
         named = raised_in
     if producer:
-        named = producer.culprit
-        finding = finding.noting(f"{named.op} is wrong even alone; {nodes[-1].op_type} trips on it")
+        named = producer.seen_in
+        note = f"{named.op} is wrong even alone; {nodes[-1].op_type} trips on it"
+        diagnosis = diagnosis.noting(note)
     raiser = (
         raised_in.op if best.status is Status.IMPORT_ERROR and raised_in.op != named.op else None
     )
     if raiser and not producer:
-        finding = finding.noting(f"the error is raised in {raiser}, on what comes from {named.op}")
-    culprit = Culprit(named.op, named.node, finding.culprit.pass_name)
-    return replace(finding, culprit=culprit, raiser=raiser)
+        note = f"the error is raised in {raiser}, on what comes from {named.op}"
+        diagnosis = diagnosis.noting(note)
+    culprit = Culprit(named.op, named.node, diagnosis.culprit.pass_name)
+    return replace(diagnosis, culprit=culprit, raiser=raiser)
 
 
 def first_working_node(graph: GraphProto) -> NodeProto:
@@ -59,7 +62,7 @@ def first_working_node(graph: GraphProto) -> NodeProto:
     return graph.node[-1]
 
 
-def declaration_fault(reducer: Reducer) -> Finding | None:
+def declaration_fault(reducer: Reducer) -> Diagnosis | None:
     """How a model that only hands its inputs on fails, if their declarations are the trouble."""
     best = reducer.best
     inputs = signature_of(best.model).inputs
@@ -74,10 +77,10 @@ def declaration_fault(reducer: Reducer) -> Finding | None:
     found = reducer.probe(identities(best.model), reducer.feed)
     if found is None or found.status is Status.UNSUPPORTED:
         return None
-    if not best.symptom.shows_in(found):
+    if not best.shows_in(found):
         # It fails otherwise. That is this fault only if plain declarations make this one go.
         if is_dynamic:
-            is_same_fault = not best.symptom.shows_in(
+            is_same_fault = not best.shows_in(
                 reducer.probe(_plainly_declared(best.model), reducer.feed)
             )
         else:
@@ -86,10 +89,9 @@ def declaration_fault(reducer: Reducer) -> Finding | None:
             return None
     types = dict.fromkeys(map(declared_type, fed_inputs(best.model.graph)))
     declared = shorten(" and ".join(types), 200)
-    subject = f"An input declared as {shorten(declared, 60)}"
-    culprit = Culprit(pass_name=found.culprit.pass_name)
     note = f"no operator is needed: Identity fails on an input declared as {declared}"
-    return replace(found.noting(note), subject=subject, culprit=culprit)
+    culprit = Culprit(pass_name=found.seen_in.pass_name)
+    return Diagnosis(found, culprit, Part.DECLARATION, declared, remarks=(note,))
 
 
 def identities(model: ModelProto) -> ModelProto:
@@ -118,4 +120,4 @@ def wrong_producer(reducer: Reducer) -> Finding | None:
         return None
     part = Cutter(reducer.model).cut(reducer.model.graph.node[:-1], reducer.feed)
     found = part and reducer.probe(*part)
-    return found if found and found.status is Status.MISMATCH and found.culprit.op else None
+    return found if found and found.status is Status.MISMATCH and found.seen_in.op else None

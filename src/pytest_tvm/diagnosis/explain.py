@@ -1,4 +1,4 @@
-"""Giving each failure its cause, and each cause one reproducer, within the run's budget."""
+"""Taking a finding through the steps, within the time and the room that a run has for that."""
 
 import contextlib
 import time
@@ -8,19 +8,20 @@ from pathlib import Path
 
 from pytest_tvm.adapt.remedies import Remedies
 from pytest_tvm.core.case import Case
+from pytest_tvm.core.diagnosis import Diagnosis
 from pytest_tvm.core.finding import Finding
-from pytest_tvm.core.generated import is_generated
 from pytest_tvm.core.known import Known
 from pytest_tvm.core.outdir import OutDir
 from pytest_tvm.core.result import Status
-from pytest_tvm.diagnosis.locate import Investigation
+from pytest_tvm.diagnosis import steps
+from pytest_tvm.diagnosis.locate import locate
+from pytest_tvm.diagnosis.location import Location
 from pytest_tvm.isolation.client import WorkerDiedError
-from pytest_tvm.isolation.processes import GB
-from pytest_tvm.judging.runs import Checker
+from pytest_tvm.isolation.machine import GB
+from pytest_tvm.judging.judge import Judge
 from pytest_tvm.models.graph import count_nodes
 from pytest_tvm.models.loading import file_digest
 from pytest_tvm.models.weights import weight_bytes
-from pytest_tvm.reduce.reducer import Progress
 from pytest_tvm.reproducer import record
 from pytest_tvm.reproducer.folder import FolderWriter
 
@@ -34,105 +35,130 @@ _LISTED_NODES = 12
 
 
 class Explainer:
-    """Takes each finding from its symptom to its reproducer."""
+    """Gives each finding its cause, and each cause one reproducer."""
 
-    def __init__(
-        self, checker: Checker, out: OutDir, start: Path, seconds: float, progress: Progress
-    ) -> None:
-        self._checker = checker
+    def __init__(self, out: OutDir, start: Path, seconds: float) -> None:
+        """`start` is where pytest runs, and `seconds` is --tvm-reduce."""
         self._out = out
         self._start = start
         self._seconds = seconds
-        self._progress = progress
-        self._pool = max(TOTAL_BUDGETS * seconds, MIN_TOTAL_SECONDS)
+        self._total_left = max(TOTAL_BUDGETS * seconds, MIN_TOTAL_SECONDS)
 
     @property
     def is_out_of_time(self) -> bool:
-        return self._pool <= 0
+        return self._total_left <= 0
 
-    def find_cause(self, work: Investigation, known: Known | None, *, may_adopt: bool) -> None:
+    def find_cause(
+        self,
+        judge: Judge,
+        finding: Finding,
+        case: Case,
+        scratch: Path,
+        known: Known | None,
+        *,
+        may_adopt: bool,
+    ) -> Location:
         """With `may_adopt`, the known cause stands in for a search through a large model."""
-        seconds = max(self._seconds * 0.75, MIN_LOCATE_SECONDS)
-        if work.finding.status is Status.TIMEOUT:  # each try would take the whole limit
+        seconds, notes = max(self._seconds * 0.75, MIN_LOCATE_SECONDS), []
+        if finding.status is Status.TIMEOUT:  # each try would take the whole limit
             seconds = self._seconds * 0.75
         if self.is_out_of_time:
-            seconds = 0
-            work.note("not reduced: this run has spent its total time for failures")
-        pool = self._pool
-        with self._on_the_clock(work):
-            work.find_cause(known.cause if known and may_adopt else None, seconds)
-        if known and known.status.is_red:  # or each known fault would leave less time for news
-            self._pool = pool
+            seconds, notes = 0, ["not reduced: this run has spent its total time for failures"]
+        recorded = known.cause if known and may_adopt else None
+        location = Location(finding, Diagnosis.as_seen(finding), finding)
+        # A known fault is free, or each would leave less time for news.
+        with self._on_the_clock(case.wants.time_budget and not (known and known.status.is_red)):
+            try:
+                location = locate(judge, finding, case.wants, scratch, seconds, recorded)
+                location = steps.name(judge, location, case.wants)
+            except (WorkerDiedError, OSError) as error:
+                notes.append(_setback(error))
+        return replace(location, diagnosis=location.diagnosis.noting(*notes))
 
     def report(
-        self, work: Investigation, first: Finding, case: Case, *, with_remedies: bool
-    ) -> None:
-        """Give the finding its reproducer. `first` is the fault as the whole model shows it."""
-        seconds, cause = 0 if self.is_out_of_time else self._seconds, work.finding.cause
-        if cause is None:
-            return
-        is_drawn = is_generated(first.trial.label)
-        with self._on_the_clock(work):
-            name = self._out.place_for(f"repro/{cause}")
-            if not (is_drawn and self._out.wrote(f"{name}/{record.FILE_NAME}")):
-                work.check_added_pass()
-            if with_remedies and not is_drawn:
-                remedies = Remedies(self._checker, case, first, self._start)
-                work.finding = remedies.search(
-                    work.finding, work.scratch, REMEDY_BUDGETS * seconds, self._progress
-                )
-            with self._out.lock(cause):
-                is_written = self._out.wrote(f"{name}/{record.FILE_NAME}")
-                if not is_written and (
-                    problem := self._write(work, name, first, case.path, seconds)
-                ):
-                    work.note(f"no reproducer: {problem}")
-                    return
-            written = record.read_record(self._out.path / name)
-            work.finding = replace(work.finding, reproducer=name, reduction=written.reduction)
-            ops = [node.op for node in written.graph.nodes] if written.graph else []
-            if seconds and work.finding.culprit.op and 1 < len(ops) <= _LISTED_NODES:
-                work.note(f"the fault needs these together: {', '.join(ops)}")
+        self,
+        judge: Judge,
+        location: Location,
+        first: Finding,
+        case: Case,
+        scratch: Path,
+        *,
+        with_remedies: bool,
+    ) -> Diagnosis:
+        """With its workaround and its reproducer. `first` is how the whole model fails."""
+        diagnosis, wants = location.diagnosis, case.wants
+        if diagnosis.cause is None or diagnosis.finding.is_objection:
+            return diagnosis
+        cause, seconds = diagnosis.cause, 0 if self.is_out_of_time else self._seconds
+        with self._on_the_clock(wants.time_budget):
+            try:
+                name = self._out.place_for(f"repro/{cause}")
+                if not (wants.shared_causes and self._is_written(name)):
+                    diagnosis = steps.try_without_added_pass(judge, diagnosis)
+                if with_remedies and wants.workarounds:
+                    remedies = Remedies(judge, case, first, self._start)
+                    diagnosis = remedies.search(diagnosis, scratch, REMEDY_BUDGETS * seconds)
+                with self._out.lock(cause):
+                    location = replace(location, diagnosis=diagnosis)
+                    if not self._is_written(name) and (
+                        problem := self._write(judge, location, name, first, case, scratch, seconds)
+                    ):
+                        return diagnosis.noting(f"no reproducer: {problem}")
+                written = record.read_record(self._out.path / name)
+            except (WorkerDiedError, OSError) as error:
+                return diagnosis.noting(_setback(error))
+        ops = [node.op for node in written.graph.nodes] if written.graph else []
+        if seconds and diagnosis.culprit.op and 1 < len(ops) <= _LISTED_NODES:
+            diagnosis = diagnosis.noting(f"the fault needs these together: {', '.join(ops)}")
+        return replace(diagnosis, reproducer=name, reduction=written.reduction)
 
     @contextlib.contextmanager
-    def _on_the_clock(self, work: Investigation) -> Iterator[None]:
-        """The fault stands, whatever happens to a step that explains it."""
+    def _on_the_clock(self, is_charged: bool) -> Iterator[None]:
         began = time.monotonic()
-        try:
-            yield
-        except WorkerDiedError:
-            work.note("no reproducer: a step outside TVM crashed or hit a limit")
-        except OSError as error:
-            work.note(f"no reproducer: it cannot be written: {error}")
-        # A hunt is meant to fail often, and without time a known cause would look like a new one.
-        if not is_generated(work.finding.trial.label):
-            self._pool -= time.monotonic() - began
+        yield
+        self._total_left -= (time.monotonic() - began) * is_charged
+
+    def _is_written(self, name: str) -> bool:
+        return self._out.wrote(f"{name}/{record.FILE_NAME}")
 
     def _write(
-        self, work: Investigation, name: str, first: Finding, model_path: Path, seconds: float
+        self,
+        judge: Judge,
+        location: Location,
+        name: str,
+        first: Finding,
+        case: Case,
+        scratch: Path,
+        seconds: float,
     ) -> str | None:
         """Gives the reason if no folder was written."""
         folders = self._out.reproducers()
         if len(folders) >= MAX_REPRODUCERS:
             return f"this run has made {MAX_REPRODUCERS} already"
-        stages = work.reduce(seconds)
+        forms = steps.reduce(judge, location, case.wants, scratch, seconds)
         room = MAX_REPRODUCER_BYTES - sum(map(_folder_bytes, folders))
-        stages = [each for each in stages if weight_bytes(each.model) < room]
-        label, staging = work.finding.trial.label, work.scratch / name
-        self._progress(f"writing the reproducer for {label}")
-        original = record.Original(label, file_digest(model_path))
+        forms = [each for each in forms if weight_bytes(each.model) < room]
+        judge.tell(f"writing the reproducer for {case.label}")
+        original = record.Original(case.label, file_digest(case.path))
         writer = FolderWriter(
-            self._checker,
-            work.finding,
+            judge,
+            location.diagnosis,
             count_nodes(first.model),
             original,
-            staging,
+            scratch / name,
             self._start,
         )
-        if not writer.write(stages, work.scratch / "anonymous"):
+        if not writer.write(forms, scratch / "anonymous", wants_privacy=case.wants.privacy):
             return f"it would take this run's reproducers over {MAX_REPRODUCER_BYTES // GB} GB"
-        self._out.copy_folder(staging, name, last=record.FILE_NAME)
+        self._out.copy_folder(scratch / name, name, last=record.FILE_NAME)
         return None
+
+
+def _setback(error: WorkerDiedError | OSError) -> str:
+    """The fault stands, whatever happens to a step that explains it."""
+    if isinstance(error, OSError):
+        return f"no reproducer: it cannot be written: {error}"
+    return "no reproducer: a step outside TVM crashed or hit a limit"
 
 
 def _folder_bytes(folder: Path) -> int:

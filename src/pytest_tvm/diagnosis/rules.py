@@ -1,115 +1,159 @@
-"""One cause for a mistake that shows under many operators."""
+"""One cause for a mistake that shows under many operators.
 
-import re
+Each rule gives a cause, or None if it does not apply. The first that gives one decides.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import onnx
 from onnx import NodeProto
 
-from pytest_tvm.core.finding import Finding, Symptom
-from pytest_tvm.core.jobs import FirstOddValue, UnreadAttributes
 from pytest_tvm.core.result import Status
-from pytest_tvm.diagnosis.ids import cause_id, ending_for
-from pytest_tvm.judging.runs import Checker
-from pytest_tvm.models.graph import all_graphs
+from pytest_tvm.core.symptom import CODEGEN, Raised
+from pytest_tvm.diagnosis.evidence import Evidence
+from pytest_tvm.diagnosis.ids import cause_id, ending_for, shared_id
 from pytest_tvm.models.operators import operator_of
 from pytest_tvm.models.operators.layers import SCALINGS
 
+Rule = Callable[[Evidence], str | None]
+
 #: The one pass in which each operator has code of its own.
 _PER_OPERATOR = "LegalizeOps"
-#: A symptom whose statement is a check that the converter makes on purpose.
-_DELIBERATE = re.compile(r" in \w+: (raise|assert) ")
-_ERRORS = (Status.IMPORT_ERROR, Status.COMPILE_ERROR)
 
 
-def refused_shape(finding: Finding) -> str | None:
-    """The importer refuses a Shape's result before it calls any converter."""
-    detail = finding.symptom.detail
-    if " in _construct_nodes: " in detail and "ShapeExpr" in detail:
-        return _named("ShapeExpr", finding.status, detail)
+def refused_shape(facts: Evidence) -> str | None:
+    """Shape into Abs, and Shape into Tile: the importer refuses before it calls a converter."""
+    raised = facts.symptom.raised
+    if raised and raised.refuses_shape:
+        return shared_id("ShapeExpr", facts.symptom.status, str(raised))
     return None
 
 
-def root_cause(finding: Finding, smallest: Finding | None, checker: Checker) -> str | None:
-    """None if the culprit's own cause is right. In `smallest`, every node is needed."""
-    status, symptom = finding.status, finding.symptom
-    if status is Status.MISMATCH and not finding.culprit.pass_name:
-        return _deaf_converter(symptom, checker) or _wrong_result(symptom)
-    if status not in _ERRORS or finding.subject:
+def deaf_converter(facts: Evidence) -> str | None:
+    """IsInf without `detect_negative`, or without `detect_positive`: it reads no attribute."""
+    is_deaf = facts.is_wrong_node and facts.ignores_all
+    return cause_id(facts.symptom.op, "ignores-attributes") if is_deaf else None
+
+
+def wrong_in_a_family(facts: Evidence) -> str | None:
+    """ReduceL1 and ReduceL2 with `noop_with_empty_axes`, or a fractional Resize in any mode."""
+    symptom = facts.symptom
+    if not (facts.is_wrong_node and symptom.op):
         return None
-    nodes = smallest.model.graph.node if smallest else []
-    if smallest and (cause := _in_a_branch(smallest) or _ignored_list(smallest, checker)):
-        return cause
-    if smallest and (len(nodes) > 1 or symptom.site):
-        match checker.worker.run(FirstOddValue(smallest)):
-            case (index, "shapeless") if index < len(nodes) - 1 or symptom.site:
-                # Whether a later converter or the compiler trips on it is chance.
-                return cause_id(_family(nodes[index].op_type), "shapeless")
-            case (index, "dim") if index < len(nodes) - 1:
-                return "dim-as-tensor"
-    if finding.shared_code:
-        return _named(finding.shared_code[0], status, finding.shared_code[1])
-    if status is Status.IMPORT_ERROR and symptom.op and "tvm/topi/" in finding.log:
-        # The frontend lowers some nodes at once, with the code that the compiler uses for the rest.
-        return _in_lowering(symptom.op, symptom.detail)
-    if status is Status.IMPORT_ERROR:  # in the converter that raises, whatever fed it
-        return cause_id(symptom.op, ending_for(symptom)) if symptom.op else None
-    step, _, check = symptom.detail.partition(": ")
-    lacks_lowering = step == "codegen" and symptom.site
-    if not lacks_lowering and (step != _PER_OPERATOR or len(nodes) > 1):
-        return _named("compiler", status, check)
-    op = finding.culprit.op
-    return _in_lowering(op, check) if op else None
-
-
-def _in_lowering(op: str, check: str) -> str:
-    # Of a statement that raises under a pass, only the first line is known.
-    return _named(_family(op), Status.COMPILE_ERROR, check.partition("(")[0])
-
-
-def _in_a_branch(smallest: Finding) -> str | None:
-    """The frontend has a second loop for the nodes of a branch, and this one needs it."""
-    outer, *bodies = (
-        [node.op_type for node in graph.node if node.op_type not in ("Constant", "Identity", "If")]
-        for graph in all_graphs(smallest.model.graph)
-    )
-    inner = [op for body in bodies for op in body]
-    if smallest.status is Status.IMPORT_ERROR and inner and len(inner + outer) > 1:
-        return cause_id(inner[0], "in-branch")
-    return None
-
-
-def _ignored_list(smallest: Finding, checker: Checker) -> str | None:
-    """Ignored axes or sizes put every later step off, and where that raises is chance."""
-    node = next((n for n in smallest.model.graph.node if smallest.suspect in n.output), None)
-    if not (node and node.input) or _DELIBERATE.search(smallest.symptom.detail):
-        return None
-    lists = frozenset(each.name for each in node.attribute if each.ints)
-    unread = lists and checker.worker.run(UnreadAttributes(node.op_type, lists))
-    return cause_id(node.op_type, f"ignores-{min(unread)}") if unread else None
-
-
-def _deaf_converter(symptom: Symptom, checker: Checker) -> str | None:
-    """A converter that reads no attribute at all is one mistake, whichever is set."""
-    if not (symptom.op and symptom.traits and onnx.defs.has(symptom.op)):
-        return None
-    names = frozenset(onnx.defs.get_schema(symptom.op).attributes)
-    is_deaf = checker.worker.run(UnreadAttributes(symptom.op, names)) == names
-    return cause_id(symptom.op, "ignores-attributes") if is_deaf else None
-
-
-def _wrong_result(symptom: Symptom) -> str | None:
-    if not (symptom.op and symptom.traits):
-        return None
-    # A fractional scale makes Resize wrong in every mode, and is no less one mistake for that.
-    uses = tuple(trait for trait in symptom.traits if trait in SCALINGS)
-    plain = replace(symptom, op=_family(symptom.op), traits=uses or symptom.traits)
+    scalings = tuple(trait for trait in symptom.traits if trait in SCALINGS)
+    plain = replace(symptom, op=_family(symptom.op), traits=scalings or symptom.traits)
     return cause_id(plain.op, ending_for(plain))
+
+
+def made_in_a_branch(facts: Evidence) -> str | None:
+    """BatchNormalization into Cast, or into Add, inside an If: branches have their own importer."""
+    inside, is_import = facts.working_inside, facts.symptom.status is Status.IMPORT_ERROR
+    if _error(facts) and is_import and inside and len(inside + facts.working_outside) > 1:
+        return cause_id(inside[0], "in-branch")
+    return None
+
+
+def ignored_list(facts: Evidence) -> str | None:
+    """Resize with `axes`: every later step is off, and where that raises is chance."""
+    raised = _error(facts)
+    if raised and not raised.is_deliberate and facts.ignored_list:
+        op, attribute = facts.ignored_list
+        return cause_id(op, f"ignores-{attribute}")
+    return None
+
+
+def shapeless_result(facts: Evidence) -> str | None:
+    """Slice into ArgMax, and Slice into LayerNormalization: who trips on it is chance."""
+    match _error(facts), facts.odd_value:
+        case Raised(site=site), (index, "shapeless") if index < len(facts.ops) - 1 or site:
+            return cause_id(_family(facts.ops[index]), "shapeless")
+    return None
+
+
+def dim_as_tensor(facts: Evidence) -> str | None:
+    """Shape and Gather into Abs, or into Min: a converter takes a dim for a tensor."""
+    match _error(facts), facts.odd_value:
+        case Raised(), (index, "dim") if index < len(facts.ops) - 1:
+            return "dim-as-tensor"
+    return None
+
+
+def shared_statement(facts: Evidence) -> str | None:
+    """The check for constant axes in ReduceMin and ReduceSum, which is inherited or copied."""
+    raised = _error(facts)
+    if raised and raised.shared and facts.symptom.op:
+        text = f"{raised.error}: {raised.shared.statement}"
+        return shared_id(raised.shared.name, facts.symptom.status, text)
+    return None
+
+
+def lowered_by_the_frontend(facts: Evidence) -> str | None:
+    """Resize in one dimension, which the frontend lowers with the code that the compiler uses."""
+    raised, symptom = _error(facts), facts.symptom
+    if raised and raised.in_lowering and symptom.status is Status.IMPORT_ERROR and symptom.op:
+        return _in_lowering(symptom.op, raised)
+    return None
+
+
+def one_converter(facts: Evidence) -> str | None:
+    """QuantizeLinear's refusal of `block_size`, at any opset and whatever feeds it."""
+    symptom = facts.symptom
+    if _error(facts) and symptom.status is Status.IMPORT_ERROR and symptom.op:
+        return cause_id(symptom.op, ending_for(symptom))
+    return None
+
+
+def compiler_check(facts: Evidence) -> str | None:
+    """No float16 intrinsic for Asin, or for Cosh: a check that belongs to no operator."""
+    raised = _error(facts)
+    if raised and raised.step and not _is_one_operators(raised, facts):
+        return shared_id("compiler", facts.symptom.status, raised.check)
+    return None
+
+
+def lowering_error(facts: Evidence) -> str | None:
+    """Resize with `half_pixel_symmetric` in two dimensions, which the compiler lowers."""
+    raised, op = _error(facts), facts.culprit.op
+    return _in_lowering(op, raised) if raised and raised.step and op else None
+
+
+#: For a model of the user's, where each operator that is blocked keeps its own cause.
+ALWAYS: list[Rule] = [refused_shape]
+#: For a hunt, which reports each mistake once.
+SHARED: list[Rule] = [
+    *ALWAYS,
+    deaf_converter,
+    wrong_in_a_family,
+    made_in_a_branch,
+    ignored_list,
+    shapeless_result,
+    dim_as_tensor,
+    shared_statement,
+    lowered_by_the_frontend,
+    one_converter,
+    compiler_check,
+    lowering_error,
+]
+
+
+def cause_by(rules: Sequence[Rule], facts: Evidence) -> str | None:
+    """None if the culprit's own cause is right."""
+    return next(filter(None, (rule(facts) for rule in rules)), None)
+
+
+def _error(facts: Evidence) -> Raised | None:
+    return facts.symptom.raised if facts.is_error_in_a_node else None
+
+
+def _is_one_operators(raised: Raised, facts: Evidence) -> bool:
+    lacks_lowering = raised.step == CODEGEN and bool(raised.site)
+    return lacks_lowering or (raised.step == _PER_OPERATOR and len(facts.ops) <= 1)
+
+
+def _in_lowering(op: str, raised: Raised) -> str:
+    # Of a statement that raises under a pass, only the first line is known.
+    return shared_id(_family(op), Status.COMPILE_ERROR, raised.check.partition("(")[0])
 
 
 def _family(op: str) -> str:
     return operator_of(NodeProto(op_type=op)).family or op
-
-
-def _named(name: str, status: Status, detail: str) -> str:
-    return cause_id(name, ending_for(Symptom(status, detail)))

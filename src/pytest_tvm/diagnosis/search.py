@@ -1,13 +1,13 @@
 """Stepping past each fault of a case, to find those behind it."""
 
-import math
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_tvm.core.case import Case
+from pytest_tvm.core.diagnosis import Diagnosis
 from pytest_tvm.core.errors import UsageError, traceback_of
-from pytest_tvm.core.finding import LOCAL_FUNCTION, Finding
+from pytest_tvm.core.finding import Finding, Part
 from pytest_tvm.core.jobs import Rewrite, StepPast
 from pytest_tvm.core.known import Known
 from pytest_tvm.core.result import Searched, Status
@@ -15,13 +15,13 @@ from pytest_tvm.core.rewrites import RewriteStep
 from pytest_tvm.core.text import count
 from pytest_tvm.core.trial import Trial
 from pytest_tvm.core.verdict import NoVerdictError, verdict_of
+from pytest_tvm.diagnosis.alike import nodes_at_fault
 from pytest_tvm.diagnosis.culprit import identities
 from pytest_tvm.diagnosis.explain import Explainer
-from pytest_tvm.diagnosis.locate import Investigation
-from pytest_tvm.judging.acquittals import Blame
-from pytest_tvm.judging.runs import Checker
+from pytest_tvm.diagnosis.location import Location, Method
+from pytest_tvm.judging.judge import Judge
 from pytest_tvm.models.graph import count_nodes, subgraphs
-from pytest_tvm.reduce.reducer import Progress, Reducer
+from pytest_tvm.reduce.reducer import Reducer
 
 #: Rounds for each fault that is asked for. One that needs several nodes may come again and again.
 _ROUNDS_PER_FAULT = 4
@@ -29,14 +29,14 @@ _COMPARED = (Status.PASSED, Status.INCONCLUSIVE, Status.MISMATCH)
 
 
 @dataclass(frozen=True)
-class Survey:
+class Faults:
     """A case's faults, in the order in which TVM meets them."""
 
-    findings: list[Finding]
+    diagnoses: list[Diagnosis]
     #: The share of the model's nodes whose results in TVM were compared.
     checked: float = 0.0
     searched: Searched = "first"
-    #: Why it ended before the rest of the model was found right, if it did.
+    #: Why the search ended before the rest of the model was found right, if it did.
     ending: str = ""
     #: The traceback of a bug of ours that ended it.
     bug: str = ""
@@ -49,129 +49,162 @@ class Survey:
 class FaultSearch:
     """Explains a case's first fault, then looks behind it, within the same limits."""
 
-    def __init__(
-        self, checker: Checker, blame: Blame, explainer: Explainer, most: int, progress: Progress
-    ) -> None:
-        self._checker = checker
-        self._blame = blame
+    def __init__(self, explainer: Explainer, most: int) -> None:
         self._explainer = explainer
         self._most = most
-        self._progress = progress
-        self._last: tuple[object, Survey] | None = None
+        self._last: tuple[object, Faults] | None = None
 
-    def survey(self, first: Finding, case: Case, known: Known | None) -> Survey:
+    def faults_of(self, judge: Judge, first: Finding, case: Case, known: Known | None) -> Faults:
         # The opsets of one model follow each other and mostly fail alike, but only at first.
         trial = replace(first.trial, model=first.trial.original) if self._most == 1 else first.trial
-        key = trial, first.symptom, first.culprit, known
-        if not self._last or self._last[0] != key:
-            found: dict[str | None, Finding] = {}
-            try:
-                with tempfile.TemporaryDirectory(dir=self._checker.worker.scratch) as scratch:
-                    self._last = key, self._search(first, case, known, Path(scratch), found)
-            except UsageError:
-                raise
-            except Exception as error:  # what was found stands, whatever went wrong after it
-                return Survey(list(found.values()) or [first], bug=traceback_of(error))
-            return self._last[1]
-        earlier, *others = self._last[1].findings
-        if earlier.symptom == first.symptom:
-            earlier = replace(
-                earlier, message=first.message, log=first.log, differences=first.differences
-            )
-        return replace(self._last[1], findings=[earlier, *others])
+        key = trial, first.symptom, first.seen_in, known
+        if self._last and self._last[0] == key:
+            earlier, *others = self._last[1].diagnoses
+            if earlier.finding.symptom == first.symptom:
+                earlier = replace(earlier, finding=first)
+            return replace(self._last[1], diagnoses=[earlier, *others])
+        with tempfile.TemporaryDirectory(dir=judge.scratch) as scratch:
+            walk = _Walk(judge, self._explainer, self._most, first, case, known)
+            faults = walk.run(Path(scratch))
+        self._last = None if faults.bug else (key, faults)
+        return faults
 
-    def _search(
+
+class _Walk:
+    """One case's search, from fault to fault."""
+
+    def __init__(
         self,
+        judge: Judge,
+        explainer: Explainer,
+        most: int,
         first: Finding,
         case: Case,
         known: Known | None,
-        scratch: Path,
-        found: dict[str | None, Finding],
-    ) -> Survey:
-        """It fills `found`, by cause, as it goes."""
-        total, compared = count_nodes(first.model), 0
-        searched: Searched = "first" if self._most == 1 else "some"
-        verdict, trial, has_left_out = verdict_of(first), first.trial, False
+    ) -> None:
+        self._judge = judge
+        self._explainer = explainer
+        self._most = most
+        self._first = first
+        self._case = case
+        self._known = known
+        self._found: dict[str | None, Diagnosis] = {}
+        #: What is left of the model, and how TVM does on it.
+        self._trial, self._verdict = first.trial, verdict_of(first)
+        self._total, self._compared = count_nodes(first.model), 0
+        self._has_left_out_a_body = False
+
+    def run(self, scratch: Path) -> Faults:
         ending = "the same faults kept coming back"
-        for number in range(_ROUNDS_PER_FAULT * self._most):
-            if verdict.status in _COMPARED:
-                compared = max(compared, count_nodes(trial.model.value))
-            if verdict.finding is None:
-                ending = f"the rest of the model is {verdict.status}: {verdict.message}"
-                break
-            work = Investigation(
-                self._checker, verdict.finding, scratch / str(number), self._progress
-            )
-            self._explainer.find_cause(work, known, may_adopt=self._most == 1)
-            shared = (c for c, earlier in found.items() if work.shares_root_with(earlier))
-            cause = next(shared, work.finding.cause)
-            if found and self._is_made_up(work.finding, first, work.scratch):
-                if trial.shape_mode == "static":
-                    ending = "TVM takes no input in place of a faulty node's result"
+        try:
+            for number in range(_ROUNDS_PER_FAULT * self._most):
+                if reason := self._round(scratch / str(number)):
+                    ending = reason
                     break
-                trial = replace(trial, shape_mode="static")
-                verdict = self._blame.reviewed(self._checker.examine(trial))
-                continue
-            if cause not in found:
-                lead = next(iter(found.values()), work.finding)
-                if not (known and known.has(work.finding, lead)):
-                    self._explainer.report(work, first, case, with_remedies=not found)
-                reduction = work.finding.reduction
-                if found and reduction and reduction.verified == "not verified":
-                    ending = f"the rest gives {work.finding.status}, but no script shows that"
-                    break
-            nodes = work.nodes_at_fault() if self._most > 1 else []
-            faulty = [work.original.model.graph.node[index] for index in nodes]
-            # What is found inside an If is met again, and counted, once its branch stands alone.
-            counted = sum(node.op_type != "If" for node in faulty)
-            earlier = found.get(cause) or replace(work.finding, nodes=0)
-            found[cause] = replace(earlier, nodes=earlier.nodes + counted)
-            if len(found) == self._most:
-                ending = f"--tvm-findings stops the search at {self._most}"
-                break
-            if self._explainer.is_out_of_time:
-                ending = "this run has spent its total time for failures"
-                break
-            self._progress(f"looking behind {count(len(found), 'fault')} of {trial.label}")
-            has_left_out |= any(list(subgraphs(node)) for node in faulty)
-            try:
-                before, trial = trial, self._behind(work, nodes)
-                if work.finding.subject == LOCAL_FUNCTION:  # their nodes count from here on
-                    total += count_nodes(trial.model.value) - count_nodes(before.model.value)
-                verdict = self._blame.reviewed(self._checker.examine(trial))
-            except NoVerdictError as error:
-                verdict, ending = error.verdict, error.verdict.message
-                break
-        if verdict.status.is_green or verdict.is_rounding:
-            if has_left_out:
+        except UsageError:
+            raise
+        except Exception as error:  # what was found stands, whatever went wrong after it
+            found = list(self._found.values()) or [Diagnosis.as_seen(self._first)]
+            return Faults(found, bug=traceback_of(error))
+        searched: Searched = "first" if self._most == 1 or self._first.is_objection else "some"
+        if self._verdict.status.is_green or self._verdict.is_rounding:
+            if self._has_left_out_a_body:
                 ending = "a branch that was not taken, or a loop's body, was not searched"
-            elif trial.shape_mode != first.trial.shape_mode:
+            elif self._trial.shape_mode != self._first.trial.shape_mode:
                 ending = "the rest of the model was searched with frozen dims only"
             else:
                 searched = "all"
-        findings = [replace(each, nodes=max(each.nodes, 1)) for each in found.values()]
-        checked = min(compared / max(total, 1), 1.0)
-        return Survey(findings, checked, searched, ending if searched == "some" else "")
+        found = [replace(each, count=max(each.count, 1)) for each in self._found.values()]
+        checked = min(self._compared / max(self._total, 1), 1.0)
+        return Faults(found, checked, searched, ending if searched == "some" else "")
 
-    def _behind(self, work: Investigation, nodes: list[int]) -> Trial:
+    def _round(self, scratch: Path) -> str | None:
+        """Takes in the present verdict, and moves on past it. Gives the reason if that is all."""
+        verdict = self._verdict
+        if verdict.status in _COMPARED:
+            self._compared = max(self._compared, count_nodes(self._trial.model.value))
+        if verdict.finding is None:
+            return f"the rest of the model is {verdict.status}: {verdict.message}"
+        location = self._explainer.find_cause(
+            self._judge,
+            verdict.finding,
+            self._case,
+            scratch,
+            self._known,
+            may_adopt=self._most == 1,
+        )
+        if self._found and self._is_made_up(location.diagnosis, scratch):
+            if self._trial.shape_mode == "static":
+                return "TVM takes no input in place of a faulty node's result"
+            self._move_to(replace(self._trial, shape_mode="static"))
+            return None
+        cause = self._cause_of(location)
+        diagnosis = self._found.get(cause) or replace(self._reported(location, scratch), count=0)
+        is_unverified = diagnosis.reduction and diagnosis.reduction.verified == "not verified"
+        if self._found and cause not in self._found and is_unverified:
+            return f"the rest gives {diagnosis.finding.status}, but no script shows that"
+        nodes = nodes_at_fault(self._judge, location, scratch) if self._most > 1 else []
+        faulty = [location.seen.model.graph.node[index] for index in nodes]
+        # What is found inside an If is met again, and counted, once its branch stands alone.
+        counted = sum(node.op_type != "If" for node in faulty)
+        self._found[cause] = replace(diagnosis, count=diagnosis.count + counted)
+        if len(self._found) == self._most:
+            return f"--tvm-findings stops the search at {self._most}"
+        if self._explainer.is_out_of_time:
+            return "this run has spent its total time for failures"
+        self._judge.tell(f"looking behind {count(len(self._found), 'fault')} of {self._case.label}")
+        self._has_left_out_a_body |= any(list(subgraphs(node)) for node in faulty)
+        try:
+            behind = self._behind(location, nodes, scratch)
+            if diagnosis.part is Part.LOCAL_FUNCTION:  # their nodes count from here on
+                self._total += count_nodes(behind.model.value) - count_nodes(location.seen.model)
+            self._move_to(behind)
+        except NoVerdictError as error:
+            self._verdict = error.verdict
+            return error.verdict.message
+        return None
+
+    def _move_to(self, trial: Trial) -> None:
+        self._trial, self._verdict = trial, self._judge.examine(trial)
+
+    def _cause_of(self, location: Location) -> str | None:
+        """A fault that fails as an earlier one did, and needs that one's culprit, is that one."""
+        needed = {node.op_type for node in location.smallest.model.graph.node}
+        for cause, earlier in self._found.items() if location.method is not Method.AS_SEEN else ():
+            is_alike = earlier.finding.symptom == location.diagnosis.finding.symptom
+            if is_alike and earlier.culprit.op in needed:
+                return cause
+        return location.diagnosis.cause
+
+    def _reported(self, location: Location, scratch: Path) -> Diagnosis:
+        """A fault that the baseline knows needs no reproducer."""
+        diagnosis = location.diagnosis
+        lead = next(iter(self._found.values()), diagnosis)
+        if self._known and self._known.has(diagnosis.as_fault(), lead.as_fault()):
+            return diagnosis
+        return self._explainer.report(
+            self._judge, location, self._first, self._case, scratch, with_remedies=not self._found
+        )
+
+    def _behind(self, location: Location, nodes: list[int], scratch: Path) -> Trial:
         """Raises NoVerdictError if there is no way past the fault."""
-        finding = work.original
-        if work.finding.subject == LOCAL_FUNCTION:
-            return self._checker.make(Rewrite(finding.trial, work.scratch, RewriteStep("inline")))
-        if nodes and finding.sample.computed is not None:
-            return self._checker.make(StepPast(finding, work.scratch, frozenset(nodes)))
-        if work.finding.subject and finding.trial.shape_mode == "dynamic":  # a dim's declaration
-            return replace(finding.trial, shape_mode="static")
+        seen, part = location.seen, location.diagnosis.part
+        if part is Part.LOCAL_FUNCTION:
+            return self._judge.make(Rewrite(seen.trial, scratch, RewriteStep("inline")))
+        if nodes and seen.is_reducible:
+            return self._judge.make(StepPast(seen, scratch, frozenset(nodes)))
+        if part is not Part.NODE and seen.trial.shape_mode == "dynamic":  # a dim's declaration
+            return replace(seen.trial, shape_mode="static")
         raise NoVerdictError(Status.SKIPPED, "no node is known to be at fault")
 
-    def _is_made_up(self, finding: Finding, first: Finding, scratch: Path) -> bool:
+    def _is_made_up(self, diagnosis: Diagnosis, scratch: Path) -> bool:
         """Whether it lies in the inputs' declarations, and the model's own are right.
 
         An input may stand in for a faulty node, or the one that defines the `past` of a dim
         named "past + 1" may have gone with that node.
         """
-        if finding.subject in (None, LOCAL_FUNCTION):
+        if diagnosis.part in (Part.NODE, Part.LOCAL_FUNCTION):
             return False
-        own = Reducer(self._checker, first, scratch, self._progress)
-        own.allow(math.inf)
-        return not finding.symptom.shows_in(own.probe(identities(first.model), first.sample.feed))
+        first = self._first
+        own = Reducer(self._judge, first, scratch).probe(identities(first.model), first.sample.feed)
+        return not diagnosis.finding.shows_in(own)

@@ -21,13 +21,10 @@ from pytest_tvm.core.text import count
 from pytest_tvm.core.verdict import NoVerdictError, Verdict
 from pytest_tvm.engine import draws
 from pytest_tvm.engine.trials import Trials
-from pytest_tvm.judging.acquittals import Blame
-from pytest_tvm.judging.own_comparison import OwnComparison, review_by
-from pytest_tvm.judging.runs import Checker
+from pytest_tvm.judging.judge import Judge
 from pytest_tvm.models.loading import load_model
 from pytest_tvm.models.signature import signature_of
 from pytest_tvm.models.usage import Usage
-from pytest_tvm.reduce.reducer import Progress
 from pytest_tvm.zoo.plan import settings_lines
 
 Example = tuple[Shapes, dict[str, InputSetting]]
@@ -44,23 +41,18 @@ class Explorer:
 
     def __init__(
         self,
-        checker: Checker,
+        judge: Judge,
         trials: Trials,
         case: Case,
-        own: OwnComparison | None,
         last_failure: Path | None,
         nonfinite: bool,
-        progress: Progress,
     ) -> None:
         """`last_failure` is the file that holds the failure found last time."""
-        self._checker = checker
+        self._judge = judge
         self._trials = trials
-        self._blame = Blame(checker)
         self._case = case
-        self._own = own
         self._last_failure = last_failure
         self._nonfinite = nonfinite
-        self._progress = progress
         self._seen: dict[str, Verdict] = {}
         self._tally: Counter[Status] = Counter()
         self._first: Verdict | None = None
@@ -125,9 +117,7 @@ class Explorer:
             trial = self._trials.for_case(case)
         except NoVerdictError as error:
             return error.verdict
-        check = self._checker.probe if is_probe else self._checker.examine
-        verdict = check(trial, review_by(self._own, trial))
-        verdict = verdict if is_probe else self._blame.reviewed(verdict)
+        verdict = self._judge.probe(trial) if is_probe else self._judge.examine(trial)
         return replace(verdict, shape_mode=case.shape_mode, runs=())
 
     def _probe(self, example: Example) -> Verdict:
@@ -171,7 +161,7 @@ class Explorer:
             has_enough = self._first is None and len(self._seen) >= self._case.explore
             if has_enough or time.monotonic() > self._deadline:
                 return False
-            self._progress(f"exploring {self._case.label}: {count(len(self._seen), 'example')}")
+            self._judge.tell(f"exploring {self._case.label}: {count(len(self._seen), 'example')}")
             self._seen[key] = self._probe(example)
             self._tally[self._seen[key].status] += 1
         verdict = self._seen[key]
@@ -224,7 +214,7 @@ def _essence(verdict: Verdict) -> tuple[object, ...]:
     """A mismatch may go from values to shape as it shrinks, but must stay with its operator."""
     assert verdict.finding
     symptom = verdict.finding.symptom
-    return symptom.status, symptom.op, symptom.status is Status.MISMATCH or symptom.detail
+    return symptom.status, symptom.op, symptom.status is Status.MISMATCH or symptom.how
 
 
 def _as_setting(how: InputSetting, value: object) -> dict[str, Any]:

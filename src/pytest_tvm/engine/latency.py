@@ -11,8 +11,7 @@ from msgspec import structs
 from pytest_tvm.core.case import Case
 from pytest_tvm.core.device import DeviceError
 from pytest_tvm.core.errors import UsageError
-from pytest_tvm.core.finding import Finding, Symptom
-from pytest_tvm.core.generated import is_generated
+from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.jobs import Measure
 from pytest_tvm.core.known import Known
 from pytest_tvm.core.latency import (
@@ -24,10 +23,12 @@ from pytest_tvm.core.latency import (
     figure,
 )
 from pytest_tvm.core.result import Fault, Result, Status
+from pytest_tvm.core.symptom import Died, Symptom
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.trial import Trial
 from pytest_tvm.core.verdict import NoVerdictError
-from pytest_tvm.isolation.client import Worker, WorkerDiedError
+from pytest_tvm.isolation.client import WorkerDiedError
+from pytest_tvm.judging.judge import Judge
 
 #: For the first measurement, and for each that must confirm a change.
 _SECONDS = (0.3, 0.6, 1.2, 1.2)
@@ -42,12 +43,12 @@ _DEATHS = {
 class Timer:
     """Adds its latency to a passing result, and makes it `slower` if it is."""
 
-    def __init__(self, worker: Worker, *, keeps_tuning: bool) -> None:
-        self._worker = worker
+    def __init__(self, judge: Judge, *, keeps_tuning: bool) -> None:
+        self._judge = judge
         self._keeps_tuning = keeps_tuning
 
     def timed(self, result: Result, trial: Trial, case: Case, known: Known | None) -> Result:
-        if case.is_example or is_generated(case.label):  # no report lists each of these
+        if case.is_example or not case.wants.timing:  # no report lists each of these
             return result
         if trial.toolchain.only_compiles:
             return _noting(result, f"{NOT_TIMED}nothing runs with --tvm-device=none")
@@ -102,11 +103,12 @@ class Timer:
 
     def _measure_once(self, job: Measure, model: str) -> Latency | Finding | str:
         try:
-            latency = self._worker.run(job)
+            latency = self._judge.ask(job)
         except WorkerDiedError as error:
             death = error.death
             if death.kind == "crash" and death.position.in_tvm:
-                return Finding(Symptom(Status.CRASH), death.how, job.trial, death.position)
+                symptom = Symptom(Status.CRASH, Died(death.position.stage, death.how))
+                return Finding(symptom, death.how, job.trial, death.position)
             return _DEATHS[death.kind]
         except DeviceError:
             raise
@@ -140,7 +142,7 @@ def _failed(result: Result, finding: Finding) -> Result:
     status, cause = finding.status, f"measure-{finding.status}"
     stage = finding.position.stage
     message = f"{finding.message} in the {stage} for --tvm-measure, after a run that was right"
-    fault = Fault(status=status, message=message, cause=cause)
+    fault = Fault(status=status, message=message, stage=stage, gravity=finding.gravity, cause=cause)
     return structs.replace(
         result, status=status, message=message, cause=cause, findings=[fault], log=finding.log
     )

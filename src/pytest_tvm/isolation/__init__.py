@@ -1,1 +1,1 @@
-"""Running jobs in child processes, so that a crash or a hang costs one case."""
+"""Running jobs in other processes, and sharing the machine between them."""

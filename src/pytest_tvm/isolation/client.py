@@ -9,8 +9,9 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pytest_tvm.core.case import Case
 from pytest_tvm.core.device import DeviceError, KernelDiedError
@@ -18,11 +19,12 @@ from pytest_tvm.core.errors import PluginError, UsageError
 from pytest_tvm.core.jobs import Job
 from pytest_tvm.core.locks import in_use, scratch_folder
 from pytest_tvm.core.releases import ffi_advice
+from pytest_tvm.core.toolchain import Installation
 from pytest_tvm.core.trial import Trial
 from pytest_tvm.core.verdict import NoVerdictError
-from pytest_tvm.isolation.processes import GB, kill_tree, memory_bytes
-from pytest_tvm.isolation.protocol import Death, Replace, Reply, Request
-from pytest_tvm.isolation.turns import Turns
+from pytest_tvm.isolation.machine import GB, memory_bytes
+from pytest_tvm.isolation.processes import kill_tree
+from pytest_tvm.isolation.protocol import Death, Replace, Request, Response
 
 #: Forking after the import is known to be safe on Linux only.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
@@ -35,26 +37,46 @@ T = TypeVar("T")
 class WorkerDiedError(Exception):
     """A job crashed or broke a limit."""
 
-    def __init__(self, death: Death) -> None:
-        super().__init__(death)
+    def __init__(self, death: Death, log: str) -> None:
+        super().__init__(death, log)
         self.death = death
+        self.log = log
+
+
+@dataclass(frozen=True)
+class Reply(Generic[T]):
+    """What came of one job."""
+
+    body: T | Exception
+    #: The end of what it wrote to stdout and stderr.
+    log: str
+    #: The time spent in each stage.
+    seconds: dict[str, float]
+    #: Whether TVM had run nothing else in its worker.
+    was_fresh: bool
+
+    def answer(self) -> T:
+        """Raises what the job raised, or WorkerDiedError."""
+        if isinstance(self.body, Exception):
+            raise self.body
+        return self.body
 
 
 class Worker:
     """Runs jobs in a child process, which it replaces whenever that can no longer be trusted."""
 
-    def __init__(self, folder: Path, threads: int) -> None:
-        #: Jobs run here, and find the user's pipelines here too.
-        self.folder = folder
-        self._threads = threads
-        #: Set where other xdist workers share the machine.
-        self.turns: Turns | None = None
-        self.progress: Callable[[str], None] = lambda text: None
+    def __init__(self, folder: Path, threads: int, tvm: Installation | None = None) -> None:
+        """It starts in `folder`, from which relative paths in the environment count."""
+        self.threads = threads
+        self._folder = folder
+        self._tvm = tvm or Installation()
         self._host: subprocess.Popen[bytes] | None = None
         self._environment: dict[str, str] | None = None
         self._preloaded: set[str] = set()
         self._last_subject: Case | Trial | None = None
-        self._forget_worker()
+        self._jobs_run = self._resident_bytes = 0
+        #: Whether the present worker has yet to run TVM.
+        self._is_fresh = True
 
     def start(self) -> None:
         """Begin importing TVM in the background."""
@@ -64,7 +86,7 @@ class Worker:
         self._held = contextlib.ExitStack()
         self._held.enter_context(in_use(self.scratch))
         variables = {
-            "TVM_NUM_THREADS": str(self._threads),
+            "TVM_NUM_THREADS": str(self.threads),
             "TVM_BIND_THREADS": "0",
             # With torch installed, importing TVM would start CUDA, which a fork cannot inherit.
             "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1",
@@ -76,15 +98,21 @@ class Worker:
         }
         self._host_log = tempfile.TemporaryFile()  # noqa: SIM115
         self._host = subprocess.Popen(
-            [sys.executable, "-P", "-m", "pytest_tvm.worker.host", str(self.scratch)],
+            [
+                self._tvm.python or sys.executable,
+                "-P",
+                "-m",
+                "pytest_tvm.worker.host",
+                str(self.scratch),
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._host_log,
-            cwd=self.folder,
+            cwd=self._folder,
             env=variables,
             start_new_session=True,  # Ctrl-C is for pytest, which then closes this
         )
-        self._send((os.getpid(), sys.path, START_METHOD))
+        self._send((os.getpid(), self._search_path(), START_METHOD))
 
     @property
     def environment(self) -> dict[str, str]:
@@ -99,48 +127,28 @@ class Worker:
             self._environment = greeting
         return self._environment
 
-    def run(self, job: Job[T]) -> T:
-        """Raises what the job raised, or WorkerDiedError."""
+    def run(self, job: Job[T], folder: Path, progress: Callable[[str], None]) -> Reply[T]:
+        """The job runs in `folder`, and finds the user's pipelines there too."""
+        self.start()
+        for module in job.slow_imports:
+            self.preload(module)
         if self._is_unfit_for(job):
             self.retire()
+        was_fresh = self._is_fresh
         self._last_subject = job.subject or self._last_subject
-        search_path = [*sys.path, str(self.folder)]  # pytest adds to it while it collects
-        payload = pickle.dumps((job, self.folder, search_path), pickle.HIGHEST_PROTOCOL)
+        search_path = [*self._search_path(), str(folder)]
+        payload = pickle.dumps((job, folder, search_path), pickle.HIGHEST_PROTOCOL)
         try:
-            with self.turns.take(alone=job.needs_quiet) if self.turns else contextlib.nullcontext():
-                _ = self.environment
-                self._send(Request(payload, job.limits.seconds, memory_bytes(job.limits)))
-                reply = self._await_reply(job)
+            _ = self.environment
+            self._send(Request(payload, job.limits.seconds, memory_bytes(job.limits)))
+            response = self._await_response(job, progress)
         except BaseException:  # after Ctrl-C or pytest-timeout, its answer would come unasked
             self.close()
             raise
-        if reply is None:
+        if response is None:
             self.close()
             raise PluginError("The process that supervises TVM was killed.")
-        #: The last job's output and times.
-        self.reply = reply
-        if isinstance(reply.body, Death):
-            self._forget_worker()
-            if reply.body.kind == "device":
-                raise DeviceError("The device went silent during a run: it is unplugged or frozen.")
-            raise WorkerDiedError(reply.body)
-        self._jobs_run += 1
-        self._is_fresh &= not job.uses_tvm
-        answer: T | Exception = pickle.loads(reply.body)
-        if not isinstance(answer, Exception):
-            if job.spends_worker(answer):
-                self.retire()
-            return answer
-        if not isinstance(answer, NoVerdictError):
-            self.retire()
-        if isinstance(answer, MemoryError):
-            raise WorkerDiedError(Death("memory", "", answer.args[0]))
-        if isinstance(answer, KernelDiedError):
-            raise WorkerDiedError(Death(*answer.args))
-        raise answer
-
-    def will_be_fresh_for(self, job: Job[T]) -> bool:
-        return self._is_fresh or self._is_unfit_for(job)
+        return Reply(self._take(response, job), response.log, response.seconds, was_fresh)
 
     def retire(self) -> None:
         """Replace the worker, unless it is still unused."""
@@ -155,9 +163,6 @@ class Worker:
             self._send(Replace((module,)))
             self._forget_worker()
 
-    def twin(self) -> "Worker":
-        return Worker(self.folder, self._threads)
-
     def interrupt(self) -> None:
         """End the job that another thread is waiting for."""
         if host := self._host:
@@ -167,7 +172,7 @@ class Worker:
         if self._host is None:
             return
         host, self._host = self._host, None
-        self._environment = None
+        self._environment, self._preloaded = None, set()
         self._forget_worker()
         kill_tree(host.pid)
         with contextlib.suppress(OSError), host:
@@ -175,20 +180,45 @@ class Worker:
         self._held.close()
         shutil.rmtree(self.scratch, ignore_errors=True)
 
+    def _search_path(self) -> list[str]:
+        """pytest adds to its own while it collects."""
+        return [*map(str, self._tvm.path), *sys.path]
+
+    def _take(self, response: Response, job: Job[T]) -> T | Exception:
+        """The job's answer or exception. The worker is replaced if the job has spent it."""
+        if isinstance(body := response.body, Death):
+            self._forget_worker()
+            if body.kind == "device":
+                return DeviceError(
+                    "The device went silent during a run: it is unplugged or frozen."
+                )
+            return WorkerDiedError(body, response.log)
+        self._jobs_run += 1
+        self._resident_bytes = response.resident_bytes
+        self._is_fresh &= not job.uses_tvm
+        answer: T | Exception = pickle.loads(body)
+        if isinstance(answer, NoVerdictError):
+            return answer
+        if isinstance(answer, Exception) or job.spends_worker(answer):
+            self.retire()
+        if isinstance(answer, MemoryError):
+            return WorkerDiedError(Death("memory", "", answer.args[0]), response.log)
+        if isinstance(answer, KernelDiedError):
+            return WorkerDiedError(Death(*answer.args), response.log)
+        return answer
+
     def _is_unfit_for(self, job: Job[T]) -> bool:
         last, subject = self._last_subject, job.subject
         if job.alone and not self._is_fresh:
             return True
         if not (self._jobs_run and last and subject):
             return False
-        is_worn = self.reply.resident_bytes > _WORN_BYTES or self._jobs_run > _WORN_JOBS
+        is_worn = self._resident_bytes > _WORN_BYTES or self._jobs_run > _WORN_JOBS
         is_patched = last.toolchain.patches_tvm and last.toolchain != subject.toolchain
         return is_patched or (is_worn and last.label != subject.label)
 
     def _forget_worker(self) -> None:
-        self._jobs_run = 0
-        #: Whether the present worker has yet to run TVM.
-        self._is_fresh = True
+        self._jobs_run, self._resident_bytes, self._is_fresh = 0, 0, True
 
     def _send(self, message: object) -> None:
         assert self._host is not None
@@ -197,10 +227,10 @@ class Worker:
             pickle.dump(message, self._host.stdin, pickle.HIGHEST_PROTOCOL)
             self._host.stdin.flush()
 
-    def _await_reply(self, job: Job[T]) -> Reply | None:
-        message: Reply | str | None = self._receive()
+    def _await_response(self, job: Job[T], progress: Callable[[str], None]) -> Response | None:
+        message: Response | str | None = self._receive()
         while isinstance(message, str):
-            self.progress(f"{job.subject.label}: {message}" if job.subject else message)
+            progress(f"{job.subject.label}: {message}" if job.subject else message)
             message = self._receive()
         return message
 

@@ -8,7 +8,7 @@ from pytest_tvm.core.marker import Position
 
 @dataclass(frozen=True)
 class Request:
-    """A job for the worker, and its limits. Strings that tell of progress may precede the reply."""
+    """A job for the worker, and its limits. Strings that tell of progress may come first."""
 
     #: A pickled (job, working folder, sys.path). The host passes it on unread.
     job: bytes
@@ -18,7 +18,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Replace:
-    """Ends the worker and starts another. There is no reply."""
+    """Ends the worker and starts another. There is no response."""
 
     #: Modules that the host imports first, so that no later worker has to.
     imports: tuple[str, ...] = ()
@@ -36,7 +36,7 @@ class Death:
 
 
 @dataclass(frozen=True)
-class Reply:
+class Response:
     """What came of a request."""
 
     #: The job's pickled answer or exception, or how the worker died.

@@ -7,15 +7,16 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto, helper
 
-from pytest_tvm.core.device import HOST_NOTE, SERVER_DIED, DeviceError
+from pytest_tvm.core.device import SERVER_DIED, DeviceError
 from pytest_tvm.core.errors import full_disk, is_disk_full
-from pytest_tvm.core.finding import LOCAL_FUNCTION, Finding
+from pytest_tvm.core.finding import Finding, OnHost, Part
 from pytest_tvm.core.jobs import MissingCpuFeatures, Vary
 from pytest_tvm.core.result import Status
+from pytest_tvm.core.symptom import CODEGEN
 from pytest_tvm.core.text import shorten
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.verdict import NoVerdictError, Verdict
-from pytest_tvm.judging.runs import Checker
+from pytest_tvm.judging.runs import Runs
 from pytest_tvm.models.graph import all_nodes, all_tensors, function_of, label_of
 from pytest_tvm.models.inference import infer
 from pytest_tvm.models.validity import later_opset_values
@@ -32,16 +33,16 @@ _DEVICE_TROUBLE = re.compile(
 )
 
 
-class Blame:
+class Acquittals:
     """Looks at a fault's circumstances before it is charged to a part of the model."""
 
-    def __init__(self, checker: Checker) -> None:
-        self._checker = checker
+    def __init__(self, runs: Runs) -> None:
+        self._runs = runs
         self._trivial: dict[tuple[Toolchain, str, int], Finding | None] = {}
 
     def reviewed(self, verdict: Verdict) -> Verdict:
         finding = verdict.finding
-        if finding is None or finding.cause:
+        if finding is None or finding.is_objection:
             return verdict
         if is_disk_full(finding.message + finding.log):
             raise full_disk()
@@ -50,33 +51,31 @@ class Blame:
             if (finding := verdict.finding) is None:
                 return verdict
         for node, flaw in later_opset_values(finding.model):
-            if finding.status is not Status.UNSUPPORTED and finding.culprit.op in (
+            if finding.status is not Status.UNSUPPORTED and finding.seen_in.op in (
                 None,
                 node.op_type,
             ):
                 message = f"{flaw}. TVM need not know it there: export the model at a later opset."
                 return Verdict(Status.INVALID_MODEL, message, shapes=verdict.shapes)
-        if finding.message.startswith("SIGILL") and (
-            missing := self._checker.worker.run(MissingCpuFeatures(finding))
+        if finding.symptom.signal == "SIGILL" and (
+            missing := self._runs.pool.run(MissingCpuFeatures(finding)).answer()
         ):
             message = f"this CPU lacks instructions that the target uses: {', '.join(missing[:6])}"
             return Verdict(Status.SKIPPED, message)
         toolchain = finding.trial.toolchain
-        is_suspect = finding.status in _FAILS_TO_BUILD_OR_RUN and not toolchain.steps.tunes
-        is_suspect = is_suspect and not finding.message.startswith(SERVER_DIED)
+        is_suspect = finding.status in _FAILS_TO_BUILD_OR_RUN and not toolchain.is_slow_to_repeat
+        is_suspect = is_suspect and finding.symptom.signal != SERVER_DIED
         if is_suspect and all(
             _is_alike(finding, self._trivial_fault(finding, toolchain, op)) for op in _TRIVIAL_OPS
         ):
-            return self._blame_toolchain(verdict, finding)
+            return self._charge_toolchain(verdict, finding)
         if lacking := self._lacking_type(finding):
             message = f"the target {toolchain.target} has no {lacking}, which this model uses"
             return Verdict(Status.SKIPPED, message, shapes=verdict.shapes, seconds=verdict.seconds)
-        return verdict.charging(with_local_functions_named(self._beside_the_host(finding)))
+        return verdict.charging(_with_local_functions_named(self._beside_the_host(finding)))
 
-    def on_host(self, finding: Finding) -> Verdict:
-        """How the same trial goes on this machine's CPU."""
-        trial = replace(finding.trial, toolchain=finding.trial.toolchain.on_host)
-        return self._checker.probe(trial, like=finding.status)
+    def _on_host(self, finding: Finding) -> Verdict:
+        return self._runs.probe(finding.trial.on_host, like=finding.status)
 
     def _repeated(self, verdict: Verdict, finding: Finding) -> Verdict:
         """A dropped link looks like a crash, and a stalled one like a hang.
@@ -87,11 +86,11 @@ class Blame:
         trial, device = finding.trial, finding.trial.toolchain.device
         try:
             self._pass_trivial(finding)
-            again = self._checker.probe(trial)
+            again = self._runs.probe(trial)
             if again.finding:
                 self._pass_trivial(finding)
         except DeviceError as error:
-            if self.on_host(finding).status is finding.status:
+            if self._on_host(finding).status is finding.status:
                 return verdict
             raise DeviceError(
                 f"{error}\nThe device {device} was lost while it ran {trial.label}, which does not "
@@ -120,9 +119,9 @@ class Blame:
         """The import knows nothing of targets, so only a later fault can be a device's own."""
         toolchain = finding.trial.toolchain
         is_elsewhere = toolchain.place.is_remote or not is_plain_cpu(toolchain)
-        if finding.position.stage == "import" or toolchain.steps.tunes or not is_elsewhere:
+        if finding.position.stage == "import" or toolchain.is_slow_to_repeat or not is_elsewhere:
             return finding
-        host = self.on_host(finding)
+        host = self._on_host(finding)
         if not (host.finding and host.status is finding.status):
             trouble = _DEVICE_TROUBLE.search(finding.message + finding.log)
             if trouble and finding.position.stage == "run":
@@ -130,18 +129,13 @@ class Blame:
                     f"The device {toolchain.device} is full, busy or broken ({trouble[0]}), at "
                     f"{finding.trial.label}. Free it, or skip that model in tvm-zoo.toml."
                 )
-            outcome = "passes" if host.status is Status.PASSED else f"gives {host.status} instead"
-            return finding.noting(f"{HOST_NOTE} {outcome}")
-        alike = finding.noting(f"{HOST_NOTE} fails with the same status")
-        if finding.position.stage != "run" or host.finding.symptom == finding.symptom:
-            return alike
-        # RPC hides the signal, the kernel and the traceback, so one fault has two causes.
-        return replace(alike, former_symptoms=(*finding.former_symptoms, host.finding.symptom))
+        symptom = host.finding.symptom if host.finding else None
+        return replace(finding, on_host=OnHost(host.status, symptom))
 
     def _lacking_type(self, finding: Finding) -> str | None:
         """One of the model's types in which the code generator refuses even a plain copy."""
         toolchain = finding.trial.toolchain
-        in_codegen = finding.culprit.pass_name == "codegen" and not is_plain_cpu(toolchain)
+        in_codegen = finding.seen_in.pass_name == CODEGEN and not is_plain_cpu(toolchain)
         if finding.status is not Status.COMPILE_ERROR or not in_codegen:
             return None
         elements = {each.element for each in infer(finding.model, {}).values()}
@@ -152,7 +146,7 @@ class Blame:
                     return str(helper.tensor_dtype_to_np_dtype(element))
         return None
 
-    def _blame_toolchain(self, verdict: Verdict, finding: Finding) -> Verdict:
+    def _charge_toolchain(self, verdict: Verdict, finding: Finding) -> Verdict:
         toolchain = finding.trial.toolchain
 
         def fails(other: Toolchain) -> bool:
@@ -171,7 +165,7 @@ class Blame:
         note = (
             "even a trivial model fails in this way, so the toolchain is at fault and no operator"
         )
-        return verdict.charging(replace(finding.noting(note), subject="Even a trivial model"))
+        return verdict.charging(replace(finding.noting(note), part=Part.TOOLCHAIN))
 
     def _trivial_fault(
         self, finding: Finding, toolchain: Toolchain, op: str, element: int = TensorProto.FLOAT
@@ -201,9 +195,9 @@ class Blame:
             output_tolerances={},
         )
         feed = {"x": np.arange(4).astype(helper.tensor_dtype_to_np_dtype(element))}
-        folder = self._checker.worker.scratch / "trivial"
-        trial = self._checker.make(Vary(like, folder, model, feed))
-        return self._checker.probe(trial, like=finding.status).finding
+        folder = self._runs.pool.scratch / "trivial"
+        trial = self._runs.make(Vary(like, folder, model, feed))
+        return self._runs.probe(trial, like=finding.status).finding
 
 
 def _may_be_the_link(finding: Finding) -> bool:
@@ -216,13 +210,16 @@ def _is_alike(finding: Finding, trivial: Finding | None) -> bool:
     if trivial is None or trivial.status is not finding.status:
         return False
     if finding.status is Status.CRASH and finding.position.stage == "run":
-        return trivial.message.split()[:3] == finding.message.split()[:3]
-    return trivial.symptom.detail == finding.symptom.detail
+        return (trivial.position.stage, trivial.symptom.signal) == ("run", finding.symptom.signal)
+    theirs, ours = trivial.symptom, finding.symptom
+    if theirs.raised and ours.raised:
+        return replace(theirs.raised, site=ours.raised.site) == ours.raised
+    return theirs.how == ours.how
 
 
-def with_local_functions_named(finding: Finding) -> Finding:
+def _with_local_functions_named(finding: Finding) -> Finding:
     """TVM takes a call to one for an operator of that name, whether it has one or not."""
-    model, culprit = finding.model, finding.culprit
+    model, culprit = finding.model, finding.seen_in
     calls = [node for node in all_nodes(model.graph) if function_of(model, node)]
     if not any((node.op_type, label_of(node)) == (culprit.op, culprit.node) for node in calls):
         return finding
@@ -230,4 +227,4 @@ def with_local_functions_named(finding: Finding) -> Finding:
     message = f"TVM does not inline the model's local functions ({shorten(names, 200)})"
     if finding.status is not Status.UNSUPPORTED or finding.unsupported_ops:
         message += f": {finding.message}"
-    return replace(finding, message=message, subject=LOCAL_FUNCTION)
+    return replace(finding, message=message, part=Part.LOCAL_FUNCTION)

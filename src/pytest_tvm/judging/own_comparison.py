@@ -1,16 +1,15 @@
 """Letting the user's comparison overrule the built-in one."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import replace
 
 from pytest_tvm.core.case import Values
-from pytest_tvm.core.finding import Finding, Symptom
+from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.marker import Position
 from pytest_tvm.core.result import Status
+from pytest_tvm.core.symptom import OBJECTION, Symptom
 from pytest_tvm.core.trial import Trial
 from pytest_tvm.core.verdict import Verdict
-from pytest_tvm.judging.runs import Review
 
 #: True if the outputs agree, False or a reason if not, and None for no opinion.
 #: A comparison that skipped or broke gives the case's status and message.
@@ -21,11 +20,8 @@ OwnComparison = Callable[[Values, Values], Opinion]
 _COMPARED = (Status.PASSED, Status.MISMATCH, Status.INCONCLUSIVE)
 
 
-def review_by(own: OwnComparison | None, trial: Trial) -> Review | None:
-    return own and functools.partial(_overruled, trial, own)
-
-
-def _overruled(trial: Trial, own: OwnComparison, verdict: Verdict) -> Verdict:
+def overruled(verdict: Verdict, trial: Trial, own: OwnComparison) -> Verdict:
+    """The user has the last word on the samples that a verdict is about."""
     runs = [(sample, actual) for sample, actual in verdict.runs if actual]
     if verdict.status not in _COMPARED or not runs:
         return verdict
@@ -36,15 +32,12 @@ def _overruled(trial: Trial, own: OwnComparison, verdict: Verdict) -> Verdict:
     objections = [opinion for opinion in opinions if opinion not in (None, True)]
     if objections and verdict.status is not Status.MISMATCH:
         reason = f": {objections[0]}" if objections[0] else ""
-        symptom = Symptom(Status.MISMATCH, "pytest_tvm_compare")
+        symptom = Symptom(Status.MISMATCH, OBJECTION)
         message = f"pytest_tvm_compare rejects the outputs{reason}"
-        # No script could repeat the hook, so it has its cause at once, and no reproducer.
-        cause = "pytest_tvm_compare-mismatch"
-        return verdict.charging(Finding(symptom, message, trial, Position(), cause=cause))
+        return verdict.charging(Finding(symptom, message, trial, Position("compare")))
     # The first of the runs is the one that did not pass.
     if opinions[0] is True and not objections and verdict.status is not Status.PASSED:
         note = f"pytest_tvm_compare accepts this: {verdict.message}"
-        return replace(
-            verdict, status=Status.PASSED, message="", notes=(*verdict.notes, note), finding=None
-        )
+        accepted = replace(verdict, status=Status.PASSED, finding=None, is_rounding=False)
+        return replace(accepted, message="").noting(note)
     return verdict

@@ -118,12 +118,10 @@ class TvmCase:
         harness, case = self._harness, with_inputs(self._model, self._case, inputs)
         if _is_in_hypothesis():
             case = replace(case, is_example=True)
-        verdict = harness.check(self._model, case, self, keep_runs=True)
+        checked = harness.check(self._model, case, self, keep_runs=True)
         # Each example replaces the last, and Hypothesis ends on the simplest failure.
-        result = harness.conclude(
-            self._model, case, verdict, stem if case.is_example else harness.unused_id(stem)
-        )
-        return TvmResult(harness, case, result, next(iter(verdict.runs), None))
+        result = harness.conclude(checked, stem if case.is_example else harness.unused_id(stem))
+        return TvmResult(harness, case, result, next(iter(checked.verdict.runs), None))
 
     def __repr__(self) -> str:
         return f"<TvmCase {self._case.id}>"

@@ -12,7 +12,7 @@ from typing import Any
 import onnx.defs
 import pytest
 
-from pytest_tvm.core.case import Case
+from pytest_tvm.core.case import HUNTING, Case
 from pytest_tvm.core.errors import UsageError, suggest
 from pytest_tvm.core.generated import PREFIX, graph_label
 from pytest_tvm.core.outdir import write_atomically
@@ -42,7 +42,8 @@ class Graphs:
         self._last: tuple[str, Model, dict[str, Any]] | None = None
         self._deadline: float | None = None
         self._left_out = 0
-        base = {"toolchain": Toolchain(tune_trials=options.tune_trials), "is_example": True}
+        toolchain = Toolchain(tune_trials=options.tune_trials)
+        base = {"toolchain": toolchain, "is_example": True, "wants": HUNTING}
         #: The cases that each graph has. Whether it has symbolic dims is not known yet.
         self.templates = [
             replace(case, name=case.name.replace("-static", "", 1))

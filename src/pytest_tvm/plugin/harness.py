@@ -15,8 +15,9 @@ from pytest_tvm.core.case import Case
 from pytest_tvm.core.errors import CaseUsageError, UsageError
 from pytest_tvm.core.result import Result
 from pytest_tvm.core.text import printable, shorten
-from pytest_tvm.core.verdict import Verdict
-from pytest_tvm.engine.engine import Engine, EngineOptions
+from pytest_tvm.engine.engine import Checked, Engine, EngineOptions
+from pytest_tvm.isolation.machine import Machine
+from pytest_tvm.isolation.pool import Pool
 from pytest_tvm.plugin.endings import STRICT_FIX, ending_of
 from pytest_tvm.plugin.folders import out_of
 from pytest_tvm.plugin.hooks import hook_comparison, with_hook_inputs
@@ -76,6 +77,8 @@ class Harness:
         )
         self.out = out_of(config)
         self.catalog = Catalog(self.out.scratch)
+        machine = Machine(self.out.scratch / "machine", process_count(config))
+        pool = Pool(worker_of(config), machine, config.invocation_params.dir, self._show_progress)
         self.engine = Engine(
             EngineOptions(
                 start=config.invocation_params.dir,
@@ -85,12 +88,11 @@ class Harness:
                 reduce_seconds=options.reduce,
                 findings=options.findings,
                 explore_nonfinite=options.explore_nonfinite,
-                processes=process_count(config),
             ),
-            worker_of(config),
+            pool,
             self.out,
-            self._show_progress,
         )
+        config.add_cleanup(pool.close)
         config.add_cleanup(self.engine.close)
         self._running: _Running | None = None
         self._has_begun = False
@@ -117,7 +119,7 @@ class Harness:
             self.out.begin()
             self._has_begun = True
 
-    def check(self, model: Model, case: Case, view: object, *, keep_runs: bool = False) -> Verdict:
+    def check(self, model: Model, case: Case, view: object, *, keep_runs: bool = False) -> Checked:
         """`view` is the case as the hooks see it."""
         self._quiet_since = time.monotonic()
         # A zoo has no conftest.py of its own, so every one that was loaded applies to it.
@@ -130,9 +132,9 @@ class Harness:
         own = hook_comparison(hooks, view, lambda: setattr(running, "is_case_waived", True))
         with self.stopping_on_bad_usage():
             self.begin()
-            verdict = self.engine.check(model, case, keep_runs=keep_runs, own=own)
+            checked = self.engine.check(model, case, keep_runs=keep_runs, own=own)
             _ = self.engine.environment
-        return verdict
+        return checked
 
     @contextlib.contextmanager
     def stopping_on_bad_usage(self) -> Generator[None]:
@@ -145,14 +147,14 @@ class Harness:
             self.item.session.shouldstop = "TVM cases cannot run"
             pytest.fail("TVM cases cannot run: the reason is at the end.", pytrace=False)
 
-    def conclude(self, model: Model, case: Case, verdict: Verdict, case_id: str) -> Result:
-        baseline, environment = self.baseline, self.engine.environment
+    def conclude(self, checked: Checked, case_id: str) -> Result:
+        baseline, environment, verdict = self.baseline, self.engine.environment, checked.verdict
         differences = verdict.finding.differences if verdict.finding else ()
         known = baseline.recorded(case_id, environment["tvm"], differences) if baseline else None
         if self.config.option.runxfail and verdict.finding:
             known = None
         with self.stopping_on_bad_usage():
-            result = self.engine.conclude(model, case, verdict, case_id, known, self._announce)
+            result = self.engine.conclude(checked, case_id, known, self._announce)
         if result.status.is_skip and self._running:
             is_recorded = bool(known and known.status.is_skip) or self.options.update_baseline
             excused = is_recorded or self._running.is_case_waived

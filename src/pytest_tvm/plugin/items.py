@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 
 from pytest_tvm.core.case import Case
-from pytest_tvm.core.verdict import Verdict
+from pytest_tvm.engine.engine import Checked
 from pytest_tvm.plugin.fixtures import TvmCase
 from pytest_tvm.plugin.harness import harness_of
 from pytest_tvm.plugin.selection import PLANNED
@@ -22,7 +22,7 @@ class CaseItem(pytest.Item):
         super().__init__(**kwargs)
         self.stash[PLANNED] = model, case
         self._case = case
-        self._checked: tuple[Model, Case, Verdict] | None = None
+        self._checked: Checked | None = None
         self.add_marker(_MARK)
 
     def subject(self) -> tuple[Model, Case]:
@@ -33,16 +33,15 @@ class CaseItem(pytest.Item):
         if self.config.option.setuponly:
             return
         harness, (model, case) = harness_of(self.config), self.subject()
-        verdict = harness.check(model, case, TvmCase(harness, model, case))
-        self._checked = model, case, verdict
-        if verdict.status.is_error:
+        self._checked = harness.check(model, case, TvmCase(harness, model, case))
+        if self._checked.verdict.status.is_error:
             self.runtest()
 
     def runtest(self) -> None:
         checked, self._checked = self._checked, None
         assert checked
         harness = harness_of(self.config)
-        harness.enforce(harness.conclude(*checked, self._case.id))
+        harness.enforce(harness.conclude(checked, self._case.id))
 
     def reportinfo(self) -> tuple[Path, int, str]:
         details = self._case.name.replace("-", ", ").replace("opset", "opset ", 1)

@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_tvm.isolation.client import Worker
-from pytest_tvm.isolation.processes import threads_each
+from pytest_tvm.isolation.machine import cores_each
 from pytest_tvm.plugin.options import read_options, usage_errors
 
 WORKER = pytest.StashKey[Worker]()
@@ -11,7 +11,7 @@ WORKER = pytest.StashKey[Worker]()
 
 def worker_of(config: pytest.Config) -> Worker:
     if WORKER not in config.stash:
-        worker = Worker(config.invocation_params.dir, threads_each(process_count(config)))
+        worker = Worker(config.invocation_params.dir, cores_each(process_count(config)))
         config.stash[WORKER] = worker
         config.add_cleanup(worker.close)
     return config.stash[WORKER]

@@ -10,10 +10,9 @@ from onnx import AttributeProto, ModelProto, SparseTensorProto, TensorProto, num
 
 from pytest_tvm.core.case import Values
 from pytest_tvm.core.finding import Finding
-from pytest_tvm.core.generated import is_generated
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.trial import Sample, SampleSet, store
-from pytest_tvm.judging.runs import Checker
+from pytest_tvm.judging.judge import Judge
 from pytest_tvm.models.graph import copy_of
 from pytest_tvm.models.operators.settings import FITTED_CHOICES
 from pytest_tvm.models.origins import Holder, private_holders, private_inputs
@@ -27,13 +26,12 @@ _TRIES: tuple[Size, ...] = ("plain", "below", "alike", "plain", "below", "alike"
 _TRIES_IF_LARGE: tuple[Size, ...] = ("below", "plain")
 
 
-def anonymous(finding: Finding, checker: Checker, scratch: Path) -> Finding | None:
+def anonymous(finding: Finding, judge: Judge, scratch: Path) -> Finding | None:
     """The same fault with none of the user's values. None if it needs them."""
     model, sample = finding.model, finding.sample
     has_reference = sample.computed is not None  # or the expected outputs are the user's too
-    if is_generated(finding.trial.label) or (
-        has_reference
-        and not (private_holders(model, sample.origins) or private_inputs(model, sample))
+    if has_reference and not (
+        private_holders(model, sample.origins) or private_inputs(model, sample)
     ):
         return finding
     if not has_reference and finding.position.stage not in ("import", "compile"):
@@ -41,8 +39,7 @@ def anonymous(finding: Finding, checker: Checker, scratch: Path) -> Finding | No
     tries = _TRIES_IF_LARGE if weight_bytes(model) else _TRIES
     if finding.status in (Status.TIMEOUT, Status.OUT_OF_MEMORY):  # each takes the whole limit
         tries = ("below",)
-    reducer = Reducer(checker, finding, scratch, lambda text: None)
-    reducer.allow(math.inf)
+    reducer = Reducer(judge, finding, scratch)
     for seed, size in enumerate(tries):
         candidate, feed = _Replacer(size, seed, scratch / f"weights-{seed}").apply(model, sample)
         if has_reference:
@@ -50,8 +47,8 @@ def anonymous(finding: Finding, checker: Checker, scratch: Path) -> Finding | No
         else:
             stored, data = store(candidate, scratch), SampleSet([Sample(feed, None)])
             trial = replace(finding.trial, model=stored, original=stored, data=store(data, scratch))
-            found = checker.probe(trial, like=finding.status).finding
-        if finding.symptom.shows_in(found):
+            found = judge.probe(trial, like=finding.status).finding
+        if finding.shows_in(found):
             return found
     return None
 

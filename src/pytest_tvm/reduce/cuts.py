@@ -20,10 +20,10 @@ def isolate(reducer: Reducer) -> None:
     """Cut the graph down to nodes that are each needed."""
     if reducer.best.trial.shape_mode == "dynamic":
         reducer.attempt(reducer.model, reducer.feed, shape_mode="static", must_shrink=False)
-    suspect = reducer.best.suspect
-    if suspect and reducer.best.position.stage == "import":
-        _cut_after(reducer, suspect)
-    if not (suspect and _grow_back_from(reducer, suspect)):
+    seen_at = reducer.best.output
+    if seen_at and reducer.best.position.stage == "import":
+        _cut_after(reducer, seen_at)
+    if not (seen_at and _grow_back_from(reducer, seen_at)):
         _halve(reducer)
         _shortest_prefix(reducer)
         _grow_back_from(reducer, *writes(reducer.model.graph.node[-1]))

@@ -1,10 +1,11 @@
 """A failing model, and the one question that reduction asks: does this one fail the same way?"""
 
+import contextlib
 import math
 import pickle
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -19,13 +20,11 @@ from pytest_tvm.core.result import Status
 from pytest_tvm.core.trial import Trial, open_shelf
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.isolation.client import WorkerDiedError
-from pytest_tvm.judging.runs import Checker
+from pytest_tvm.judging.judge import Judge
 from pytest_tvm.models.graph import all_nodes, all_tensors, count_nodes
 
-Progress = Callable[[str], None]
 
-
-class OutOfTimeError(Exception):
+class _OutOfTimeError(Exception):
     """The budget is spent. The smallest failing model so far stands."""
 
 
@@ -43,17 +42,23 @@ def size_of(model: ModelProto, feed: Values) -> tuple[int, ...]:
 class Reducer:
     """Holds the smallest failing model so far, and tries candidates against the clock."""
 
-    def __init__(self, checker: Checker, start: Finding, scratch: Path, progress: Progress) -> None:
-        self._checker = checker
+    def __init__(
+        self, judge: Judge, start: Finding, scratch: Path, *, kept_op: str | None = None
+    ) -> None:
+        """No candidate may lose `kept_op`, the operator that the cause is named after."""
+        self._judge = judge
         self._scratch = scratch
         scratch.mkdir(parents=True, exist_ok=True)
-        self._progress = progress
+        self._kept_op = kept_op
         self._tried: set[int] = set()
         self._values: Mapping[str, Value] | None = None
-        self._deadline = 0.0
-        self.start = self.best = start
-        #: The operator that the cause is named after, once it is. No candidate may lose it.
-        self.kept_op: str | None = None
+        self._deadline = math.inf
+        self._best = start
+        self.start = start
+
+    @property
+    def best(self) -> Finding:
+        return self._best
 
     @property
     def model(self) -> ModelProto:
@@ -63,8 +68,12 @@ class Reducer:
     def feed(self) -> Values:
         return self.best.sample.feed
 
-    def allow(self, seconds: float) -> None:
+    @contextlib.contextmanager
+    def within(self, seconds: float) -> Iterator[None]:
+        """The block ends early, and in silence, once the time is up."""
         self._deadline = time.monotonic() + seconds
+        with contextlib.suppress(_OutOfTimeError):
+            yield
 
     @property
     def seconds_left(self) -> float:
@@ -78,7 +87,7 @@ class Reducer:
             path = self._scratch / "values"
             timed = replace(self.best, trial=self._timed())
             try:
-                self._checker.worker.run(SaveValues(timed, path))
+                self._judge.ask(SaveValues(timed, path))
                 self._values = open_shelf(path, "r")
             except WorkerDiedError:
                 self._check_clock()  # if time was all that it lacked, a later step asks again
@@ -89,7 +98,7 @@ class Reducer:
     def dims(self) -> dict[str, list[int | str]]:
         """The symbolic shapes that inner values may have as inputs."""
         try:
-            return self._checker.worker.run(SymbolicShapes(self.start))
+            return self._judge.ask(SymbolicShapes(self.start))
         except WorkerDiedError:
             return {}
 
@@ -106,22 +115,22 @@ class Reducer:
         self._check_clock()
         if must_shrink and size_of(model, feed) >= size_of(self.model, self.feed):
             return False
-        if self.kept_op and all(node.op_type != self.kept_op for node in all_nodes(model.graph)):
+        if self._kept_op and all(node.op_type != self._kept_op for node in all_nodes(model.graph)):
             return False
         key = hash((model.SerializeToString(), shape_mode, pickle.dumps(feed)))
         if key in self._tried:
             return False
         self._tried.add(key)
         before, after = (count_nodes(each.model) for each in (self.start, self.best))
-        self._progress(f"reducing {self.start.trial.label}: {before:,} nodes → {after:,}")
+        self._judge.tell(f"reducing {self.start.trial.label}: {before:,} nodes → {after:,}")
         folder = self._scratch / f"candidate-{len(self._tried)}"
         # A plain cut keeps every value as it was. Rewiring may fit by chance.
         job = Vary(self._timed(shape_mode), folder, model, feed, must_scale=not keeps_values)
         found = self._fault_in(job, self.start.status)
-        if not (found and self.start.symptom.shows_in(found)):
+        if not (found and self.start.shows_in(found)):
             shutil.rmtree(folder, ignore_errors=True)
             return False
-        self.best = found
+        self._best = found
         if not keeps_values:
             self._values = None
         return True
@@ -132,17 +141,17 @@ class Reducer:
 
     def _fault_in(self, job: Vary, like: Status | None) -> Finding | None:
         try:
-            trial = self._checker.make(job)
+            trial = self._judge.make(job)
         except NoVerdictError:
             return None
-        found = self._checker.probe(trial, like=like).finding
+        found = self._judge.probe(trial, like=like).finding
         return found and replace(found, trial=replace(trial, limits=self.start.trial.limits))
 
     def _check_clock(self) -> None:
         # A candidate that is cut short would look like the timeout that is being reduced.
         is_timeout = self.start.status is Status.TIMEOUT
         if self.seconds_left <= (self.start.trial.limits.seconds if is_timeout else 0):
-            raise OutOfTimeError
+            raise _OutOfTimeError
 
     def _timed(self, shape_mode: ShapeMode | None = None) -> Trial:
         trial, limits = self.best.trial, self.start.trial.limits

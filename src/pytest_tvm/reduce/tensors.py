@@ -7,7 +7,6 @@ import numpy as np
 from onnx import ModelProto, TensorProto, numpy_helper
 
 from pytest_tvm.core.case import Values
-from pytest_tvm.core.generated import is_generated
 from pytest_tvm.models.compare import Array, is_float, widen
 from pytest_tvm.models.graph import (
     copy_of,
@@ -32,16 +31,15 @@ def shrink_tensors(reducer: Reducer) -> None:
             _shrink(reducer, size, (name, axis))
 
 
-def simplify_inputs(reducer: Reducer) -> None:
+def simplify_inputs(reducer: Reducer, *, only_drawn: bool) -> None:
     """Drawn floats have many digits, which few faults need."""
     drawn = reducer.best.sample.origins.public
-    is_all_drawn = is_generated(reducer.start.trial.label)
     names = [
         name
         for name, value in reducer.feed.items()
         if isinstance(value, np.ndarray)
         and is_float(value.dtype)
-        and (is_all_drawn or name in drawn)
+        and (name in drawn or not only_drawn)
     ]
     random = np.random.default_rng(0)
     if names and not _try_values(reducer, names, lambda array: made_up(array, "plain", random)):

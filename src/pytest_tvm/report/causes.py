@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import msgspec
 
 from pytest_tvm.core.generated import is_generated
-from pytest_tvm.core.gravity import Gravity, gravity_of
-from pytest_tvm.core.result import Fault, Result, Status
+from pytest_tvm.core.gravity import gravity_of
+from pytest_tvm.core.result import Fault, Gravity, Result, Status
 
 
 @dataclass(frozen=True)

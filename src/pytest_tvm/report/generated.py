@@ -6,8 +6,7 @@ from collections.abc import Collection, Iterable
 import msgspec
 
 from pytest_tvm.core.generated import is_generated
-from pytest_tvm.core.gravity import Gravity
-from pytest_tvm.core.result import GeneratedGraphs, Report, Result, Status
+from pytest_tvm.core.result import GeneratedGraphs, Gravity, Report, Result, Status
 from pytest_tvm.core.text import count
 from pytest_tvm.report.causes import Cause, count_models, group_by_cause
 

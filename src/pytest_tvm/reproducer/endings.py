@@ -25,10 +25,10 @@ def endings_of(finding: Finding, *, is_remote: bool) -> list[str]:
         if status is Status.CRASH:
             return [f"{stage}: crashed"]
         where = f" at {finding.symptom.op}" if finding.symptom.op else ""
-        return [f"{stage}: TVM raised {finding.error_type}{where}."]
+        return [f"{stage}: TVM raised {finding.error}{where}."]
     # Any other trouble with an upload is the device's.
     upload = ["upload: TVM raised"] if "undefined symbol" in finding.message else []
     if status is Status.CRASH:  # reading out of bounds may also raise, or give wrong values
         return [*upload, *_CRASHES_AT_RUN_TIME, "run: TVM raised", "compare: wrong values"]
     # RPC does not keep the class of an exception.
-    return [*upload, "run: TVM raised" if is_remote else f"run: TVM raised {finding.error_type}."]
+    return [*upload, "run: TVM raised" if is_remote else f"run: TVM raised {finding.error}."]

@@ -2,7 +2,7 @@
 
 import contextlib
 import shutil
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -11,18 +11,15 @@ import onnx
 from onnx import ModelProto, ValueInfoProto, numpy_helper
 
 from pytest_tvm.core.case import Value
-from pytest_tvm.core.device import HOST_NOTE
-from pytest_tvm.core.finding import LOCAL_FUNCTION, Finding
-from pytest_tvm.core.gravity import NAN_NOTE
+from pytest_tvm.core.diagnosis import Diagnosis
+from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.jobs import DumpIr, FindLinker, FirstWrongPass, RunScript
-from pytest_tvm.core.pipelines import ADDED_PASS
 from pytest_tvm.core.result import Culprit, Reduction, Status
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.trial import Sample
 from pytest_tvm.isolation.client import WorkerDiedError
-from pytest_tvm.isolation.processes import GB
-from pytest_tvm.judging.acquittals import with_local_functions_named
-from pytest_tvm.judging.runs import FLAKY_NOTE, Checker
+from pytest_tvm.isolation.machine import GB
+from pytest_tvm.judging.judge import Judge
 from pytest_tvm.models.cutting import declare
 from pytest_tvm.models.graph import (
     copy_of,
@@ -46,8 +43,17 @@ from pytest_tvm.reproducer.script import (
 )
 
 _DRAWN_NODES = 150
-_LASTING_NOTES = (ADDED_PASS, FLAKY_NOTE, HOST_NOTE)
 _ENDS_ITS_PROCESS = (Status.CRASH, Status.TIMEOUT, Status.OUT_OF_MEMORY)
+
+
+@dataclass(frozen=True)
+class _Script:
+    """A repro.py that has been written and run."""
+
+    finding: Finding
+    #: The files that it needs beside it.
+    attachments: list[str]
+    reduction: Reduction
 
 
 class FolderWriter:
@@ -55,80 +61,82 @@ class FolderWriter:
 
     def __init__(
         self,
-        checker: Checker,
-        finding: Finding,
+        judge: Judge,
+        diagnosis: Diagnosis,
         nodes_before: int,
         original: Original,
         folder: Path,
         start: Path,
     ) -> None:
         """`start` is where pytest runs."""
-        self._checker = checker
-        self._finding = finding
+        self._judge = judge
+        self._diagnosis = diagnosis
         self._nodes_before = nodes_before
         self._original = original
         self._folder = folder
         self._start = start
 
-    def write(self, stages: list[Finding], scratch: Path) -> bool:
-        """Use the smallest stage whose script shows the fault, or else the largest."""
-        shown = None
-        for number, stage in enumerate(stages):
-            public = anonymous(stage, self._checker, scratch / str(number))
+    def write(self, forms: list[Finding], scratch: Path, *, wants_privacy: bool) -> bool:
+        """Takes the first of the fault's forms whose script shows it, or else the last."""
+        script = None
+        for number, form in enumerate(forms):
+            public = anonymous(form, self._judge, scratch / str(number)) if wants_privacy else form
             written = public and self._write_script(public, is_private=False)
-            if not written and public is not stage:
-                written = self._write_script(stage, is_private=True)
-            shown = written or shown
-            if shown and shown.reduction and shown.reduction.verified != "not verified":
+            if not written and public is not form:
+                written = self._write_script(form, is_private=True)
+            script = written or script
+            if script and script.reduction.verified != "not verified":
                 break
-        if shown:
-            self._dump_ir(shown)
-            self._describe(shown)
-        return shown is not None
+        if script:
+            told = self._as_told(script)
+            self._dump_ir(told)
+            self._describe(told, script)
+        return script is not None
 
-    def _write_script(self, shown: Finding, *, is_private: bool) -> Finding | None:
-        """Gives the fault as this stage shows it, or None if it does not in a fresh worker."""
-        whole = self._finding
-        is_whole = shown.trial == whole.trial
-        if not is_whole:
-            confirmed = self._checker.examine(shown.trial).finding
-            if not (confirmed and whole.symptom.shows_in(confirmed)):
-                return None
-            shown = confirmed
+    def _write_script(self, form: Finding, *, is_private: bool) -> _Script | None:
+        """None if this form does not show the fault in a fresh worker."""
+        whole = self._diagnosis.finding
+        is_whole = form.trial == whole.trial
+        shown = form if is_whole else self._judge.examine(form.trial).finding
+        if not (shown and whole.shows_in(shown)):
+            return None
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir(parents=True)
         model = without_metadata(_with_typed_outputs(shown))
         self._save_model(model, shown.sample)
-        script, self._attachments = render_script(shown, model, self._start, is_private=is_private)
-        (self._folder / "repro.py").write_text(script, encoding="utf-8")
-        self._attachments += ["model.data"] * (self._folder / "model.data").exists()
-        self._attachments += self._copy_pipeline(shown.trial.toolchain)
+        text, attachments = render_script(shown, model, self._start, is_private=is_private)
+        (self._folder / "repro.py").write_text(text, encoding="utf-8")
+        attachments += ["model.data"] * (self._folder / "model.data").exists()
+        attachments += self._copy_pipeline(shown.trial.toolchain)
         if devices.device_in_script(shown) in devices.REMOTE:
-            linker = self._checker.worker.run(FindLinker(shown.trial.toolchain))
+            linker = self._judge.ask(FindLinker(shown.trial.toolchain))
             devices.write_arguments(shown.trial.toolchain, linker, self._folder)
         # Whether a stray read hits unmapped memory is luck, so one crash proves too little.
         runs = [self._shows(shown) for _ in range(2 if shown.status is Status.CRASH else 1)]
-        was_flaky = FLAKY_NOTE in (*shown.notes, *whole.notes)
-        if not any(runs) and (was_flaky or is_whole):
-            runs += [self._shows(shown) for _ in range(3 if was_flaky else 1)]
+        is_flaky = shown.is_flaky or whole.is_flaky
+        if not any(runs) and (is_flaky or is_whole):
+            runs += [self._shows(shown) for _ in range(3 if is_flaky else 1)]
         reduction = Reduction(
             self._nodes_before,
             count_nodes(model),
-            "verified" if all(runs) and not was_flaky else "flaky" if any(runs) else "not verified",
+            "verified" if all(runs) and not is_flaky else "flaky" if any(runs) else "not verified",
             is_private,
         )
-        names = ("cause", "culprit", "raiser", "subject", "remedies")
-        # Other notes may hold figures and messages that come of the user's values.
-        notes = [note for note in whole.notes if any(each in note for each in _LASTING_NOTES)]
-        if shown.status is Status.MISMATCH and shown.culprit.op:
-            notes[:0] = [note for note in shown.notes if not is_private or note == NAN_NOTE]
-        message, log = (
-            without_local_paths(each, self._start) for each in (shown.message, shown.log)
+        return _Script(shown, attachments, reduction)
+
+    def _as_told(self, script: _Script) -> Diagnosis:
+        """The diagnosis as the script shows it, with nothing that is private."""
+        shown, whole = script.finding, self._diagnosis.finding
+        is_node_judged = shown.status is Status.MISMATCH and shown.seen_in.op
+        finding = replace(
+            shown,
+            message=without_local_paths(shown.message, self._start),
+            log=without_local_paths(shown.log, self._start),
+            remarks=shown.remarks if is_node_judged and not script.reduction.holds_weights else (),
+            is_flaky=whole.is_flaky,
+            on_host=whole.on_host,
         )
-        if whole.subject == LOCAL_FUNCTION:
-            message = with_local_functions_named(shown).message
-        told = replace(shown, message=message, log=log, notes=tuple(dict.fromkeys(notes)))
-        return replace(told, reduction=reduction, **{name: getattr(whole, name) for name in names})
+        return replace(self._diagnosis, finding=finding, remarks=(), reduction=script.reduction)
 
     def _copy_pipeline(self, toolchain: Toolchain) -> list[str]:
         """The script falls back on this copy where it does not find the user's own."""
@@ -166,20 +174,20 @@ class FolderWriter:
         return (is_warm and self._exits_1(alone=True)) or self._exits_1(alone=False)
 
     def _exits_1(self, *, alone: bool) -> bool:
-        trial = self._finding.trial
+        trial = self._diagnosis.finding.trial
         seconds = 2 * trial.limits.seconds + 60
         job = RunScript(
             self._folder / "repro.py", self._start, seconds, trial.toolchain.device, alone
         )
         try:
-            return self._checker.worker.run(job) == 1
+            return self._judge.ask(job) == 1
         except WorkerDiedError:
             return False
         finally:
             shutil.rmtree(self._folder / "__pycache__", ignore_errors=True)
 
-    def _dump_ir(self, shown: Finding) -> None:
-        folder = self._folder / "ir"
+    def _dump_ir(self, told: Diagnosis) -> None:
+        shown, folder = told.finding, self._folder / "ir"
         folder.mkdir()
         text = f"{shown.status}: {shown.message}\n\n{shown.log}".rstrip() + "\n"
         (self._folder / "error.txt").write_text(text, encoding="utf-8")
@@ -188,26 +196,26 @@ class FolderWriter:
             (folder / "none.txt").write_text(note, encoding="utf-8")
             return
         with contextlib.suppress(WorkerDiedError):  # what was written until then stays
-            self._checker.worker.run(DumpIr(shown, folder))
-            if shown.status is Status.MISMATCH and shown.culprit.pass_name:
-                self._checker.worker.run(FirstWrongPass(shown, folder))
+            self._judge.ask(DumpIr(shown, folder))
+            if shown.status is Status.MISMATCH and told.culprit.pass_name:
+                self._judge.ask(FirstWrongPass(shown, folder))
 
-    def _describe(self, shown: Finding) -> None:
-        assert shown.cause
-        assert shown.reduction
+    def _describe(self, told: Diagnosis, script: _Script) -> None:
+        assert told.cause
+        shown = told.finding
         described = record.Record(
-            cause=shown.cause,
+            cause=told.cause,
             status=shown.status,
             message=shown.message,
-            environment=self._checker.worker.environment,
+            environment=self._judge.environment(shown.trial),
             original=self._original,
-            reduction=shown.reduction,
-            graph=_outline(shown.model, shown.sample, shown.culprit),
+            reduction=script.reduction,
+            graph=_outline(shown.model, shown.sample, told.culprit),
         )
         model = without_metadata(_with_typed_outputs(shown))
-        if shown.sample.expected and not shown.reduction.holds_weights:
-            regression.write_regression_test(shown, model, self._folder)
-        issue.write_issue(shown, described, self._folder, self._attachments, self._start)
+        if shown.sample.expected and not script.reduction.holds_weights:
+            regression.write_regression_test(shown, told.cause, model, self._folder)
+        issue.write_issue(told, described, self._folder, script.attachments, self._start)
         encoded = msgspec.json.format(msgspec.json.encode(described))
         (self._folder / record.FILE_NAME).write_bytes(encoded + b"\n")
 

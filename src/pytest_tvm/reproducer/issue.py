@@ -8,9 +8,10 @@ from pathlib import Path
 import onnx.printer
 from onnx import helper
 
-from pytest_tvm.core.finding import Finding
-from pytest_tvm.core.gravity import Gravity, gravity_of
-from pytest_tvm.core.result import Status
+from pytest_tvm.core.diagnosis import Diagnosis
+from pytest_tvm.core.finding import Finding, Part
+from pytest_tvm.core.result import Gravity, Status
+from pytest_tvm.core.symptom import CODEGEN, DECLARED_SHAPE, ONLY_NAN, Differs
 from pytest_tvm.core.text import printable, printable_lines, shorten
 from pytest_tvm.models.graph import fed_inputs, opset_of, small_array
 from pytest_tvm.models.signature import declared_type
@@ -39,21 +40,22 @@ _HEADLINES = {
     Status.TIMEOUT: "does not finish",
     Status.OUT_OF_MEMORY: "runs out of memory",
 }
-_MISMATCHES = {
-    "nan": "handles NaN differently from onnxruntime",
-    "shape": "gives the wrong shape",
-    "declared shape": "declares the wrong shape",
-    "dtype": "gives the wrong dtype",
-    "values": "gives wrong values",
+_MISMATCHES: dict[object, str] = {
+    ONLY_NAN: "handles NaN differently from onnxruntime",
+    DECLARED_SHAPE: "declares the wrong shape",
+    Differs("shape"): "gives the wrong shape",
+    Differs("dtype"): "gives the wrong dtype",
+    Differs("values"): "gives wrong values",
 }
 
 
 def write_issue(
-    finding: Finding, record: Record, folder: Path, attachments: list[str], start: Path
+    diagnosis: Diagnosis, record: Record, folder: Path, attachments: list[str], start: Path
 ) -> None:
     """`attachments` are the files that repro.py needs. `start` is where pytest runs."""
-    toolchain, pass_name = finding.trial.toolchain, finding.culprit.pass_name
-    is_private, gravity = record.reduction.holds_weights, _gravity(finding)
+    finding = diagnosis.finding
+    toolchain, pass_name = finding.trial.toolchain, diagnosis.culprit.pass_name
+    is_private, gravity = record.reduction.holds_weights, finding.gravity
     if is_private:
         finding = _without_quotes(finding)
     script = (folder / "repro.py").read_text(encoding="utf-8")
@@ -62,16 +64,17 @@ def write_issue(
     imported = folder / "ir" / "imported.py"
     is_short = not is_private and imported.exists() and imported.stat().st_size <= _IR_CHARACTERS
     worst = [line for each in finding.differences[:1] for line in each.worst_lines]
-    where = [f"in pass {pass_name}"] if pass_name not in (None, "codegen") else []
+    where = [f"in pass {pass_name}"] if pass_name not in (None, CODEGEN) else []
     actual = "\n".join([f"{finding.status}: {finding.message}", *where, *worst, "", finding.log])
     pipeline = pipeline_folder(toolchain, start)
     # The limits on its parts add up to less than the 65,536 characters that GitHub allows.
     text = render(
         "ISSUE.md.jinja",
-        title=_title(finding, None if is_private else gravity),
+        title=_title(replace(diagnosis, finding=finding), None if is_private else gravity),
+        diagnosis=diagnosis,
         finding=finding,
         gravity=gravity.name,
-        specification=specification_of(finding),
+        specification=specification_of(finding, diagnosis.culprit),
         regression_test=(folder / regression.FILE_NAME).exists() and regression.FILE_NAME,
         record=record,
         toolchain=toolchain,
@@ -80,8 +83,10 @@ def write_issue(
         is_valid=not flaw_in(finding.model),
         graph=_graph_text(finding, is_private=is_private),
         actual=shorten(printable_lines(actual), 8000),
-        notes=[shorten(printable(without_local_paths(n, start)), 500) for n in finding.notes[:10]],
-        remedies=[each for each in finding.remedies if each.helps and len(each.lines) < 1000],
+        notes=[
+            shorten(printable(without_local_paths(n, start)), 500) for n in diagnosis.notes[:10]
+        ],
+        remedies=[each for each in diagnosis.remedies if each.helps and len(each.lines) < 1000],
         names_local_path=pipeline and pipeline.is_absolute(),
         attachments=attachments,
         has_zip=attachments and not is_private and _write_zip(folder, {"repro.py", *attachments}),
@@ -96,9 +101,7 @@ def _without_quotes(finding: Finding) -> Finding:
     """TVM's messages and the wrong outputs may show the values that the model was run with."""
     if finding.status is Status.UNSUPPORTED:
         return replace(finding, log="")
-    message = finding.error_type or _HEADLINES.get(finding.status)
-    message = message or _MISMATCHES.get(finding.symptom.detail, "gives wrong outputs")
-    return replace(finding, message=message, log="", differences=())
+    return replace(finding, message=finding.error or _headline(finding), log="", differences=())
 
 
 def _write_zip(folder: Path, names: set[str]) -> bool:
@@ -138,26 +141,36 @@ def _graph_text(finding: Finding, *, is_private: bool) -> str | None:
     return shorten("\n".join(shorten(printable(line), 200) for line in lines), 6000)
 
 
-def _gravity(finding: Finding) -> Gravity:
-    return gravity_of(finding.status, finding.message, finding.notes)
+def _headline(finding: Finding) -> str:
+    how = finding.symptom.how
+    return _HEADLINES.get(finding.status) or _MISMATCHES.get(how, "gives wrong outputs")
 
 
-def _title(finding: Finding, gravity: Gravity | None) -> str:
-    symptom, culprit = finding.symptom, finding.culprit
-    subject = _plain(finding.subject or culprit.op or "A model")
+def _subject(diagnosis: Diagnosis) -> str:
+    return {
+        Part.NODE: diagnosis.culprit.op or "A model",
+        Part.LOCAL_FUNCTION: "A call to a local function",
+        Part.DECLARATION: f"An input declared as {shorten(diagnosis.declared, 60)}",
+        Part.TOOLCHAIN: "Even a trivial model",
+    }[diagnosis.part]
+
+
+def _title(diagnosis: Diagnosis, gravity: Gravity | None) -> str:
+    finding, culprit, is_node = diagnosis.finding, diagnosis.culprit, diagnosis.part is Part.NODE
+    symptom, subject = finding.symptom, _plain(_subject(diagnosis))
     if finding.status is Status.UNSUPPORTED:
         wanted = f"the {subject} operator" if culprit.op else "local functions"
         return f"[Bug] [Relax][ONNX] Feature request: support {wanted}"
     if gravity is Gravity.STATED_LIMIT:
         limit = shorten(_plain(finding.message.partition(": ")[2].partition(". ")[0]), 80)
-        where = _plain(finding.raiser) if finding.raiser else subject
+        where = _plain(diagnosis.raiser) if diagnosis.raiser else subject
         return f"[Bug] [Relax][ONNX] Feature request: lift a limit in {where} ({limit.strip('. ')})"
-    if symptom.traits and not finding.subject:
+    if symptom.traits and is_node:
         subject += f" ({_plain(', '.join(symptom.traits))})"
-    what = _HEADLINES.get(finding.status) or _MISMATCHES.get(symptom.detail, "gives wrong outputs")
-    if finding.raiser:
-        what = f"makes {_plain(finding.raiser)} fail to import"
-    if finding.trial.shape_mode == "dynamic" and not finding.subject:
+    what = _headline(finding)
+    if diagnosis.raiser:
+        what = f"makes {_plain(diagnosis.raiser)} fail to import"
+    if finding.trial.shape_mode == "dynamic" and is_node:
         what += " with symbolic dims"
     if culprit.pass_name:
         what += f" ({_plain(culprit.pass_name)})"

@@ -21,7 +21,7 @@ FILE_NAME = "regression.py"
 _MOST_CHARACTERS = 30_000
 
 
-def write_regression_test(finding: Finding, model: ModelProto, folder: Path) -> bool:
+def write_regression_test(finding: Finding, cause: str, model: ModelProto, folder: Path) -> bool:
     """`model` is as in the folder. False where TVM's own tests could not show the fault."""
     trial, sample = finding.trial, finding.sample
     toolchain = trial.toolchain
@@ -48,7 +48,7 @@ def write_regression_test(finding: Finding, model: ModelProto, folder: Path) -> 
     shares = [tolerance_for(trial, *output) for output in sample.expected.items()]
     text = render(
         "regression.py.jinja",
-        name=re.sub(r"\W+", "_", finding.cause or "model", flags=re.ASCII),
+        name=re.sub(r"\W+", "_", cause, flags=re.ASCII),
         model=code,
         inputs=inputs if all(inputs.values()) else None,
         outputs=outputs if all(outputs) else None,

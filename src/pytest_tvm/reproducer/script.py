@@ -17,7 +17,7 @@ from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.trial import ONNXRUNTIME, Sample, Trial
-from pytest_tvm.isolation.processes import GB, memory_bytes
+from pytest_tvm.isolation.machine import GB, memory_bytes
 from pytest_tvm.models.compare import TOLERANCES, is_float, scale_of, widen
 from pytest_tvm.models.graph import all_nodes, all_tensors
 from pytest_tvm.models.loading import parse_text

@@ -8,6 +8,7 @@ import onnx.defs
 from onnx import ModelProto
 
 from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.result import Culprit
 from pytest_tvm.core.text import shorten
 from pytest_tvm.models.graph import STANDARD_DOMAINS, all_nodes, function_of, label_of
 
@@ -30,9 +31,9 @@ class Specification:
     words: str
 
 
-def specification_of(finding: Finding) -> Specification | None:
+def specification_of(finding: Finding, culprit: Culprit) -> Specification | None:
     """None where no operator of ONNX's is at fault."""
-    model, culprit = finding.model, finding.culprit
+    model = finding.model
     nodes = [node for node in all_nodes(model.graph) if node.op_type == culprit.op]
     node = min(nodes, key=lambda node: label_of(node) != culprit.node, default=None)
     if node is None or function_of(model, node):

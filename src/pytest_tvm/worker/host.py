@@ -23,7 +23,7 @@ import psutil
 
 from pytest_tvm.core.marker import Mark, Marker
 from pytest_tvm.isolation.processes import kill_tree
-from pytest_tvm.isolation.protocol import Death, Reply, Request
+from pytest_tvm.isolation.protocol import Death, Request, Response
 
 _POLL_SECONDS = 0.05
 _LOG_BYTES = 8000
@@ -44,7 +44,7 @@ class Host:
         self._marker = Marker(self._context.RawValue(Mark))
         self._start_worker()
 
-    def run(self, request: Request, tell: Callable[[str], None]) -> Reply:
+    def run(self, request: Request, tell: Callable[[str], None]) -> Response:
         if not self._worker.is_alive():
             self.replace_worker()
         os.truncate(self._log, 0)
@@ -56,7 +56,7 @@ class Host:
             self._worker.join(5)
             body = Death("crash", _describe_exit(self._worker.exitcode), self._marker.position())
         resident = self._resident_bytes(with_children=False)
-        reply = Reply(body, self._read_log(), resident, self._marker.seconds())
+        reply = Response(body, self._read_log(), resident, self._marker.seconds())
         if isinstance(body, Death) or self._marker.mark.is_spent:
             self.replace_worker()
         return reply

@@ -19,7 +19,7 @@ from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.jobs import Measure
 from pytest_tvm.core.latency import KernelShare, Latency
 from pytest_tvm.core.marker import marker
-from pytest_tvm.judging.in_worker.outputs import finding_for
+from pytest_tvm.judging.in_worker.errors import finding_for
 
 #: Runs a model twice, and gives the seconds of the second run.
 Stopwatch = Callable[[], float]

@@ -32,7 +32,7 @@ from pytest_tvm.core.errors import (
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.verdict import NoVerdictError
-from pytest_tvm.judging.in_worker.mismatch import judge
+from pytest_tvm.judging.in_worker.mismatch import judge_mismatch
 from pytest_tvm.judging.in_worker.outputs import run
 from pytest_tvm.worker import inner_values, ir
 from pytest_tvm.worker.measure import measure
@@ -76,8 +76,8 @@ class _Handlers:
                 return run(job, self._builds)
             case jobs.Measure():
                 return measure(job, self._builds)
-            case jobs.Judge(finding):
-                return judge(finding, self._builds)
+            case jobs.JudgeNodes(finding):
+                return judge_mismatch(finding, self._builds)
             case jobs.DumpIr(finding, folder):
                 ir.dump_ir(finding, folder)
                 return None

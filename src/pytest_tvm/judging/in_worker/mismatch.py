@@ -13,15 +13,15 @@ from pytest_tvm.backends.builds import Builds
 from pytest_tvm.backends.onnxruntime_session import RefusalError, Session
 from pytest_tvm.backends.reference import Reference
 from pytest_tvm.core.case import Values
-from pytest_tvm.core.finding import Finding, Symptom
-from pytest_tvm.core.gravity import NAN_NOTE
+from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.result import Culprit, Difference, Status
-from pytest_tvm.core.verdict import ROUNDING_EXPLAINS, Verdict, verdict_of
+from pytest_tvm.core.symptom import DECLARED_SHAPE, ONLY_NAN, Differs, Symptom
+from pytest_tvm.core.verdict import Verdict, verdict_of
 from pytest_tvm.judging.in_worker.nodes import (
-    Inspection,
     Ruling,
+    Rulings,
     Standing,
-    inspect,
+    judge_nodes,
     narrowed,
     values_in_tvm,
 )
@@ -48,7 +48,7 @@ ROUNDING_MARGIN = 4
 _NEAR = 10
 
 
-def judge(finding: Finding, builds: Builds) -> Verdict:
+def judge_mismatch(finding: Finding, builds: Builds) -> Verdict:
     trial, sample = finding.trial, finding.sample
     if sample.computed is None:
         return verdict_of(finding)
@@ -57,12 +57,12 @@ def judge(finding: Finding, builds: Builds) -> Verdict:
         finding.model, builds.get(trial, sample).run(trial, finding.position.sample)
     )
     known = None if isinstance(actual, Difference) else actual
-    inspection = inspect(trial, finding.model, sample, failing, known, builds.exposing)
-    if inspection and (culprit := inspection.culprit(failing[0])):
-        return verdict_of(_charged(finding, culprit, inspection))
-    if inspection and not isinstance(actual, Difference):
+    judged = judge_nodes(trial, finding.model, sample, failing, known, builds.exposing)
+    if judged and (culprit := judged.culprit(failing[0])):
+        return verdict_of(_charged(finding, culprit, judged))
+    if judged and not isinstance(actual, Difference):
         actual = {name: as_array_like(sample.expected[name], actual[name]) for name in failing}
-        verdicts = _excuses(finding, inspection, actual, builds)
+        verdicts = _excuses(finding, judged, actual, builds)
         pairs = zip(finding.differences, verdicts, strict=True)
         if not (unexplained := [difference for difference, verdict in pairs if not verdict]):
             return max(filter(None, verdicts), key=lambda v: (v.status.is_red, v.status.is_skip))
@@ -73,29 +73,29 @@ def judge(finding: Finding, builds: Builds) -> Verdict:
 
 
 def _about(finding: Finding, differences: list[Difference]) -> Finding:
-    symptom = replace(finding.symptom, detail=differences[0].kind)
+    symptom = replace(finding.symptom, how=Differs(differences[0].kind))
     message = describe(differences)
     return replace(finding, symptom=symptom, differences=tuple(differences), message=message)
 
 
-def _charged(finding: Finding, found: Ruling, inspection: Inspection) -> Finding:
+def _charged(finding: Finding, found: Ruling, judged: Rulings) -> Finding:
     culprit = narrowed(finding.trial, found)
     symptom, node = _symptom(culprit), culprit.node
-    notes = [NAN_NOTE] if symptom.detail == "nan" else []
+    notes = []
     graph = finding.model.graph
     # A Shape only repeats what TVM believes of its input.
     if node.op_type in ("Shape", "Size") and (makers := ancestors(graph, node.input, 1)):
         notes.append(f"{culprit.name} shows that TVM is wrong about the shape of this result")
         node = graph.node[makers[0]]
-        symptom = Symptom(Status.MISMATCH, "declared shape", node.op_type)
+        symptom = Symptom(Status.MISMATCH, DECLARED_SHAPE, node.op_type)
     # Narrowing drops attributes, so its figures would be another node's.
     accuracy = (found.inner or found).accuracy
-    if accuracy and symptom.detail != "nan" and math.isfinite(accuracy.tvm or 0):
+    if accuracy and symptom.how != ONLY_NAN and math.isfinite(accuracy.tvm or 0):
         notes.append(f"at {culprit.name}, on equal inputs, {accuracy}")
     is_disputed = culprit.standing is Standing.DISPUTED
     notes += [culprit.reason] if culprit.reason and not is_disputed else []
-    notes += [_outvoted(each) for each in inspection.having(Standing.OUTVOTED)[:1]]
-    excused = inspection.having(
+    notes += [_outvoted(each) for each in judged.having(Standing.OUTVOTED)[:1]]
+    excused = judged.having(
         Standing.OUTVOTED, Standing.UNDEFINED, Standing.UNLUCKY, Standing.DISPUTED
     )
     # Other outputs may differ by rounding alone, so lead with one that the culprit feeds.
@@ -110,8 +110,8 @@ def _charged(finding: Finding, found: Ruling, inspection: Inspection) -> Finding
         differences=tuple(differences),
         symptom=symptom,
         message=describe(differences) + (f"; {culprit.reason}" if is_disputed else ""),
-        culprit=Culprit(node.op_type, label_of(node)),
-        suspect=writes(found.node)[0],
+        seen_in=Culprit(node.op_type, label_of(node)),
+        output=writes(found.node)[0],
         is_disputed=is_disputed,
         former_symptoms=tuple(dict.fromkeys(each for each in former if each != symptom)),
     )
@@ -121,9 +121,11 @@ def _symptom(ruling: Ruling, *, reads_feed: bool = True) -> Symptom:
     assert ruling.difference
     node, kind = ruling.node, ruling.difference.kind
     has_nan = any(a.dtype.kind == "f" and np.isnan(a).any() for a in arrays_in(ruling.feed))
-    detail = "nan" if kind == "values" and has_nan and operator_of(node).hides_nan else kind
+    how = (
+        ONLY_NAN if kind == "values" and has_nan and operator_of(node).hides_nan else Differs(kind)
+    )
     traits = traits_of(node, ruling.single, ruling.feed if reads_feed else None)
-    return Symptom(Status.MISMATCH, detail, node.op_type, traits)
+    return Symptom(Status.MISMATCH, how, node.op_type, traits)
 
 
 def _outvoted(ruling: Ruling) -> str:
@@ -131,19 +133,19 @@ def _outvoted(ruling: Ruling) -> str:
 
 
 def _excuses(
-    finding: Finding, inspection: Inspection, actual: Values, builds: Builds
+    finding: Finding, judged: Rulings, actual: Values, builds: Builds
 ) -> list[Verdict | None]:
     """One for each output, since what excuses one says nothing of another."""
     model = finding.model
     steps = [n for n in model.graph.node if _quantizes(n)]
-    entries = sorted({name for node in steps for name in reads(node)} & inspection.values.keys())
+    entries = sorted({name for node in steps for name in reads(node)} & judged.values.keys())
     fused = functools.cache(
         lambda: values_in_tvm(finding.trial, model, finding.sample, entries, builds.exposing)
     )
     return [
         _excuse(
             _about(finding, [each]),
-            inspection.behind(model.graph, each.output),
+            judged.behind(model.graph, each.output),
             {each.output: actual[each.output]},
             fused,
         )
@@ -157,24 +159,24 @@ def _quantizes(node: NodeProto) -> bool:
 
 
 def _excuse(
-    finding: Finding, inspection: Inspection, actual: Values, fused: Callable[[], Values]
+    finding: Finding, judged: Rulings, actual: Values, fused: Callable[[], Values]
 ) -> Verdict | None:
     """The verdict where no node is wrong. None if the output's difference is still unexplained.
 
     `fused` gives TVM's values with only what goes into quantisation steps exposed.
     """
-    for ruling in inspection.having(Standing.UNDEFINED):
+    for ruling in judged.having(Standing.UNDEFINED):
         return Verdict(Status.INCONCLUSIVE, f"{finding.message}. At {ruling.name} {ruling.reason}")
-    outvoted, graph = inspection.having(Standing.OUTVOTED), finding.model.graph
-    is_checked = not inspection.having(Standing.UNCHECKED)
-    coarse = {a.dtype.name for a in arrays_in(inspection.values) if is_coarse(a.dtype)}
+    outvoted, graph = judged.having(Standing.OUTVOTED), finding.model.graph
+    is_checked = not judged.having(Standing.UNCHECKED)
+    coarse = {a.dtype.name for a in arrays_in(judged.values) if is_coarse(a.dtype)}
     steps = any(_quantizes(graph.node[index]) for index in ancestors(graph, actual))
     # Exposing values keeps TVM from fusing, so the rulings hold only if it changed nothing.
     tolerance = max((TOLERANCES.get(name, 0.0) for name in coarse), default=0.0) or None
-    is_same_program = not compare(actual, inspection.values) or (
-        not compare(actual, inspection.values, tolerance) and _explains(finding, inspection.values)
+    is_same_program = not compare(actual, judged.values) or (
+        not compare(actual, judged.values, tolerance) and _explains(finding, judged.values)
     )
-    if steps and not is_same_program and _fusion_is_wrong(graph, inspection, fused(), tolerance):
+    if steps and not is_same_program and _fusion_is_wrong(graph, judged, fused(), tolerance):
         return verdict_of(
             finding.noting("each node is right alone, so the fault lies in their fusion")
         )
@@ -182,46 +184,47 @@ def _excuse(
         status = Status.PASSED if is_checked else Status.INCONCLUSIVE
         message = "" if is_checked else f"{finding.message}, and not every node could be checked"
         return Verdict(status, message, notes=(_outvoted(outvoted[0]),))
-    if not is_checked or not (is_same_program or _explains(finding, inspection.values)):
+    if not is_checked or not (is_same_program or _explains(finding, judged.values)):
         return None
     trial = finding.trial
     is_users = trial.tolerance is not None or not trial.output_tolerances.keys().isdisjoint(actual)
     [difference] = finding.differences
     is_near = (difference.error or math.inf) <= _NEAR * (difference.allowed or 0)
-    is_shown_right = is_same_program and not inspection.having(Standing.UNLUCKY)
+    is_shown_right = is_same_program and not judged.having(Standing.UNLUCKY)
     if is_shown_right and (steps or coarse or is_near) and not is_users:
         why = (
             f"{min(coarse)} rounds differently in TVM" if coarse else "the model magnifies rounding"
         )
         why = "quantisation steps flipped" if steps else why
         note = f"{why}, but each node is as near the exact result as its type allows"
-        return Verdict(Status.PASSED, notes=(f"{note} ({finding.message})",))
+        return Verdict(Status.PASSED, excuses={note: finding.message})
     reason = "each node agrees with the reference when both get the same inputs"
-    if inspection.having(Standing.UNLUCKY):
+    if judged.having(Standing.UNLUCKY):
         reason = "no node is further off than an unlucky order of summing could take it"
-    if measured := [each for each in inspection.rulings if each.accuracy]:
+    if measured := [each for each in judged.rulings if each.accuracy]:
         worst = max(measured, key=lambda each: (each.accuracy and each.accuracy.tvm) or 0)
         reason += f". The furthest off is {worst.name}: {worst.accuracy}"
     return _put_down_to_rounding(finding, reason)
 
 
 def _fusion_is_wrong(
-    graph: GraphProto, inspection: Inspection, fused: Values, tolerance: float | None
+    graph: GraphProto, judged: Rulings, fused: Values, tolerance: float | None
 ) -> bool:
     """A flipped step hides any error behind it, so look at what goes into the steps.
 
     With only those values exposed, TVM still fuses the rest. The first that differs from the
     unfused run differs either in its last digits, or by a fault.
     """
-    both = fused.keys() & inspection.values.keys()
+    both = fused.keys() & judged.values.keys()
     for name in (name for node in graph.node for name in writes(node) if name in both):
-        if compare_value(name, inspection.values[name], fused[name], 0.0):
-            return bool(compare_value(name, inspection.values[name], fused[name], tolerance))
+        if compare_value(name, judged.values[name], fused[name], 0.0):
+            return bool(compare_value(name, judged.values[name], fused[name], tolerance))
     return False
 
 
 def _put_down_to_rounding(finding: Finding, reason: str) -> Verdict:
-    return Verdict(Status.INCONCLUSIVE, f"{finding.message}. {ROUNDING_EXPLAINS}: {reason}")
+    message = f"{finding.message}. Rounding explains it: {reason}"
+    return Verdict(Status.INCONCLUSIVE, message, is_rounding=True)
 
 
 def _noise_in_the_reference(finding: Finding) -> str | None:

@@ -78,7 +78,7 @@ class Ruling:
 
 
 @dataclass(frozen=True)
-class Inspection:
+class Rulings:
     """One run with every value exposed."""
 
     #: For the nodes behind the failing outputs whose values differ from the reference's.
@@ -91,14 +91,14 @@ class Inspection:
             each for standing in standings for each in self.rulings if each.standing is standing
         ]
 
-    def behind(self, graph: GraphProto, output: str) -> "Inspection":
+    def behind(self, graph: GraphProto, output: str) -> "Rulings":
         """The part of it that can affect one output."""
         nodes = list(
             all_nodes(GraphProto(node=[graph.node[i] for i in ancestors(graph, [output])]))
         )
         names = {output, *(name for node in nodes for name in writes(node))}
         rulings = [each for each in self.rulings if names.issuperset(writes(each.node))]
-        return Inspection(rulings, {n: value for n, value in self.values.items() if n in names})
+        return Rulings(rulings, {n: value for n, value in self.values.items() if n in names})
 
     def culprit(self, output: str) -> Ruling | None:
         """The node behind a difference in that output."""
@@ -113,14 +113,14 @@ class Inspection:
         return origin
 
 
-def inspect(
+def judge_nodes(
     trial: Trial,
     model: ModelProto,
     sample: Sample,
     outputs: list[str],
     known: Values | None = None,
     build: Builder = compiled,
-) -> Inspection | None:
+) -> Rulings | None:
     """None if the reference or TVM cannot give the inner values. `known` are TVM's outputs."""
     try:
         expected = Reference(exposing(model, used_values(model.graph))).run(sample.feed)
@@ -134,7 +134,7 @@ def inspect(
         if found := known if is_known else values_in_tvm(trial, model, sample, names, build):
             actual = {name: as_array_like(expected[name], each) for name, each in found.items()}
             rulings = list(_rulings(model, sample.feed, expected, actual, outputs))
-            return Inspection([_through_branch(trial, each, actual) for each in rulings], actual)
+            return Rulings([_through_branch(trial, each, actual) for each in rulings], actual)
     return None
 
 
@@ -143,10 +143,10 @@ def _through_branch(trial: Trial, ruling: Ruling, actual: Values) -> Ruling:
 
     Their values are added to `actual`.
     """
-    if ruling.node.op_type != "If" or not ruling.difference or trial.toolchain.steps.tunes:
+    if ruling.node.op_type != "If" or not ruling.difference or trial.toolchain.is_slow_to_repeat:
         return ruling
     name, branch = ruling.difference.output, _taken_branch(ruling)
-    inner = branch and inspect(
+    inner = branch and judge_nodes(
         trial, lifted(ruling.single, 0, branch), Sample(ruling.feed, None), [name]
     )
     if not inner or compare_value(name, inner.values[name], actual[name]):
@@ -179,10 +179,10 @@ def narrowed(trial: Trial, wrong: Ruling) -> Ruling:
     def still_wrong(model: ModelProto) -> Ruling | None:
         assert wrong.difference
         output = wrong.difference.output
-        inspection = inspect(trial, model, Sample(wrong.feed, None), [output])
-        return inspection.culprit(output) if inspection else None
+        judged = judge_nodes(trial, model, Sample(wrong.feed, None), [output])
+        return judged.culprit(output) if judged else None
 
-    if trial.toolchain.steps.tunes:  # each try would tune again
+    if trial.toolchain.is_slow_to_repeat:
         return wrong
     if wrong.inner:
         return narrowed(trial, wrong.inner)

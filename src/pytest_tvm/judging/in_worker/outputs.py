@@ -1,22 +1,20 @@
 """Running a trial's samples through TVM, and comparing the outputs."""
 
-import re
 from dataclasses import replace
 
-from onnx import GraphProto
-
-from pytest_tvm.backends import compiler, exceptions
 from pytest_tvm.backends.builds import Builds
 from pytest_tvm.backends.compiler import Compilation
 from pytest_tvm.backends.tvm_error import TvmError
 from pytest_tvm.core.case import Values
-from pytest_tvm.core.finding import Finding, Symptom
+from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.jobs import RunTrial
 from pytest_tvm.core.marker import marker
-from pytest_tvm.core.result import Culprit, Difference, Status
+from pytest_tvm.core.result import Difference, Status
+from pytest_tvm.core.symptom import Differs, Symptom
 from pytest_tvm.core.text import count, quoted
 from pytest_tvm.core.trial import ONNXRUNTIME, Sample, Trial
 from pytest_tvm.core.verdict import Verdict, verdict_of
+from pytest_tvm.judging.in_worker.errors import finding_for
 from pytest_tvm.models.compare import (
     as_array_like,
     compare,
@@ -24,15 +22,9 @@ from pytest_tvm.models.compare import (
     lost_small_values,
     name_outputs,
 )
-from pytest_tvm.models.graph import all_nodes, label_of, writes
 
 #: Stored outputs were often written with few digits; ONNX's own runner allows this much.
 STORED_PRECISION = 1e-3
-_STATUS_BY_STAGE = {
-    "import": Status.IMPORT_ERROR,
-    "compile": Status.COMPILE_ERROR,
-    "run": Status.RUNTIME_ERROR,
-}
 
 
 def run(job: RunTrial, builds: Builds) -> Verdict:
@@ -132,68 +124,6 @@ def _doubt_on_small_values(trial: Trial, sample: Sample, actual: Values) -> str 
 
 
 def _mismatch(differences: list[Difference], trial: Trial) -> Verdict:
-    symptom = Symptom(Status.MISMATCH, differences[0].kind)
+    symptom = Symptom(Status.MISMATCH, Differs(differences[0].kind))
     finding = Finding(symptom, describe(differences), trial, marker.position())
     return verdict_of(replace(finding, differences=tuple(differences)))
-
-
-def finding_for(error: Exception, trial: Trial) -> Finding:
-    finding, former = (_blame(error, trial, with_ffi=each) for each in (False, True))
-    return replace(finding, former_symptoms=() if former == finding else (former.symptom,))
-
-
-def _blame(error: Exception, trial: Trial, *, with_ffi: bool) -> Finding:
-    """By stage, because the type and wording of an exception change between releases."""
-    model = trial.model.value
-    position = marker.position()
-    status = _STATUS_BY_STAGE[position.stage]
-    # Not bad_alloc: onnxruntime had room, so that comes of a size that TVM got wrong.
-    if isinstance(error, MemoryError) and "bad_alloc" not in str(error):
-        status = Status.OUT_OF_MEMORY
-    detail, log = (
-        exceptions.fingerprint(error, model, with_ffi=with_ffi),
-        exceptions.backtrace(error),
-    )
-    finding = Finding(Symptom(status, detail), exceptions.summary(error), trial, position, log=log)
-    finding = replace(finding, error_type=type(error).__name__)
-    if status is Status.OUT_OF_MEMORY:
-        return replace(finding, symptom=Symptom(status, position.stage))
-    if position.stage == "compile":
-        step = position.step or "codegen"
-        symptom = Symptom(status, f"{step}: {detail}", site=exceptions.relax_operator(error))
-        return replace(finding, symptom=symptom, culprit=Culprit(pass_name=step))
-    if position.stage == "run":
-        return finding
-    if isinstance(error, NotImplementedError) and (missing := compiler.unsupported_ops(model)):
-        return _unsupported(finding, missing)
-    if type(error).__name__ == "OpNotImplemented" and "not supported for frontend" in str(error):
-        return _unsupported(finding, sorted(re.split(r",\s*", str(error).split(": ")[-1])))
-    nodes = exceptions.importing_nodes(error)
-    if not nodes:
-        return finding
-    return replace(
-        finding,
-        symptom=Symptom(status, detail, nodes[-1].op_type),
-        culprit=Culprit(nodes[-1].op_type, label_of(nodes[-1])),
-        suspect=next(iter(writes(nodes[0])), None),
-        shared_code=exceptions.shared_code(error),
-    )
-
-
-def _unsupported(finding: Finding, missing: list[str]) -> Finding:
-    model = finding.model
-    functions = {function.name for function in model.functions}
-    nodes = [(top, n) for top in model.graph.node for n in all_nodes(GraphProto(node=[top]))]
-    used = {node.op_type for _, node in nodes}
-    # What a local function holds, TVM has not come to yet.
-    op = next((op for op in missing if op in used), missing[0])
-    top, node = next(((top, n) for top, n in nodes if n.op_type == op), (None, None))
-    lacking = [op for op in missing if op not in functions]
-    return replace(
-        finding,
-        message=f"TVM has no converter for {', '.join(lacking or missing)}",
-        symptom=Symptom(Status.UNSUPPORTED, "", op),
-        culprit=Culprit(op, label_of(node) if node else None),
-        suspect=next(iter(writes(top)), None) if top else None,
-        unsupported_ops=tuple(lacking),
-    )

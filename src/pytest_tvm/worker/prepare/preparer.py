@@ -26,7 +26,7 @@ from pytest_tvm.models.signature import Signature, signature_of
 from pytest_tvm.models.usage import Usage
 from pytest_tvm.models.validity import flaw_in, sort_nodes
 from pytest_tvm.worker.prepare.search import Search, advice_on
-from pytest_tvm.worker.prepare.worth import Inspector, caveats, proves_nothing
+from pytest_tvm.worker.prepare.worth import Appraiser, caveats, proves_nothing
 from pytest_tvm.zoo.stored import (
     StoredSet,
     adopt_overrides,
@@ -86,7 +86,7 @@ class _OpenModel:
         if names := adopt_overrides(self.model, self._stored):
             self._notes.append(f"the stored data overrides the initializer {quoted(names[0])}")
         self._signature = signature_of(self.model)
-        self._inspector = Inspector(self.model)
+        self._appraiser = Appraiser(self.model)
 
     def samples_for(self, case: Case) -> SampleSet:
         data, ignores_input = SampleSet(notes=list(self._notes)), False
@@ -101,7 +101,7 @@ class _OpenModel:
         if case.shape_mode == "dynamic":
             data.samples = with_consistent_dims(data.samples, self._signature)
         if not case.is_example:
-            data.notes += self._inspector.one_sided_ifs(data.samples)
+            data.notes += self._appraiser.one_sided_ifs(data.samples)
         first = data.samples[0]
         if isinstance(self._reference, Reference) and first.computed is not None:
             data.random_outputs = random_outputs(self.model, self._reference, first)
@@ -191,14 +191,14 @@ class _OpenModel:
         """Gives whether the outputs ignore the inputs."""
         if isinstance(self._reference, RefusalError):
             raise self._refused(self._reference)
-        search = Search(self._usage, self._reference, self._inspector, case, given)
+        search = Search(self._usage, self._reference, self._appraiser, case, given)
         hint = read_stats_shapes(self.path, self._signature) if not fixed else {}
         hinted = search.find(ShapeSet(shapes=hint)) if hint and not given else None
         found = hinted or search.find(fixed)
         if found is None:
             # If other settings work, then these are at fault and not onnxruntime.
             unset = replace(case, inputs={})
-            unaided = Search(self._usage, self._reference, self._inspector, unset, {})
+            unaided = Search(self._usage, self._reference, self._appraiser, unset, {})
             is_set = (fixed or given or case.inputs) and not case.is_example
             is_users = is_set and unaided.find(ShapeSet())
             status = Status.INVALID_MODEL if is_users else Status.NO_REFERENCE

@@ -13,7 +13,7 @@ from pytest_tvm.core.trial import Sample, Trial, store
 from pytest_tvm.models.sizes import ShapeSpace, Sizes
 from pytest_tvm.models.usage import Usage
 from pytest_tvm.worker.prepare.search import Search
-from pytest_tvm.worker.prepare.worth import Inspector
+from pytest_tvm.worker.prepare.worth import Appraiser
 
 _MOST_SHRUNK = 4
 
@@ -25,7 +25,7 @@ def resample(job: Resample) -> Trial:
     usage, data = Usage(model), trial.data.value
     if data.samples[0].computed is None:
         return trial
-    search = Search(usage, Reference(model), Inspector(model), job.case, {})
+    search = Search(usage, Reference(model), Appraiser(model), job.case, {})
     inputs = usage.signature.inputs
     largest = max(trial.samples, key=lambda each: sum(map(math.prod, each.shapes.values())))
     sizes = {dim: min(each) for dim, each in usage.signature.sizes_in(largest.shapes).items()}

@@ -20,7 +20,7 @@ from pytest_tvm.models.signature import Signature
 from pytest_tvm.models.sizes import ShapeSpace, Sizes
 from pytest_tvm.models.usage import Usage
 from pytest_tvm.models.values import FILLS, TAMER_FILLS, Fill, make_value
-from pytest_tvm.worker.prepare.worth import Inspector
+from pytest_tvm.worker.prepare.worth import Appraiser
 from pytest_tvm.zoo.plan import settings_lines
 
 SEARCH_SECONDS = 60
@@ -45,11 +45,11 @@ class Search:
     """Tries sizes and values for the inputs that the user has left open."""
 
     def __init__(
-        self, usage: Usage, reference: Reference, inspector: Inspector, case: Case, given: Values
+        self, usage: Usage, reference: Reference, appraiser: Appraiser, case: Case, given: Values
     ) -> None:
         self._usage = usage
         self._reference = reference
-        self._inspector = inspector
+        self._appraiser = appraiser
         self._case = case
         self._given = given
         inputs = usage.signature.inputs
@@ -185,12 +185,12 @@ class Search:
         """Draw again while the sample has flaws. Then give back natural values where they work."""
         if not self._open:
             return found
-        flaws = self._inspector.flaws(found.sample)
+        flaws = self._appraiser.flaws(found.sample)
 
         def attempt(fills: Fills, draw: int, *, must_improve: bool) -> None:
             nonlocal found, flaws
             if sample := self._try(found.space, found.sizes, fills, draw):
-                new = self._inspector.flaws(sample)
+                new = self._appraiser.flaws(sample)
                 if new < flaws or (new == flaws and not must_improve):
                     found, flaws = Found(found.space, found.sizes, fills, sample, draw), new
 

@@ -55,7 +55,7 @@ def trial_of(like: Trial, folder: Path, model: ModelProto, feeds: list[Values]) 
         data.samples = with_consistent_dims(data.samples, signature)
     data.random_outputs = random_outputs(model, reference, data.samples[0])
     stored = store(model, folder)
-    return replace(like, model=stored, original=stored, data=store(data, folder))
+    return replace(like, model=stored, original=stored, data=store(data, folder), is_part=True)
 
 
 def _runs_at_twice_the_size(model: ModelProto, feed: Values) -> bool:

@@ -33,7 +33,7 @@ class Flaws(NamedTuple):
     blank_outputs: int
 
 
-class Inspector:
+class Appraiser:
     """Looks at the values inside one model, as the reference computes them."""
 
     def __init__(self, model: ModelProto) -> None:

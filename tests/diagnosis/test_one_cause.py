@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_tvm.core.generated import graph_label
+from pytest_tvm.core.case import HUNTING
 
 SHAPE = "(float[N,3] x) => (int64[2] y) { s = Shape (x)  y = %s (s) }"
 DIM = """(float[N,3] x) => (int64 y) <int64 i = {0}> {
@@ -18,7 +18,7 @@ SHORT = """(float[1,1,5] x, float[1,1,3] z) => (float[?,?,?] y) {
 def cause(lab):
     def cause(graph, *, is_drawn=True, **settings):
         case = lab.case(graph, **settings)
-        return lab.located(replace(case, label=graph_label(0, 0)) if is_drawn else case).cause
+        return lab.diagnose(replace(case, wants=HUNTING) if is_drawn else case).cause
 
     if not lab.is_on("0.27"):
         pytest.skip("these are mistakes of TVM 0.27")
@@ -114,6 +114,6 @@ def test_a_shape_that_repeats_tvms_wrong_belief_is_no_cause(cause):
 def test_a_reproducer_keeps_only_the_attributes_that_the_fault_needs(lab):
     case = lab.case("""(float[1,1,4] x) => (float[?,?,?] y, int64[?,?,?] i) {
         y, i = MaxPool <kernel_shape = [2], strides = [2], ceil_mode = 1> (x) }""")
-    work = lab.investigate(replace(case, label=graph_label(0, 0)))
-    [node] = work.reduce(60)[0].model.graph.node
+    location = lab.locate(replace(case, wants=HUNTING))
+    [node] = lab.reduce(location, fewest_attributes=True).model.graph.node
     assert [each.name for each in node.attribute] == ["kernel_shape"]

@@ -1,0 +1,63 @@
+"""What has been learned about a finding."""
+
+from dataclasses import dataclass, replace
+
+from pytest_tvm.core.finding import Finding, Part
+from pytest_tvm.core.pipelines import ADDED_PASS
+from pytest_tvm.core.result import Culprit, Fault, Reduction, Remedy
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """One fault of TVM's. Each step of `diagnosis/` takes one, and gives one that says more."""
+
+    finding: Finding
+    #: The node that goes wrong first, and the pass.
+    culprit: Culprit
+    part: Part = Part.NODE
+    #: For a declaration: the inputs' types, such as "int4[2]".
+    declared: str = ""
+    #: The operator that raises, where the culprit only sets the fault up.
+    raiser: str | None = None
+    #: Whether the trial passes without the pass that the plugin adds to every pipeline.
+    is_from_added_pass: bool = False
+    remarks: tuple[str, ...] = ()
+    # `Result` says what the rest mean.
+    cause: str | None = None
+    former_causes: tuple[str, ...] = ()
+    count: int = 1
+    reproducer: str | None = None
+    reduction: Reduction | None = None
+    remedies: tuple[Remedy, ...] = ()
+
+    @classmethod
+    def as_seen(cls, finding: Finding) -> "Diagnosis":
+        """What the finding alone says."""
+        is_node = finding.part is Part.NODE
+        culprit = finding.seen_in if is_node else Culprit(pass_name=finding.seen_in.pass_name)
+        return cls(finding, culprit, finding.part)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        added = f"bare tvm.compile is right: the plugin's {ADDED_PASS} brings the fault"
+        return (*self.finding.notes, *self.remarks, *[added] * self.is_from_added_pass)
+
+    def noting(self, *remarks: str) -> "Diagnosis":
+        return replace(self, remarks=(*self.remarks, *remarks))
+
+    def as_fault(self) -> Fault:
+        """Its entry in report.json."""
+        finding = self.finding
+        return Fault(
+            status=finding.status,
+            message=finding.message,
+            notes=list(self.notes),
+            stage=finding.position.stage,
+            gravity=finding.gravity,
+            cause=self.cause,
+            former_causes=list(self.former_causes),
+            culprit=self.culprit if self.culprit != Culprit() else None,
+            count=self.count,
+            reproducer=self.reproducer,
+            reduction=self.reduction,
+        )

@@ -1,0 +1,45 @@
+"""The other nodes of a model that fail as the culprit does."""
+
+from pathlib import Path
+
+from onnx import ModelProto
+
+from pytest_tvm.core.result import Status
+from pytest_tvm.diagnosis.location import Location
+from pytest_tvm.judging.judge import Judge
+from pytest_tvm.models.graph import holds, small_array
+from pytest_tvm.reduce.cuts import parts_with
+from pytest_tvm.reduce.reducer import Reducer
+
+
+def nodes_at_fault(judge: Judge, location: Location, scratch: Path) -> list[int]:
+    """The culprit's index among the top-level nodes, and those of its kind that fail alike."""
+    whole, culprit = location.seen, location.diagnosis.culprit
+    nodes = whole.model.graph.node
+    found = [index for index, node in enumerate(nodes) if holds(node, culprit.op, culprit.node)][:1]
+    others = [i for i, n in enumerate(nodes) if n.op_type == culprit.op and i not in found]
+    # A fault that needs several nodes, or the whole time limit, is found again in its turn.
+    is_local = whole.symptom.op == culprit.op or len(location.smallest.model.graph.node) == 1
+    if not (found and others and is_local and whole.is_reducible) or whole.status is Status.TIMEOUT:
+        return found
+    reducer = Reducer(judge, whole, scratch / "alike")
+    seen: dict[object, bool] = {}
+    for index in others:
+        for model, feed in parts_with(reducer, [index]):
+            if (key := _without_names(model)) not in seen:
+                seen[key] = whole.shows_in(reducer.probe(model, feed, whole.status))
+            if seen[key]:
+                found.append(index)
+                break
+    return found
+
+
+def _without_names(single: ModelProto) -> object:
+    """Equal for the same node in each layer of a network."""
+    graph = single.graph
+    kinds = {value.name: value.type.SerializeToString() for value in graph.input}
+    for tensor in graph.initializer:
+        value = small_array(tensor)
+        kinds[tensor.name] = repr((tensor.data_type, list(tensor.dims), value)).encode()
+    attributes = (each.SerializeToString() for each in graph.node[0].attribute)
+    return *map(kinds.get, graph.node[0].input), *attributes, len(graph.output)

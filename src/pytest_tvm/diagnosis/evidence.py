@@ -1,0 +1,86 @@
+"""The experiments whose results the rules for causes read."""
+
+from dataclasses import dataclass, replace
+
+import onnx
+
+from pytest_tvm.core.finding import Finding, Part
+from pytest_tvm.core.jobs import FirstOddValue, UnreadAttributes
+from pytest_tvm.core.result import Culprit, Status
+from pytest_tvm.core.symptom import Symptom
+from pytest_tvm.diagnosis.location import Location, Method
+from pytest_tvm.judging.judge import Judge
+from pytest_tvm.models.graph import all_graphs
+
+_DO_NO_WORK = ("Constant", "Identity", "If")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that is known of a fault when its cause is chosen."""
+
+    symptom: Symptom
+    culprit: Culprit
+    part: Part = Part.NODE
+    #: The top-level operators of the smallest model that shows it. Empty if none was sought.
+    ops: tuple[str, ...] = ()
+    #: Those of its operators that do any work: at the top, and inside bodies.
+    working_outside: tuple[str, ...] = ()
+    working_inside: tuple[str, ...] = ()
+    #: Which of `ops` first has an odd result in TVM, and how: "shapeless", or a "dim".
+    odd_value: tuple[int, str] | None = None
+    #: The operator that raises, and a list-valued attribute of it that TVM ignores.
+    ignored_list: tuple[str, str] | None = None
+    #: Whether TVM ignores every attribute of the operator that is wrong.
+    ignores_all: bool = False
+
+    @property
+    def is_error_in_a_node(self) -> bool:
+        is_early = self.symptom.status in (Status.IMPORT_ERROR, Status.COMPILE_ERROR)
+        return is_early and self.part is Part.NODE
+
+    @property
+    def is_wrong_node(self) -> bool:
+        """Whether some uses of an operator are wrong, through no pass's fault."""
+        symptom = self.symptom
+        is_wrong = symptom.status is Status.MISMATCH and not self.culprit.pass_name
+        return bool(is_wrong and symptom.op and symptom.traits)
+
+
+def at_hand(location: Location) -> Evidence:
+    """What takes no experiment."""
+    diagnosis = location.diagnosis
+    return Evidence(diagnosis.finding.symptom, diagnosis.culprit, diagnosis.part)
+
+
+def gather(judge: Judge, location: Location) -> Evidence:
+    evidence, smallest = at_hand(location), location.smallest
+    op, raised = evidence.symptom.op, evidence.symptom.raised
+    if evidence.is_wrong_node and op and onnx.defs.has(op):
+        names = frozenset(onnx.defs.get_schema(op).attributes)
+        return replace(evidence, ignores_all=judge.ask(UnreadAttributes(op, names)) == names)
+    if not evidence.is_error_in_a_node or location.method is Method.AS_SEEN:
+        return evidence
+    ops = tuple(node.op_type for node in smallest.model.graph.node)
+    outside, *bodies = (
+        tuple(node.op_type for node in graph.node if node.op_type not in _DO_NO_WORK)
+        for graph in all_graphs(smallest.model.graph)
+    )
+    may_be_odd = len(ops) > 1 or (raised and raised.site)
+    return replace(
+        evidence,
+        ops=ops,
+        working_outside=outside,
+        working_inside=sum(bodies, ()),
+        odd_value=judge.ask(FirstOddValue(smallest)) if may_be_odd else None,
+        ignored_list=_ignored_list(judge, smallest),
+    )
+
+
+def _ignored_list(judge: Judge, smallest: Finding) -> tuple[str, str] | None:
+    node = next((n for n in smallest.model.graph.node if smallest.output in n.output), None)
+    if not (node and node.input):
+        return None
+    lists = frozenset(each.name for each in node.attribute if each.ints)
+    unread = lists and judge.ask(UnreadAttributes(node.op_type, lists))
+    return (node.op_type, min(unread)) if unread else None

@@ -1,0 +1,94 @@
+"""A case's entry in report.json, from its verdict and its faults."""
+
+from msgspec import structs
+
+from pytest_tvm.core.case import Case
+from pytest_tvm.core.diagnosis import Diagnosis
+from pytest_tvm.core.errors import OUR_BUG
+from pytest_tvm.core.result import Fault, Result, Status
+from pytest_tvm.core.verdict import Verdict
+from pytest_tvm.diagnosis.search import Faults
+from pytest_tvm.zoo.plan import Model
+
+_STAGES = ("import", "compile", "run")
+
+
+def result_of(
+    model: Model, case: Case, verdict: Verdict, *, case_id: str, tvm: str, digest: str
+) -> Result:
+    """Before any failure is explained."""
+    signature = model.signature
+    seconds = dict.fromkeys(_STAGES, 0.0) | verdict.seconds
+    inputs = signature.inputs if signature else {}
+    return Result(
+        id=case_id,
+        model=case.label,
+        opset=case.opset or (signature.opset if signature else None),
+        shape_mode=verdict.shape_mode or case.shape_mode,
+        shapes=verdict.shapes,
+        target=case.toolchain.target,
+        pipeline=case.toolchain.pipeline,
+        rewrite=case.rewrite,
+        device=case.toolchain.device,
+        status=verdict.status,
+        message=verdict.message,
+        notes=list(verdict.notes),
+        pipeline_changed=verdict.pipeline_changed,
+        cached=verdict.cached,
+        seconds={stage: round(spent, 4) for stage, spent in seconds.items()},
+        shared_build=verdict.shared_build,
+        tvm=tvm,
+        model_sha256=digest,
+        model_inputs={name: str(each) for name, each in inputs.items()},
+        log=verdict.log,
+        operators=list(case.operators),
+        provisional=model.has_changed(),
+        checked=float(verdict.status in (Status.PASSED, Status.INCONCLUSIVE)),
+    )
+
+
+def with_faults(result: Result, model: Model, faults: Faults, seconds: float) -> Result:
+    """The first fault speaks for the case. Explaining them all took `seconds`."""
+    entries = [_entry(model, each) for each in faults.diagnoses]
+    lead, first = faults.diagnoses[0], entries[0]
+    times = {"explain": round(seconds, 4), "total": round(result.seconds["total"] + seconds, 4)}
+    result = structs.replace(
+        result,
+        status=first.status,
+        message=first.message,
+        notes=[*result.notes, *first.notes, *faults.notes],
+        cause=first.cause,
+        former_causes=first.former_causes,
+        culprit=first.culprit,
+        reproducer=first.reproducer,
+        findings=entries,
+        checked=round(faults.checked, 4),
+        searched=faults.searched,
+        seconds=result.seconds | times,
+        unsupported_ops=list(lead.finding.unsupported_ops),
+        differences=list(lead.finding.differences[:10]),
+        log=lead.finding.log,
+        reduction=lead.reduction,
+        remedies=list(lead.remedies),
+    )
+    return broken(result, faults.bug) if faults.bug else result
+
+
+def broken(result: Result, log: str) -> Result:
+    """The result of a case in which our own code raised. What was found until then stays."""
+    found = f" Before it, TVM gave {result.status}: {result.message}" if result.findings else ""
+    return structs.replace(
+        result, status=Status.PLUGIN_ERROR, message=f"{OUR_BUG}.{found}", log=log, cause=None
+    )
+
+
+def _entry(model: Model, diagnosis: Diagnosis) -> Fault:
+    finding, signature = diagnosis.finding, model.signature
+    is_tuning = finding.trial.toolchain.steps.tunes and finding.position.stage == "compile"
+    if not (is_tuning and finding.trial.shape_mode == "dynamic" and signature):
+        return diagnosis.as_fault()
+    message = (
+        f"MetaSchedule cannot tune a model with symbolic dims ({', '.join(signature.dims)}). "
+        f"Freeze them with shape_dict={finding.sample.shapes}. TVM said: {finding.message}"
+    )
+    return structs.replace(diagnosis.as_fault(), message=message)
