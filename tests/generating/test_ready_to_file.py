@@ -11,8 +11,7 @@ import pytest
 from harness_kit import CRASH, MISMATCH, proto
 
 from pytest_tvm.core.case import ShapeSet
-from pytest_tvm.core.gravity import NAN_NOTE, Gravity, gravity_of
-from pytest_tvm.core.result import Result, Status
+from pytest_tvm.core.result import Gravity, Result, Status
 from pytest_tvm.models.graph import all_nodes
 from pytest_tvm.report.causes import group_by_cause
 from pytest_tvm.reproducer.model_code import model_code
@@ -66,30 +65,13 @@ def test_the_specification_is_that_of_the_models_opset(lab):
     assert "auto_pad: auto_pad must be" in specification.words
 
 
-@pytest.mark.parametrize(
-    ("message", "is_meant"),
-    [
-        ("ValueError: Dynamic pads are not supported yet.", True),
-        ("AssertionError: Only constant axes currently supported", True),
-        ("ValueError: TopK k must be a constant", True),
-        ("NotImplementedError: Position must be a constant.", True),
-        ("AssertionError: Only one of scales and sizes can be provided in Resize.", False),
-        ("TypeError: unsupported operand type(s) for +: 'int' and 'NoneType'", False),
-        ("TypeError: 'Var' object does not support item assignment", False),
-        ("KeyError: 'num_heads'", False),
-    ],
-)
-def test_a_limit_is_told_from_a_mistake(message, is_meant):
-    assert (gravity_of(Status.IMPORT_ERROR, message, ()) is Gravity.STATED_LIMIT) == is_meant
-
-
 def test_wrong_results_lead_and_nan_is_last():
     def case(model, cause, status, **fields):
         return Result(id=f"{model}::a", model=model, cause=cause, status=status, **fields)
 
     cases = [
-        case("zoo/a.onnx", "nan", Status.MISMATCH, notes=[NAN_NOTE]),
-        case("generated::1", "limit", Status.IMPORT_ERROR, message="NotImplementedError: no"),
+        case("zoo/a.onnx", "nan", Status.MISMATCH, gravity=Gravity.NAN_ONLY),
+        case("generated::1", "limit", Status.IMPORT_ERROR, gravity=Gravity.STATED_LIMIT),
         case("generated::2", "error", Status.COMPILE_ERROR),
         case("generated::3", "error", Status.COMPILE_ERROR),
         case("generated::4", "wrong", Status.MISMATCH),

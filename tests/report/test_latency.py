@@ -49,7 +49,7 @@ def test_every_view_gives_the_times_and_says_what_they_cannot_tell(tmp_path):
     cases = [
         timed("a", "default", latency=latency(4.9, 0.34, doubt="the CPU went from A to B")),
         timed("b", "default", device="qemu"),
-        sample.case("c", notes=["not timed: the measurement crashed"]),
+        sample.case("c", untimed="the measurement crashed"),
     ]
     for text in views(cases, tmp_path):
         assert "4.90 ms, 14.4 times onnxruntime's 0.340 ms" in text

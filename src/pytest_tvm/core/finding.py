@@ -86,13 +86,11 @@ class Finding:
     @property
     def gravity(self) -> Gravity:
         symptom = self.symptom
-        if self.status is Status.MISMATCH:
-            is_nan_only = symptom.how == ONLY_NAN and symptom.op
-            return Gravity.NAN_ONLY if is_nan_only else Gravity.WRONG_RESULT
+        if symptom.how == ONLY_NAN and symptom.op:
+            return Gravity.NAN_ONLY
         if symptom.raised and symptom.raised.is_stated_limit:
             return Gravity.STATED_LIMIT
-        by_status = {Status.CRASH: Gravity.CRASH, Status.UNSUPPORTED: Gravity.UNSUPPORTED}
-        return by_status.get(self.status, Gravity.ERROR)
+        return Gravity.of(self.status)
 
     @property
     def notes(self) -> tuple[str, ...]:

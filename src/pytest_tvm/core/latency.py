@@ -5,8 +5,6 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-#: Begins the note of a case that should have been timed, and was not.
-NOT_TIMED = "not timed: "
 #: Below this, a difference is the clock's and the call's, not the kernels'.
 _LEAST_MS = 0.005
 #: A kernel is named if it accounts for this much of a slowdown.

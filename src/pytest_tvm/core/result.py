@@ -1,7 +1,6 @@
 """What is known about a case once it has run. These types are the layout of report.json."""
 
 import enum
-import re
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -44,10 +43,13 @@ class Status(enum.StrEnum):
         """Whether TVM did all that was asked of it. Only `PASSED` says that it was right."""
         return self._kind in ("pass", "build")
 
-    def needs_a_run(self, message: str = "") -> bool:
-        """Whether it tells of something that compiling alone cannot show."""
+    def needs_a_run(self, stage: str | None = None) -> bool:
+        """Whether it tells of something that compiling alone cannot show.
+
+        A crash or a limit can strike anywhere, so there the fault's `stage` decides.
+        """
         before_running = (Status.UNSUPPORTED, Status.IMPORT_ERROR, Status.COMPILE_ERROR)
-        is_early = self in before_running or re.search(r" while (import|compil)ing", message)
+        is_early = self in before_running or stage in ("import", "compile")
         return self in (Status.PASSED, Status.INCONCLUSIVE) or (self.is_fault and not is_early)
 
     @property
@@ -76,6 +78,16 @@ class Gravity(enum.StrEnum):
     STATED_LIMIT = "stated limit"
     UNSUPPORTED = "unsupported"
     NAN_ONLY = "NaN only"
+
+    @classmethod
+    def of(cls, status: Status) -> "Gravity":
+        """What the status alone says."""
+        by_status = {
+            Status.MISMATCH: cls.WRONG_RESULT,
+            Status.CRASH: cls.CRASH,
+            Status.UNSUPPORTED: cls.UNSUPPORTED,
+        }
+        return by_status.get(status, cls.ERROR)
 
     @property
     def rank(self) -> int:
@@ -155,7 +167,6 @@ class Fault(Struct, frozen=True, kw_only=True):
     status: Status
     message: str = ""
     notes: list[str] = []
-    #: How far TVM had come: "import", "compile", "run" or "compare".
     stage: str | None = None
     gravity: Gravity | None = None
     cause: str | None = None
@@ -181,6 +192,9 @@ class Result(Struct, frozen=True, kw_only=True):
     status: Status
     message: str = ""
     notes: list[str] = []
+    #: How far TVM had come at its fault: "import", "compile", "run", "compare" or "measure".
+    stage: str | None = None
+    gravity: Gravity | None = None
     cause: str | None = None
     #: Patterns for the ids under which an earlier release of the plugin may have recorded it.
     former_causes: list[str] = []
@@ -210,6 +224,8 @@ class Result(Struct, frozen=True, kw_only=True):
     remedies: list[Remedy] = []
     #: What differs from the baseline's run: the old status, the model file, the libraries.
     moved: list[str] = []
+    #: The line of `moved` that says what this case gave in the baseline.
+    was: str = ""
     rerun: str = ""
     #: Every fault of TVM's, the first included.
     findings: list[Fault] = []
@@ -223,6 +239,8 @@ class Result(Struct, frozen=True, kw_only=True):
     #: How each earlier attempt failed, where pytest-rerunfailures ran the test again.
     failed_attempts: list[str] = []
     latency: Latency | None = None
+    #: Why a case that should have been timed was not.
+    untimed: str = ""
     #: The operators that a generated graph holds.
     operators: list[str] = []
 

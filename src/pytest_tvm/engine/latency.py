@@ -15,7 +15,6 @@ from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.jobs import Measure
 from pytest_tvm.core.known import Known
 from pytest_tvm.core.latency import (
-    NOT_TIMED,
     Latency,
     Timing,
     compare,
@@ -51,14 +50,14 @@ class Timer:
         if case.is_example or not case.wants.timing:  # no report lists each of these
             return result
         if trial.toolchain.only_compiles:
-            return _noting(result, f"{NOT_TIMED}nothing runs with --tvm-device=none")
+            return _untimed(result, "nothing runs with --tvm-device=none")
         began, old = time.perf_counter(), known.timing if known else None
         latency = self._confirmed(trial, result.model_sha256, old, case.slowdown)
         spent = round(time.perf_counter() - began, 4)
         times = {"measure": spent, "total": round(result.seconds["total"] + spent, 4)}
         result = structs.replace(result, seconds=result.seconds | times)
         if isinstance(latency, str):
-            return _noting(result, NOT_TIMED + latency)
+            return _untimed(result, latency)
         if isinstance(latency, Finding):
             return _failed(result, latency)
         result = _noting(structs.replace(result, latency=latency), *self._caveats(trial.toolchain))
@@ -142,9 +141,18 @@ def _failed(result: Result, finding: Finding) -> Result:
     status, cause = finding.status, f"measure-{finding.status}"
     stage = finding.position.stage
     message = f"{finding.message} in the {stage} for --tvm-measure, after a run that was right"
-    fault = Fault(status=status, message=message, stage=stage, gravity=finding.gravity, cause=cause)
+    fault = Fault(
+        status=status, message=message, stage="measure", gravity=finding.gravity, cause=cause
+    )
     return structs.replace(
-        result, status=status, message=message, cause=cause, findings=[fault], log=finding.log
+        result,
+        status=status,
+        message=message,
+        stage=fault.stage,
+        gravity=fault.gravity,
+        cause=cause,
+        findings=[fault],
+        log=finding.log,
     )
 
 
@@ -152,6 +160,10 @@ def _threads() -> int:
     """One, unless the user asks: the time on several depends on what else the machine does."""
     asked = os.environ.get("TVM_NUM_THREADS", "").strip()
     return max(1, int(asked)) if asked.isdecimal() else 1
+
+
+def _untimed(result: Result, reason: str) -> Result:
+    return _noting(structs.replace(result, untimed=reason), f"not timed: {reason}")
 
 
 def _noting(result: Result, *notes: str) -> Result:

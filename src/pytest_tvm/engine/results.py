@@ -17,7 +17,7 @@ def result_of(
     model: Model, case: Case, verdict: Verdict, *, case_id: str, tvm: str, digest: str
 ) -> Result:
     """Before any failure is explained."""
-    signature = model.signature
+    signature, finding = model.signature, verdict.finding
     seconds = dict.fromkeys(_STAGES, 0.0) | verdict.seconds
     inputs = signature.inputs if signature else {}
     return Result(
@@ -33,6 +33,8 @@ def result_of(
         status=verdict.status,
         message=verdict.message,
         notes=list(verdict.notes),
+        stage=finding.position.stage if finding else None,
+        gravity=finding.gravity if finding else None,
         pipeline_changed=verdict.pipeline_changed,
         cached=verdict.cached,
         seconds={stage: round(spent, 4) for stage, spent in seconds.items()},
@@ -57,6 +59,8 @@ def with_faults(result: Result, model: Model, faults: Faults, seconds: float) ->
         status=first.status,
         message=first.message,
         notes=[*result.notes, *first.notes, *faults.notes],
+        stage=first.stage,
+        gravity=first.gravity,
         cause=first.cause,
         former_causes=first.former_causes,
         culprit=first.culprit,
@@ -78,7 +82,13 @@ def broken(result: Result, log: str) -> Result:
     """The result of a case in which our own code raised. What was found until then stays."""
     found = f" Before it, TVM gave {result.status}: {result.message}" if result.findings else ""
     return structs.replace(
-        result, status=Status.PLUGIN_ERROR, message=f"{OUR_BUG}.{found}", log=log, cause=None
+        result,
+        status=Status.PLUGIN_ERROR,
+        message=f"{OUR_BUG}.{found}",
+        log=log,
+        stage=None,
+        gravity=None,
+        cause=None,
     )
 
 

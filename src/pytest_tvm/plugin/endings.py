@@ -36,7 +36,7 @@ def ending_of(
     if result:
         note = f"the comparison with onnxruntime gave {result.status}"
         result = msgspec.structs.replace(
-            result, notes=[note], cause=None, culprit=None, differences=[]
+            result, notes=[note], stage=None, gravity=None, cause=None, culprit=None, differences=[]
         )
     elif planned:
         model, case = planned

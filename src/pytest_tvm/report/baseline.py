@@ -19,6 +19,7 @@ from pytest_tvm.report import changes
 from pytest_tvm.report.baseline_file import BaselineTables, CaseLine, ModelLine, TableKey
 from pytest_tvm.report.generated import held_to_causes
 from pytest_tvm.report.history import History, Listing, opset_of
+from pytest_tvm.report.upgrade import stage_in
 from pytest_tvm.zoo.labels import UNREADABLE, is_hub_source, is_under
 
 
@@ -83,19 +84,24 @@ class Baseline:
         findings = [
             msgspec.structs.replace(f, baseline=v) for f, v in zip(findings, verdicts, strict=True)
         ]
-        moved = [f"mended: {cause}" for cause in mended]
+        moved, was = [f"mended: {cause}" for cause in mended], ""
         if verdict not in (None, "known") or mended:
             if line:
-                was = f"{changes.WAS}recorded as {line.status}"
-                moved.append(f"{was}: {line.message}" if line.message else was)
-                moved += changes.worsening(*_errors(line, result.differences))
+                was = ": ".join(filter(None, [f"it was recorded as {line.status}", line.message]))
+                moved += [was, *changes.worsening(*_errors(line, result.differences))]
             history = self._history(result.tvm)
             if model := self._model(history.old_paths.get(result.model, result.model), result.tvm):
                 moved += changes.model_changes(history, model.sha256, model.inputs, result)
             moved += changes.library_changes(self._file.libraries.get(release, {}), environment)
         notes = [*result.notes, *(self._file.notes.get(old_id, ()) if verdict else ())]
         return msgspec.structs.replace(
-            result, baseline=verdict, moved=moved, notes=notes, findings=findings, mended=mended
+            result,
+            baseline=verdict,
+            moved=moved,
+            was=was,
+            notes=notes,
+            findings=findings,
+            mended=mended,
         )
 
     def gone(self, tvm: str, results: Iterable[Result]) -> list[str]:
@@ -164,7 +170,8 @@ class Baseline:
             new = msgspec.structs.replace(new, also=new.also or [])
         if held and result.device == "none":  # it cannot know that what a run showed is gone
             unseen += [cause for cause in held.also or () if shows_in_a_run(cause)]
-            if held.status.needs_a_run(held.message) or (unseen and result.status.is_green):
+            stage = stage_in(held.status, held.message)
+            if held.status.needs_a_run(stage) or (unseen and result.status.is_green):
                 if result.status.is_green:
                     return None if old else held
                 unseen += [held.cause] if held.cause else []

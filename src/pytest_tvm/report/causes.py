@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import msgspec
 
 from pytest_tvm.core.generated import is_generated
-from pytest_tvm.core.gravity import gravity_of
 from pytest_tvm.core.result import Fault, Gravity, Result, Status
 
 
@@ -62,7 +61,7 @@ def cause_key(case: Result) -> Hashable:
 
 
 def _gravity(case: Result) -> Gravity:
-    return gravity_of(case.status, case.message, case.notes)
+    return case.gravity or Gravity.of(case.status)
 
 
 def precedence(cases: list[Result]) -> int:

@@ -9,8 +9,6 @@ from pytest_tvm.core.text import quoted
 from pytest_tvm.report.history import History
 
 LIBRARIES = ("tvm", "tvm_ffi", "onnx", "onnxruntime")
-#: Starts the one sentence in `Result.moved` that is about the case, not about what changed.
-WAS = "it was "
 #: A known mismatch is news once its error is this many times the recorded one.
 _FAR_WORSE = 10
 

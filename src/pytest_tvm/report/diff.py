@@ -117,9 +117,9 @@ def _heading(before: Result | None, after: Result | None) -> str | None:
         return _LOST if before.status.is_green else None
     if after.status is Status.COMPILED:
         if before.status.is_red:
-            return None if before.status.needs_a_run(before.message) else _UNRUN
+            return None if before.status.needs_a_run(before.stage) else _UNRUN
         return _LOST if before.status is Status.PASSED else None
-    if before.status is Status.COMPILED and after.status.needs_a_run(after.message):
+    if before.status is Status.COMPILED and after.status.needs_a_run(after.stage):
         return _NEW if after.status.is_red else None
     if not before.status.is_red:
         return REGRESSIONS if after.status.is_red else None

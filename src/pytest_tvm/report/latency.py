@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
-from pytest_tvm.core.latency import NOT_TIMED, Latency, figure
+from pytest_tvm.core.latency import Latency, figure
 from pytest_tvm.core.result import Result, Status
 from pytest_tvm.core.text import count
 
@@ -80,10 +80,10 @@ def overview(plots: Sequence[Plot]) -> list[str]:
 def gaps(cases: Sequence[Result]) -> list[str]:
     """Where a slowdown could have gone unnoticed."""
     doubts = Counter(case.latency.doubt for case in cases if case.latency and case.latency.doubt)
-    untimed = Counter(note for case in cases for note in case.notes if note.startswith(NOT_TIMED))
+    untimed = Counter(case.untimed for case in cases if case.untimed)
     return [
         *(f"cannot tell whether {count(n, 'case')} got slower: {why}" for why, n in doubts.items()),
-        *(f"{count(n, 'case')} {note}" for note, n in untimed.items()),
+        *(f"{count(n, 'case')} not timed: {why}" for why, n in untimed.items()),
     ]
 
 

@@ -8,7 +8,6 @@ from typing import Literal
 from pytest_tvm.core.result import Report, Result, Status
 from pytest_tvm.core.text import count
 from pytest_tvm.report.causes import best_example, cause_key, count_models, each_fault, precedence
-from pytest_tvm.report.changes import WAS
 from pytest_tvm.report.coverage import unchecked_models
 from pytest_tvm.report.generated import count_causes, generated_causes, own_cases
 
@@ -69,7 +68,7 @@ def gather_news(cases: Iterable[Result]) -> list[Topic]:
     for case in cases:
         if kind := news_kind(case):
             # Whatever each case gave before, one change is one story.
-            changes = [line for line in case.moved if not line.startswith(WAS)]
+            changes = [line for line in case.moved if line != case.was]
             faults = each_fault(case)
             for each in [each for each in faults if each.baseline != "known"] or faults[:1]:
                 groups[kind][cause_key(each), *changes, *case.failed_attempts].append(each)

@@ -9,6 +9,7 @@ import msgspec
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.outdir import OutDir, check_format, read_versioned
 from pytest_tvm.core.result import Report, Result
+from pytest_tvm.report.upgrade import upgraded
 
 FORMAT = 1
 REPORT, JOURNAL = "report.json", "cases.jsonl"
@@ -61,8 +62,8 @@ def read_report(folder: Path) -> Report:
         raise UsageError(f"{folder} has no {REPORT}. Name a folder that --tvm-out wrote.")
     file = folder / REPORT if folder.is_dir() else folder
     if file.name == JOURNAL or not file.exists():
-        return _read_journal(file.with_name(JOURNAL))
-    return read_versioned(file, Report, FORMAT)
+        return upgraded(_read_journal(file.with_name(JOURNAL)))
+    return upgraded(read_versioned(file, Report, FORMAT))
 
 
 def _read_journal(path: Path) -> Report:

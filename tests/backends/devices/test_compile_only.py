@@ -128,8 +128,8 @@ COMPILED = case(status="compiled", device="none")
     [
         (case(), "passed", "Lost coverage"),
         (failing("mismatch", "a-mismatch-1"), "mismatch", "No case changed"),
-        (failing("crash", "crash-1", message="SIGSEGV while running"), "crash", "No case changed"),
-        (failing("crash", "crash-1", message="SIGSEGV while compiling"), "compiled", "did not run"),
+        (failing("crash", "crash-1", stage="run"), "crash", "No case changed"),
+        (failing("crash", "crash-1", stage="compile"), "compiled", "did not run"),
         (failing("import-error", "import-error-1"), "compiled", "did not run"),
         (failing("import-error", "import-error-1", "a-mismatch-1"), "import-error", "did not run"),
     ],
