@@ -10,9 +10,10 @@ from tomlkit.items import Comment, Item, Key, Table
 
 from pytest_tvm.core.releases import is_release, numbers
 from pytest_tvm.core.toml import inline_table, quoted_key
-from pytest_tvm.report.baseline_file import TableKey
 from pytest_tvm.report.changes import LIBRARIES
 
+#: The names that lead to a table.
+TableKey = tuple[str, ...]
 #: What an update may write on a release's line. Any other key there is the user's.
 _OUR_KEYS = {
     "status",

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from pytest_tvm.backends import environment
+from pytest_tvm.backends.availability import why_unavailable
 from pytest_tvm.backends.builds import Builds
 from pytest_tvm.backends.compiler import converted_operators
-from pytest_tvm.backends.devices.availability import why_unavailable
 from pytest_tvm.backends.devices.linker import linker_for
 from pytest_tvm.backends.devices.remote import KernelDeath
 from pytest_tvm.backends.devices.servers import DeviceFailure, in_use
