@@ -12,11 +12,12 @@ from pytest_tvm.core.errors import OUR_BUG, UsageError, traceback_of
 from pytest_tvm.core.releases import GOOD_PAIRS
 from pytest_tvm.core.signals import on_stop_signal
 from pytest_tvm.core.text import count, printable
+from pytest_tvm.core.user_cache import user_cache
 from pytest_tvm.report.diff import diff_reports
 from pytest_tvm.report.merge import gaps_in, merge
 from pytest_tvm.report.news import headline, interruption, tally
 from pytest_tvm.report.store import read_report
-from pytest_tvm.reproducer.versions import default_cache, replay
+from pytest_tvm.reproducer.versions import replay
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -55,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("folder", type=Path, metavar="REPRODUCER", help="its repro.py is run")
     command.add_argument("--releases", default=",".join(GOOD_PAIRS), help="default: %(default)s")
     command.add_argument(
-        "--cache-dir", type=Path, default=default_cache(), help="default: %(default)s"
+        "--cache-dir", type=Path, default=user_cache(), help="default: %(default)s"
     )
     command.set_defaults(run=_versions)
 

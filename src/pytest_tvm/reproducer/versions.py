@@ -22,11 +22,6 @@ _LINE = re.compile(r"^TVM releases: .*\n\n(?=### Steps to reproduce$)", re.MULTI
 _NEXT_HEADING = re.compile(r"^### Steps to reproduce$", re.MULTILINE)
 
 
-def default_cache() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
-    return (Path(base) if base else Path.home() / ".cache") / "pytest-tvm"
-
-
 def replay(folder: Path, releases: Sequence[str], cache: Path, say: Callable[[str], None]) -> str:
     """Gives a line such as "passes on 0.26, fails on 0.27", and adds it to ISSUE.md."""
     folder = folder.parent if folder.is_file() else folder

@@ -4,13 +4,11 @@ import contextlib
 import gzip
 import lzma
 import posixpath
-import shutil
 import stat
 import tarfile
 import zipfile
 import zlib
 from pathlib import Path, PureWindowsPath
-from typing import IO
 
 from pytest_tvm.core.errors import InvalidModelError
 from pytest_tvm.core.text import quoted
@@ -69,7 +67,8 @@ def _unpack_zip(archive: Path, folder: Path) -> _Links:
                     leads_to = data.read(4096).decode()
                 links[target] = _target(folder, posixpath.join(posixpath.dirname(name), leads_to))
             elif not name.endswith("/"):
-                _write(opened.open(member), target)
+                member.filename = target.relative_to(folder.resolve()).as_posix()
+                opened.extract(member, folder)
     return links
 
 
@@ -85,6 +84,9 @@ def _unpack_tar(archive: Path, folder: Path) -> _Links:
     total = 0
     links: _Links = {}
     with tarfile.open(archive) as opened:
+        # Python has this filter from 3.11.4. It lets absolute and Windows paths through, and on
+        # some releases a link leads past it, so `_target` and `_link` stay in front of it.
+        opened.extraction_filter = getattr(tarfile, "data_filter", None)
         for number, member in enumerate(opened, 1):
             total += member.size
             _check_limits(number, total)
@@ -92,8 +94,9 @@ def _unpack_tar(archive: Path, folder: Path) -> _Links:
             if member.issym() or member.islnk():
                 base = posixpath.dirname(member.name) if member.issym() else ""
                 links[target] = _target(folder, posixpath.join(base, member.linkname))
-            elif member.isfile() and (data := opened.extractfile(member)):
-                _write(data, target)
+            elif member.isfile():
+                member.name = target.relative_to(folder.resolve()).as_posix()
+                opened.extract(member, folder, set_attrs=False)
         opened.fileobj.read(1 << 20)  # gzip verifies its checksum only at the very end
     return links
 
@@ -129,9 +132,3 @@ def _target(folder: Path, name: str) -> Path:
             "Pack it again with relative paths."
         )
     return target
-
-
-def _write(data: IO[bytes], target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with data, target.open("wb") as file:
-        shutil.copyfileobj(data, file)

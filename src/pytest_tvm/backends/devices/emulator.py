@@ -3,7 +3,6 @@
 import hashlib
 import importlib.metadata
 import importlib.util
-import os
 import shutil
 import subprocess
 import sys
@@ -12,6 +11,8 @@ import venv
 import zipfile
 from pathlib import Path
 from typing import Any
+
+from pytest_tvm.core.user_cache import user_cache
 
 #: TVM's RPC loop on a pair of pipes. It opens no port, and dies with its parent.
 SERVER = r"""
@@ -59,7 +60,7 @@ def emulator_command(cc: str) -> list[str]:
         raise OSError(f"a program is missing. On Debian or Ubuntu: apt install {missing}")
     pins = [f"{n}=={importlib.metadata.version(n)}" for n in ("apache-tvm", "apache-tvm-ffi")]
     name = hashlib.sha256(repr((pins, cc, SERVER)).encode()).hexdigest()[:16]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pytest-tvm")
+    cache = user_cache()
     folder = cache.absolute() / f"qemu-{name}"
     if not (folder / "server").exists():
         cache.mkdir(parents=True, exist_ok=True)
