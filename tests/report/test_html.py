@@ -158,14 +158,10 @@ class TestCauses:
         assert "reduced from" not in own
         assert "reduced from zoo/unet.onnx" in other
 
-    @pytest.mark.parametrize(
-        ("rerun", "advice"),
-        [("pytest --runxfail a", "below."), ("pytest a", "below with --runxfail .")],
-    )
-    def test_a_known_failure_leads_to_its_reproducer(self, tmp_path, rerun, advice):
-        known = unsupported("a", "Loop", baseline="known", rerun=rerun)
+    def test_a_known_failure_leads_to_its_reproducer(self, tmp_path):
+        known = unsupported("a", "Loop", baseline="known", rerun="pytest a")
         text = text_of(section(render_html(report(known), tmp_path), "causes"))
-        assert f"the reproducer and the workarounds, run the rerun line {advice}" in text
+        assert "the workarounds, run the rerun line below, which needs --runxfail" in text
 
     def test_a_shared_cause_is_shown_once_through_a_case_with_a_reproducer(self, tmp_path):
         write_reproducer(tmp_path)

@@ -10,7 +10,7 @@ from pytest_tvm.adapt import summary
 from pytest_tvm.adapt.output import Output
 from pytest_tvm.adapt.search import Attempt, RewriteSearch
 from pytest_tvm.core.case import Case
-from pytest_tvm.core.errors import InvalidModelError, UsageError
+from pytest_tvm.core.errors import InvalidModelError, SourceError, UsageError
 from pytest_tvm.core.jobs import CheckToolchain, Prepare
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import Progress, listed
@@ -93,8 +93,8 @@ def _plan(source: str, options: Sequence[Layer], scratch: Path) -> Case:
     catalog, here = Catalog(scratch), Path.cwd()
     try:
         zoo = catalog.find([source], label_sources([source], here, here), here)
-    except UsageError as error:
-        raise UsageError(str(error).removeprefix("--tvm-models: ")) from None
+    except SourceError as error:
+        raise UsageError(error.problem) from None
     if len(zoo.models) != 1:
         raise UsageError(f"{source} holds {len(zoo.models)} models. Name one of them.")
     for layer in options:

@@ -19,6 +19,17 @@ class CaseUsageError(UsageError):
     """One case's target or pipeline is wrong. Other cases may still run."""
 
 
+class SourceError(UsageError):
+    """A source of models is wrong. `problem` says how, for a caller that has no --tvm-models."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(problem)
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"--tvm-models: {self.problem}"
+
+
 class InvalidModelError(Exception):
     """One model's file, data or settings are broken. The rest of the zoo still runs."""
 

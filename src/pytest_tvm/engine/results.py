@@ -11,6 +11,7 @@ from pytest_tvm.diagnosis.search import Faults
 from pytest_tvm.zoo.plan import Model
 
 _STAGES = ("import", "compile", "run")
+_DIFFERENCES = 10
 
 
 def result_of(
@@ -42,6 +43,7 @@ def result_of(
         tvm=tvm,
         model_sha256=digest,
         model_inputs={name: str(each) for name, each in inputs.items()},
+        differences=list(finding.differences[:_DIFFERENCES]) if finding else [],
         log=verdict.log,
         operators=list(case.operators),
         provisional=model.has_changed(),
@@ -70,7 +72,7 @@ def with_faults(result: Result, model: Model, faults: Faults, seconds: float) ->
         searched=faults.searched,
         seconds=result.seconds | times,
         unsupported_ops=list(lead.finding.unsupported_ops),
-        differences=list(lead.finding.differences[:10]),
+        differences=list(lead.finding.differences[:_DIFFERENCES]),
         log=lead.finding.log,
         reduction=lead.reduction,
         remedies=list(lead.remedies),

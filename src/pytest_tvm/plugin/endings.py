@@ -10,8 +10,6 @@ from pytest_tvm.core.result import Result, Status
 from pytest_tvm.core.text import shorten
 from pytest_tvm.plugin.selection import planned_case
 
-STRICT_FIX = "[XPASS(strict)] fixed"
-
 
 def ending_of(
     item: pytest.Item,
@@ -24,7 +22,7 @@ def ending_of(
     planned = planned_case(item)
     if report.skipped and planned and not results:
         status, message = Status.SKIPPED, f"by pytest: {reason}"
-    elif not report.failed or STRICT_FIX in reason or any(map(_is_news, results.values())):
+    elif not report.failed or any(map(_is_news, results.values())):
         return None
     elif reason.startswith("Failed: Timeout"):
         status, message = Status.TIMEOUT, f"pytest-timeout ended the test. {reason}"

@@ -18,7 +18,7 @@ from pytest_tvm.core.text import printable, shorten
 from pytest_tvm.engine.engine import Checked, Engine, EngineOptions
 from pytest_tvm.isolation.machine import Machine
 from pytest_tvm.isolation.pool import Pool
-from pytest_tvm.plugin.endings import STRICT_FIX, ending_of
+from pytest_tvm.plugin.endings import ending_of
 from pytest_tvm.plugin.folders import out_of
 from pytest_tvm.plugin.hooks import hook_comparison, with_hook_inputs
 from pytest_tvm.plugin.options import read_options, shown_path, usage_errors
@@ -55,6 +55,8 @@ class _Running:
     is_case_waived: bool = False
     #: Whether a result made pytest skip the test, as against the test's own code.
     is_skipped_by_result: bool = False
+    #: Whether xfail_strict fails the present phase of the test, because a known failure is gone.
+    is_failed_as_fixed: bool = False
 
 
 def harness_of(config: pytest.Config) -> "Harness":
@@ -211,8 +213,10 @@ class Harness:
                 failure_text(result, shown_path(self.config, self.options.out)), pytrace=False
             )
         if result.baseline == "fixed" and not is_accepted and self._is_strict():
+            if self._running:
+                self._running.is_failed_as_fixed = True
             pytest.fail(
-                f"{STRICT_FIX}: {printable('; '.join(result.moved))}\n"
+                f"[XPASS(strict)] fixed: {printable('; '.join(result.moved))}\n"
                 "Record that with --tvm-update-baseline.",
                 pytrace=False,
             )
@@ -271,7 +275,8 @@ class Harness:
         if report.skipped and not (running.is_skipped_by_result or hasattr(report, "wasxfail")):
             for result in [each for each in running.unsent.values() if each.status.is_skip]:
                 running.unsent[result.id] = msgspec.structs.replace(result, excused=True)
-        ending = ending_of(item, call, report, running.results)
+        is_fix, running.is_failed_as_fixed = running.is_failed_as_fixed, False
+        ending = None if is_fix else ending_of(item, call, report, running.results)
         if ending and runs_cases(self.config) and not item.session.shouldstop:
             with contextlib.suppress(UsageError):  # without TVM there is no report to add it to
                 self._keep(msgspec.structs.replace(ending, tvm=self.engine.environment["tvm"]))

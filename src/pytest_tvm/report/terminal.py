@@ -18,7 +18,7 @@ _SHOWS_LOG = (Status.CRASH, Status.TIMEOUT, Status.OUT_OF_MEMORY, Status.PLUGIN_
 
 
 def one_line(result: Result) -> str:
-    joint = " in " if result.message.startswith("output ") else ": "
+    joint = " in " if result.differences else ": "
     return printable_lines(f"{result.status}{joint}{result.message}")
 
 

@@ -13,7 +13,7 @@ from pytest_tvm.core.result import Fault, Gravity, Report, Result, Status
 
 _Failure = TypeVar("_Failure", Result, Fault)
 
-_STAGES = {"importing": "import", "compiling": "compile", "running": "run"}
+_STAGES = {"importing": "import", "compiling": "compile", "running": "run", "comparing": "compare"}
 _NAN_NOTE = "only the handling of NaN differs"
 _UNTIMED = "not timed: "
 _STATED_LIMIT = re.compile(

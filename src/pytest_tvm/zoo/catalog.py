@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.errors import SourceError
 from pytest_tvm.core.result import Status
 from pytest_tvm.zoo.labels import is_under
 from pytest_tvm.zoo.plan import (
@@ -89,8 +89,8 @@ class Catalog:
 
 def _refuse_clash(first: ModelFile, second: ModelFile) -> None:
     if first is not second and os.path.realpath(first.path) != os.path.realpath(second.path):
-        raise UsageError(
-            f"--tvm-models: {first.path} and {second.path} would both have the id "
+        raise SourceError(
+            f"{first.path} and {second.path} would both have the id "
             f"{first.label}. Rename one, or run them apart and compare with `pytest-tvm diff`."
         )
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
-from pytest_tvm.core.errors import InvalidModelError, UsageError, suggest
+from pytest_tvm.core.errors import InvalidModelError, SourceError, suggest
 from pytest_tvm.core.manifest import Manifest
 from pytest_tvm.core.text import printable
 from pytest_tvm.models.loading import MODEL_SUFFIXES, is_model_name
@@ -50,7 +50,7 @@ def find_models(
     folders = [f for f in path.parents if not downloads or f.is_relative_to(downloads[-1])]
     if not os.path.lexists(path):
         siblings = [each.name for each in path.parent.iterdir()] if path.parent.is_dir() else []
-        raise UsageError(f"--tvm-models: {source} does not exist.{suggest(path.name, siblings)}")
+        raise SourceError(f"{source} does not exist.{suggest(path.name, siblings)}")
     scopes = tuple((folder, path.relative_to(folder).as_posix()) for folder in reversed(folders))
     if downloads:  # it lies outside the project, so the user's own settings go by its label
         scopes = (*((folder, label) for folder in reversed((start, *start.parents))), *scopes)
@@ -60,8 +60,8 @@ def find_models(
     # Whoever names a results folder that holds no other models means its reproducers.
     models = list(_Walk(scratch, top)) or list(_Walk(scratch, top, takes_results=True))
     if not models:
-        raise UsageError(
-            f"--tvm-models: no model was found in {source}. A model's name ends in "
+        raise SourceError(
+            f"no model was found in {source}. A model's name ends in "
             f"{' or '.join(MODEL_SUFFIXES[:2])}, also inside a .tar.gz or .zip."
         )
     return _tidy(label), models
