@@ -25,13 +25,17 @@ MODELS = Path(__file__).parents[1] / "models"
 ZOOS = Path(__file__).parent / "zoos"
 #: The packages that import TVM.
 IN_WORKERS = ("pytest_tvm.worker", "pytest_tvm.backends", "pytest_tvm.judging.in_worker")
-PINNED = Path(__file__).parent / "stored" / "70f5ec0"
+STORED = Path(__file__).parent / "stored"
+#: The releases whose results and baselines are in `STORED`.
+RELEASES = ("70f5ec0", "5c7d92b")
+PINNED = STORED / RELEASES[0]
 
 
-def pinned_results(zoo, folder):
-    """The results folder that the release 70f5ec0 wrote for one of `ZOOS`."""
-    shutil.unpack_archive(PINNED / f"{zoo}-results.tar.xz", folder / "pinned", filter="data")
-    return folder / "pinned"
+def pinned_results(zoo, folder, release=RELEASES[0]):
+    """The results folder that a release wrote for one of `ZOOS`."""
+    folder = folder / f"pinned-{release}"
+    shutil.unpack_archive(STORED / release / f"{zoo}-results.tar.xz", folder, filter="data")
+    return folder
 
 
 def model_text(graph, opset=18):

@@ -9,18 +9,19 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from harness_kit import pinned_results
+from harness_kit import RELEASES, STORED, pinned_results
 
 from pytest_tvm.cli import main
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.known import Known
 from pytest_tvm.report.baseline import read_baseline
+from pytest_tvm.report.baseline_file import BaselineTables
 from pytest_tvm.report.history import Listing
 from pytest_tvm.report.store import read_report
 from pytest_tvm.reproducer.record import read_record
 from pytest_tvm.zoo.settings import read_settings_file
 
-SAMPLES = Path(__file__).parent / "stored" / "format-1"
+SAMPLES = STORED / "format-1"
 [REPRODUCER] = (SAMPLES / "results" / "repro").iterdir()
 
 
@@ -78,15 +79,34 @@ def test_the_results_merge_with_their_reproducer(tmp_path):
     assert f"repro/{REPRODUCER.name}/ir/imported.py" in page
 
 
+@pytest.mark.parametrize("release", RELEASES)
 @pytest.mark.parametrize("zoo", ["corpus", "exports"])
-def test_the_results_of_a_whole_zoo_merge_and_diff_whole(tmp_path, zoo):
-    old, merged = pinned_results(zoo, tmp_path), tmp_path / "merged"
+def test_the_results_of_a_whole_zoo_merge_and_diff_whole(tmp_path, zoo, release):
+    old, merged = pinned_results(zoo, tmp_path, release), tmp_path / "merged"
     assert main(["merge", str(merged), str(old)]) == 0
     stored, rewritten = (json.loads((each / "report.json").read_bytes()) for each in (old, merged))
     assert holds(rewritten, stored)
     for file in filter(Path.is_file, (old / "repro").rglob("*")):
         assert (merged / file.relative_to(old)).read_bytes() == file.read_bytes()
     assert main(["diff", str(old), str(merged)]) == 0
+    report = read_report(merged)
+    baseline = read_baseline(STORED / release / f"{zoo}.toml", may_be_missing=False)
+    for case in report.cases:
+        verdict = baseline.judge(case, report.environment).baseline
+        assert verdict == ("known" if case.status.is_red else None), case.id
+        assert bool(case.stage and case.gravity) == case.status.is_fault, case.id
+
+
+@pytest.mark.parametrize(
+    "path",
+    [path for release in RELEASES for path in sorted((STORED / release).glob("*.toml"))],
+    ids=lambda path: f"{path.parent.name}-{path.stem}",
+)
+def test_the_baselines_of_a_release_open_whole(path):
+    cases = msgspec.to_builtins(BaselineTables(path, path.read_bytes()).cases)
+    stored = tomllib.loads(path.read_text(encoding="utf-8"))["cases"]
+    assert stored
+    assert holds(cases, stored)
 
 
 def test_the_script_still_shows_its_fault(tmp_path):

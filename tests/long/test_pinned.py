@@ -1,11 +1,11 @@
-"""The corpus and the exports, held to their known statuses and to the release 70f5ec0."""
+"""The corpus and the exports, held to their known statuses and to each release."""
 
 import json
 import shutil
 from pathlib import Path
 
 import pytest
-from harness_kit import PINNED, ZOOS, pinned_results
+from harness_kit import RELEASES, STORED, ZOOS, pinned_results
 
 #: What 70f5ec0 had wrong. model: (status, cause without its digest, culprit)
 CORRECTED = {
@@ -35,18 +35,27 @@ def on_pinned_release(lab):
         pytest.skip("they were pinned on TVM 0.27")
 
 
+def _assert_as_pinned(case, pinned, release):
+    stem, op = Path(case["model"]).stem, (case["culprit"] or {}).get("op")
+    corrected = CORRECTED if release == "70f5ec0" else {}
+    if right := corrected.get(stem) or corrected.get(f"{stem}-{case['shape_mode']}"):
+        assert (case["status"], case["cause"] and case["cause"][:-7], op) == right, case["id"]
+    else:
+        keys = ("status", "cause", "culprit")
+        assert [case[key] for key in keys] == [pinned[key] for key in keys], (release, case["id"])
+
+
 @pytest.mark.parametrize("zoo", ["corpus", "exports"])
 def test_results_are_as_pinned_and_tell_one_story(project, run, on_pinned_release, zoo):
-    pinned = project.cases(pinned_results(zoo, project.path))
     run(zoo)
-    assert project.cases().keys() == pinned.keys()
-    for name, case in project.cases().items():
-        stem, op = Path(case["model"]).stem, (case["culprit"] or {}).get("op")
-        if right := CORRECTED.get(stem) or CORRECTED.get(f"{stem}-{case['shape_mode']}"):
-            assert (case["status"], case["cause"] and case["cause"][:-7], op) == right, name
-        else:
-            keys = ("status", "cause", "culprit")
-            assert [case[key] for key in keys] == [pinned[name][key] for key in keys], name
+    cases = project.cases()
+    for release in RELEASES:  # one run serves them all
+        pinned = project.cases(pinned_results(zoo, project.path, release))
+        assert cases.keys() == pinned.keys()
+        for name, case in cases.items():
+            _assert_as_pinned(case, pinned[name], release)
+    for name, case in cases.items():
+        op = (case["culprit"] or {}).get("op")
         if case["cause"]:
             folder = project.path / "tvm-results" / case["reproducer"]
             for fault in case["findings"]:
@@ -56,11 +65,18 @@ def test_results_are_as_pinned_and_tell_one_story(project, run, on_pinned_releas
             assert not op or op in (folder / "ISSUE.md").read_text().partition("\n")[0], name
 
 
+@pytest.mark.parametrize("release", RELEASES)
 @pytest.mark.parametrize("zoo", ["corpus", "exports", "traps"])
-def test_pinned_baselines_are_green(run, on_pinned_release, zoo):
+def test_pinned_baselines_are_green(run, on_pinned_release, zoo, release):
     # 70f5ec0 took this one for rounding, and missed a real fault behind it.
-    others = ["-k", "not rounding_hides_branch"]
-    assert run(zoo, f"--tvm-baseline={PINNED / zoo}.toml", *others).ret == 0
+    others = ["-k", "not rounding_hides_branch"] if release == "70f5ec0" else []
+    assert run(zoo, f"--tvm-baseline={STORED / release / zoo}.toml", *others).ret == 0
+
+
+def test_the_pinned_baseline_of_generated_graphs_is_green(project, on_pinned_release):
+    baseline = f"--tvm-baseline={STORED / '5c7d92b' / 'gen.toml'}"
+    options = ("--tvm-generate=300", "--tvm-seed=7", "-n2", "--tb=no", "-rN")
+    assert project.pytest(*options, baseline).ret == 0
 
 
 def test_the_corpus_has_its_known_statuses(project, run):
