@@ -63,6 +63,16 @@ class Origins:
 
 
 @dataclass(frozen=True)
+class Edge:
+    """Why a sample was added to the ordinary ones. It can fail a case, but not leave it open."""
+
+    #: Completes "with …", as in "past = 0" or "a left-padded mask".
+    what: str
+    #: Whether nobody feeds such inputs, so that even a fault there is only a note.
+    is_only_noted: bool = False
+
+
+@dataclass(frozen=True)
 class Sample:
     """Inputs, with the outputs that they should give."""
 
@@ -74,6 +84,7 @@ class Sample:
     #: Who gave the expected outputs, for a person to read.
     source: str = ONNXRUNTIME
     origins: Origins = Origins()
+    edge: Edge | None = None
 
     @property
     def expected(self) -> Values:

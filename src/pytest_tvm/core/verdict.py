@@ -34,8 +34,8 @@ class Verdict:
     shared_build: bool = False
     #: Whether a user's pipeline changed the module. None if none ran.
     pipeline_changed: bool | None = None
-    #: The first sample that has not run yet, if the run stopped at one that did not pass.
-    next_sample: int | None = None
+    #: The sample at which the run stopped, because it did not pass.
+    stopped_at: int | None = None
     #: Each sample with TVM's outputs for it, if they were asked for. A failing one comes first.
     runs: tuple[tuple[Sample, Values], ...] = ()
     #: What was examined. None if nothing ran, or many trials did.

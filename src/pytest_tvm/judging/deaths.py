@@ -52,7 +52,8 @@ def verdict_after(died: WorkerDiedError, trial: Trial) -> Verdict:
         "timeout": Symptom(Status.TIMEOUT, Died(position.stage)),
         "memory": Symptom(Status.OUT_OF_MEMORY, Died(position.stage)),
     }[death.kind]
-    return verdict_of(Finding(symptom, message, trial, position, seen_in))
+    verdict = verdict_of(Finding(symptom, message, trial, position, seen_in))
+    return replace(verdict, stopped_at=position.sample)
 
 
 def not_tvms(died: WorkerDiedError, limits: Limits) -> NoVerdictError:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.jobs import Job, JudgeNodes, RunTrial
 from pytest_tvm.core.result import Status
+from pytest_tvm.core.text import shorten
 from pytest_tvm.core.trial import Trial
 from pytest_tvm.core.verdict import NoVerdictError, Verdict
 from pytest_tvm.isolation.client import WorkerDiedError
@@ -74,10 +75,12 @@ class Runs:
         while True:
             part = self._with_nodes_judged(ran)
             part = overruled(part, job.trial, own) if own else part
+            part = _at_its_edge(part, job.trial)
             verdict = _joined(verdict, part) if verdict else part
-            if part.status.is_red or ran.next_sample is None:
+            stopped_at = ran.stopped_at
+            if part.status.is_red or stopped_at is None or stopped_at + 1 == len(job.trial.samples):
                 break
-            ran, _ = self._run(replace(job, first=ran.next_sample, alone=False))
+            ran, _ = self._run(replace(job, first=stopped_at + 1, alone=False))
         excuses = (f"{reason} ({difference})" for reason, difference in verdict.excuses.items())
         caveats = verdict.caveats if verdict.status is Status.PASSED else ()
         notes = dict.fromkeys((*verdict.notes, *excuses, *caveats))
@@ -118,6 +121,28 @@ class Runs:
             excuses=judged.excuses,
             is_rounding=judged.is_rounding,
         )
+
+
+def _at_its_edge(verdict: Verdict, trial: Trial) -> Verdict:
+    """Says at which edge a sample failed. What proves nothing there is only a note."""
+    edge = None if verdict.stopped_at is None else trial.samples[verdict.stopped_at].edge
+    finding = verdict.finding
+    if not edge or not (finding or verdict.status is Status.INCONCLUSIVE):
+        return verdict
+    if finding and not edge.is_only_noted:
+        return verdict.charging(finding.noting(f"it fails with {edge.what}"))
+    outcome = f"TVM gives {verdict.status}" if finding else "the comparison is inconclusive"
+    noted = verdict.noting(f"with {edge.what}, {outcome}: {shorten(verdict.message, 200)}")
+    status = Status.INCONCLUSIVE if trial.data.value.vacuity else Status.PASSED
+    return replace(
+        noted,
+        status=status,
+        message=trial.data.value.vacuity or "",
+        finding=None,
+        is_rounding=False,
+        shapes=trial.samples[0].shapes,
+        runs=verdict.runs[1:],
+    )
 
 
 def _joined(earlier: Verdict, later: Verdict) -> Verdict:

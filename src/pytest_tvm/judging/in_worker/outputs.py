@@ -63,8 +63,7 @@ def run(job: RunTrial, builds: Builds) -> Verdict:
         runs.append((sample, actual))
         notes += each.notes
         if each.status is not Status.PASSED:
-            is_last = index + 1 == len(data.samples)
-            verdict = replace(each, next_sample=None if is_last else index + 1)
+            verdict = replace(each, stopped_at=index)
             runs = [runs[-1], *runs[:-1]]
             break
     if verdict.status is Status.PASSED and data.vacuity:

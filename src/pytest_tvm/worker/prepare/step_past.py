@@ -42,7 +42,8 @@ def step_past(job: StepPast) -> Trial:
     needed = sorted(removed & {name for node in nodes for name in reads(node)})
 
     marker.stage("reference")
-    samples = [finding.sample, *(each for each in trial.samples if each is not finding.sample)]
+    others = (each for each in trial.samples if each is not finding.sample and not each.edge)
+    samples = [finding.sample, *others]
     try:
         reference = Reference(exposing(model, needed))
         runs = [each.feed | reference.run(each.feed) for each in samples]
