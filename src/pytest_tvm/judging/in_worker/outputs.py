@@ -6,25 +6,17 @@ from pytest_tvm.backends.builds import Builds
 from pytest_tvm.backends.compiler import Compilation
 from pytest_tvm.backends.tvm_error import TvmError
 from pytest_tvm.core.case import Values
-from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.jobs import RunTrial
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.result import Difference, Status
-from pytest_tvm.core.symptom import Differs, Symptom
-from pytest_tvm.core.text import count, quoted
-from pytest_tvm.core.trial import ONNXRUNTIME, Sample, Trial
+from pytest_tvm.core.trial import Sample
 from pytest_tvm.core.verdict import Verdict, verdict_of
+from pytest_tvm.judging.in_worker.comparison import judge_sample, mismatch_of
 from pytest_tvm.judging.in_worker.errors import finding_for
 from pytest_tvm.models.compare import (
     as_array_like,
-    compare,
-    describe,
-    lost_small_values,
     name_outputs,
 )
-
-#: Stored outputs were often written with few digits; ONNX's own runner allows this much.
-STORED_PRECISION = 1e-3
 
 
 def run(job: RunTrial, builds: Builds) -> Verdict:
@@ -56,10 +48,10 @@ def run(job: RunTrial, builds: Builds) -> Verdict:
         else:
             marker.stage("compare")
             if isinstance(named := name_outputs(model, returned), Difference):
-                each = _mismatch([named], trial)
+                each = mismatch_of([named], trial)
             else:
                 actual = {n: as_array_like(sample.expected.get(n), v) for n, v in named.items()}
-                each = _compare(trial, sample, actual)
+                each = judge_sample(trial, sample, actual)
         runs.append((sample, actual))
         notes += each.notes
         if each.status is not Status.PASSED:
@@ -76,53 +68,3 @@ def run(job: RunTrial, builds: Builds) -> Verdict:
         shared_build=builds.shared > shared_before and not verdict.finding,
         runs=tuple(runs) if job.keep_runs else (),
     )
-
-
-def _compare(trial: Trial, sample: Sample, actual: Values) -> Verdict:
-    def against(expected: Values) -> list[Difference]:
-        return compare(expected, actual, trial.tolerance, trial.output_tolerances)
-
-    differences = against(sample.expected)
-    if sample.source == ONNXRUNTIME and sample.computed is not None and sample.stored is not None:
-        apart = compare(sample.stored, sample.computed, STORED_PRECISION)
-        note = "onnxruntime and the stored outputs disagree; TVM agrees with "
-        if not differences and apart:
-            return Verdict(Status.PASSED, notes=(note + "onnxruntime",))
-        if not differences and (doubt := _doubt_on_small_values(trial, sample, actual)):
-            return Verdict(Status.INCONCLUSIVE, doubt, shapes=sample.shapes)
-        if differences and not against(sample.stored):
-            return Verdict(Status.PASSED, notes=(note + "the stored outputs",))
-    if not differences:
-        return Verdict(Status.PASSED)
-    certain = [
-        d
-        for d in differences
-        if d.output not in trial.data.value.random_outputs or d.kind == "dtype"
-    ]
-    certain += [d for d in differences if d not in certain and d.kind in ("shape", "type", "count")]
-    if not certain:
-        message = f"output {quoted(differences[0].output)} is random, also in onnxruntime"
-        return Verdict(Status.INCONCLUSIVE, message, shapes=sample.shapes)
-    is_close = all(d.error is not None and d.error <= STORED_PRECISION for d in certain)
-    if sample.computed is None and is_close and trial.tolerance is None:
-        message = f"{describe(certain)}; stored outputs alone cannot tell that from rounding"
-        return Verdict(Status.INCONCLUSIVE, message, shapes=sample.shapes)
-    return _mismatch(certain, trial)
-
-
-def _doubt_on_small_values(trial: Trial, sample: Sample, actual: Values) -> str | None:
-    """The tolerance follows an output's largest values, but stored outputs vouch for all."""
-    for name, stored in (sample.stored or {}).items():
-        is_default = trial.tolerance is None and name not in trial.output_tolerances
-        if is_default and (lost := lost_small_values(sample.expected[name], stored, actual[name])):
-            return (
-                f"output {quoted(name)} is within the tolerance, but has no correct digit in "
-                f"{count(lost, 'small value')} on which onnxruntime and the stored outputs agree"
-            )
-    return None
-
-
-def _mismatch(differences: list[Difference], trial: Trial) -> Verdict:
-    symptom = Symptom(Status.MISMATCH, Differs(differences[0].kind))
-    finding = Finding(symptom, describe(differences), trial, marker.position())
-    return verdict_of(replace(finding, differences=tuple(differences)))
