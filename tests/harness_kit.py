@@ -1,14 +1,18 @@
 """Small models, and a project to run them in."""
 
 import json
+import math
 import shutil
 from pathlib import Path
 
+import numpy as np
 import onnx.parser
+import pytest
 
 from pytest_tvm.core.case import Case, Limits, Wants
 from pytest_tvm.core.known import Known
 from pytest_tvm.core.outdir import OutDir
+from pytest_tvm.core.releases import numbers
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.diagnosis import steps
 from pytest_tvm.diagnosis.locate import locate
@@ -29,6 +33,8 @@ STORED = Path(__file__).parent / "stored"
 #: The releases whose results and baselines are in `STORED`.
 RELEASES = ("70f5ec0", "5c7d92b")
 PINNED = STORED / RELEASES[0]
+#: The latest release of TVM that is known to have every bug that a test relies on.
+HAS_THE_BUGS = (0, 27)
 
 
 def pinned_results(zoo, folder, release=RELEASES[0]):
@@ -69,6 +75,15 @@ CRASH = """(float[4] x) => (float[1] y)
           else_branch = e () => (float[1] b) { g = Gather (x, far)  b = Neg (g) }> (c) }"""
 
 
+def _agree(runs):
+    """By numpy alone, so that a broken judge cannot skip its own tests."""
+    pairs = [(s.expected[name], actual[name]) for s, actual in runs for name in s.expected]
+    return bool(pairs) and all(
+        np.shape(want) == np.shape(got) and np.allclose(got, want, 1e-3, 1e-5, equal_nan=True)
+        for want, got in pairs
+    )
+
+
 class Lab:
     """Checks single models without a pytest run, and writes no reproducer."""
 
@@ -85,6 +100,23 @@ class Lab:
 
     def is_on(self, release):
         return self.worker.environment["tvm"].startswith(release)
+
+    def skip_before(self, release, reason):
+        if self._release < numbers(release):
+            pytest.skip(reason)
+
+    @property
+    def _release(self):
+        """A source build without a tag counts as later than any release."""
+        return numbers(self.worker.environment["tvm"])[:2] or (math.inf,)
+
+    def skip_if_mended(self, *args, **settings):
+        """Skips a test that needs a bug, where a later TVM gives the expected outputs."""
+        if self._release > HAS_THE_BUGS:
+            verdict = self.check(*args, **settings)
+            is_planted = "pipeline" in settings
+            if verdict.status == "passed" and not is_planted and _agree(verdict.runs):
+                pytest.skip(f"TVM {self.worker.environment['tvm']} has mended this bug")
 
     def case(self, model, opset=18, **settings):
         """`model` is a graph as text, or a path."""
@@ -103,6 +135,7 @@ class Lab:
 
     def locate(self, *args, **settings):
         """The location, with its cause."""
+        self.skip_if_mended(*args, **settings)
         checked = self.checked(*args, **settings)
         wants = checked.case.wants
         location = locate(self.judge, checked.verdict.finding, wants, self.folder, 600)

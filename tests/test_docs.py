@@ -138,8 +138,7 @@ def test_nightly_runs(project):
 
 
 def test_the_walk_through(project, lab):
-    if not lab.is_on("0.27"):
-        pytest.skip("it shows a regression in TVM 0.27")
+    lab.skip_before("0.27", "it shows a regression in TVM 0.27")
     red, script = (run(project, command) for command in commands("reproducers.md"))
     failure, _, issue, _ = blocks("reproducers.md", "text")
     assert_shown(red, failure)

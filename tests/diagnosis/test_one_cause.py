@@ -20,8 +20,7 @@ def cause(lab):
         case = lab.case(graph, **settings)
         return lab.diagnose(replace(case, wants=HUNTING) if is_drawn else case).cause
 
-    if not lab.is_on("0.27"):
-        pytest.skip("these are mistakes of TVM 0.27")
+    lab.skip_before("0.27", "these are mistakes of TVM 0.27")
     return cause
 
 

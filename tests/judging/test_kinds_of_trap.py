@@ -100,8 +100,7 @@ PASSING = {
 
 @pytest.fixture
 def lab(lab):
-    if not lab.is_on("0.27"):
-        pytest.skip("older releases have faults of their own in these models")
+    lab.skip_before("0.27", "older releases have faults of their own in these models")
     return lab
 
 
@@ -135,17 +134,20 @@ def test_a_fault_behind_a_bug_of_the_reference_is_found(lab):
     graph = """(float[1,1,9] x) => (float[?,?,?] y) <float[3] s = {1, 1, 1.38}> {
         p = MaxPool <kernel_shape = [3], dilations = [2], auto_pad = "SAME_UPPER"> (x)
         y = Resize (p, "", s) }"""
+    lab.skip_if_mended(graph)
     finding = lab.check(graph).finding
     assert finding.culprit.op == "Resize"
     assert "the reference is wrong at MaxPool" in finding.notes[-1]
 
 
 def test_two_against_one_is_no_proof(lab):
+    lab.skip_if_mended(MISMATCH)
     finding = lab.check(MISMATCH).finding
     assert "onnx.reference shares TVM's mistake" in finding.notes[0]
 
 
 def test_a_later_sample_is_judged_though_the_first_is_rounding(lab):
+    lab.skip_if_mended(MISMATCH)
     graph = """(float[64] x, float[1,1,W] v) => (float[64] y, float[?,?,?] z) <float k = {1e6}> {
         a = Tanh (x)  b = Mul (a, k)  y = Sin (b)
         z = MaxPool <auto_pad = "SAME_LOWER", kernel_shape = [3], strides = [2]> (v) }"""

@@ -16,14 +16,15 @@ def trap(name):
 
 @pytest.fixture
 def lab(lab):
-    if not lab.is_on("0.27"):
-        pytest.skip("the traps' answers are for TVM 0.27")
+    lab.skip_before("0.27", "the traps' answers are for TVM 0.27")
     return lab
 
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_status_and_culprit(lab, name):
     right = EXPECTED[name]
+    if "passed" not in right["right"]:
+        lab.skip_if_mended(trap(name), shape_mode=right["mode"])
     verdict = lab.check(trap(name), shape_mode=right["mode"])
     assert verdict.status in right["right"]
     assert verdict.notes or not right.get("needs_note")

@@ -109,8 +109,7 @@ def test_a_difference_in_nan_alone_is_called_that(lab):
 
 
 def test_a_random_output_is_inconclusive_only_if_it_really_varies(lab):
-    if lab.is_on("0.25"):
-        pytest.skip("TVM 0.25 has no Dropout")
+    lab.skip_before("0.26", "TVM 0.25 has no Dropout")
     graph = (
         "(float[99] x) => (float[99] y) <float r = {%s}, bool t = {1}> { y = Dropout (x, r, t) }"
     )

@@ -121,8 +121,7 @@ def test_the_budget_holds_though_no_cut_can_be_tried(lab, monkeypatch):
 
 def test_a_dim_stays_a_dim(lab):
     """With `n` as an input it fails alike on 0.27, but hides that 0.26 ran it."""
-    if not lab.is_on("0.27"):
-        pytest.skip("the regression is in TVM 0.27")
+    lab.skip_before("0.27", "the regression is in TVM 0.27")
     location = lab.locate("""(int64[2,7] x) => (int64[2,7] y) <int64 a = {0}, int64 c = {1}> {
         p = Neg (x)  s = Shape (p)  n = Gather (s, c)  r = Range (a, n, c)
         q = Add (p, r)  y = Neg (q) }""")

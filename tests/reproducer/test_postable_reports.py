@@ -83,8 +83,9 @@ def test_a_dispute_is_said_in_the_message_and_the_issue(project):
 
 @pytest.mark.slow
 def test_a_corrected_cause_id_is_still_known_and_an_update_rewrites_it(project, lab):
-    if not lab.is_on("0.27"):
-        pytest.skip("the baseline was recorded on TVM 0.27")
+    lab.skip_before("0.27", "the baseline was recorded on TVM 0.27")
+    for name in ("minus_one_dim", "local_function", "cut_changes_the_fault"):
+        lab.skip_if_mended(ZOOS / "traps" / f"{name}.onnxtxt", shape_mode="dynamic")
     shutil.copytree(ZOOS / "traps", "traps")
     shutil.copy(PINNED / "traps.toml", "old.toml")
     names = "minus_one_dim or local_function or cut_changes"
