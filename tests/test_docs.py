@@ -139,6 +139,7 @@ def test_nightly_runs(project):
 
 def test_the_walk_through(project, lab):
     lab.skip_before("0.27", "it shows a regression in TVM 0.27")
+    lab.skip_if_mended(MODELS / "bugs" / "range_from_dim.onnxtxt")
     red, script = (run(project, command) for command in commands("reproducers.md"))
     failure, _, issue, _ = blocks("reproducers.md", "text")
     assert_shown(red, failure)

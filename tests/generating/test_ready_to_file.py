@@ -30,8 +30,8 @@ def test_regression_tests_fail_where_tvm_is_wrong_and_pass_where_it_is_right(lab
         for pipeline in ("default", "fused"):  # TVM's own helper cannot run the second
             toolchain = replace(found.trial.toolchain, pipeline=pipeline)
             trial = replace(found.trial, toolchain=toolchain)
-            finding = replace(found, trial=trial, cause=f"{kind}-{pipeline}")
-            write_regression_test(finding, finding.model, tmp_path)
+            finding = replace(found, trial=trial)
+            write_regression_test(finding, f"{kind}-{pipeline}", finding.model, tmp_path)
             test = (tmp_path / "regression.py").rename(tmp_path / f"test_{kind}_{pipeline}.py")
             assert ("check_correctness(" in test.read_text()) == (pipeline == "default")
     command = [sys.executable, "-m", "pytest", "-v", "--tb=line", "--disable-plugin-autoload"]
@@ -60,7 +60,8 @@ def _essence(node):
 
 
 def test_the_specification_is_that_of_the_models_opset(lab):
-    specification = specification_of(lab.check(MISMATCH, 11).finding)
+    finding = lab.check(MISMATCH, 11).finding
+    specification = specification_of(finding, finding.seen_in)
     assert specification.url == "https://onnx.ai/onnx/operators/onnx__MaxPool.html#maxpool-11"
     assert "auto_pad: auto_pad must be" in specification.words
 

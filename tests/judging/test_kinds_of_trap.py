@@ -136,7 +136,7 @@ def test_a_fault_behind_a_bug_of_the_reference_is_found(lab):
         y = Resize (p, "", s) }"""
     lab.skip_if_mended(graph)
     finding = lab.check(graph).finding
-    assert finding.culprit.op == "Resize"
+    assert finding.seen_in.op == "Resize"
     assert "the reference is wrong at MaxPool" in finding.notes[-1]
 
 

@@ -168,6 +168,6 @@ def test_the_ir_going_into_a_deadly_pass_is_kept(project, pipeline, limit, statu
 
 def test_a_workaround_must_satisfy_the_users_comparison(project):
     project.add("m.onnx", UNSUPPORTED)
-    project.run("--tvm-findings=1").stdout.fnmatch_lines(["works with:*expand"])
+    project.run("--tvm-findings=1").stdout.fnmatch_lines(["works with:*=expand"])
     project.pytester.makeconftest("def pytest_tvm_compare(): return False")
-    project.run("--tvm-findings=1").stdout.no_fnmatch_line("works with:*")
+    project.run("--tvm-findings=1").stdout.fnmatch_lines(["works with:*nothing tried helps*"])

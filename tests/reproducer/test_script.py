@@ -34,7 +34,7 @@ def script_of(lab):
 
 def test_an_error_counts_by_its_class_its_stage_and_its_operator(script_of):
     finding, status = script_of(IMPORT_ERROR)
-    kind = f"type({finding.error_type!r}, (Exception,), dict(__module__=str()))"
+    kind = f"type({finding.error!r}, (Exception,), dict(__module__=str()))"
     assert status() == 1
     assert status(LOAD, raising(kind)) == 1
     assert status(LOAD, raising(kind, "PowerSet")) == 125

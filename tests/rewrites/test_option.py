@@ -106,7 +106,7 @@ def test_adapt_accepts_rounding_unless_the_user_has_set_a_tolerance(project, cap
 
 def test_onnxruntimes_attention_is_not_taken_for_the_standard_one(lab):
     finding = lab.check(ZOOS / "exports" / "quant" / "bert_ortopt.onnx").finding
-    assert finding.culprit.op == "Attention"
+    assert finding.seen_in.op == "Attention"
     assert "unfuse" in map(spelled, leads(finding, is_thorough=False))
 
 
