@@ -54,9 +54,11 @@ class Attempt:
 
     @property
     def name(self) -> str:
-        parts = [spelled(self.steps)] * bool(self.steps) + ["frozen dims"] * (
-            self.frozen is not None
-        )
+        return self.named("frozen dims")
+
+    def named(self, freezing: str) -> str:
+        """Its rewrites, and then those words if it freezes dims."""
+        parts = [spelled(self.steps)] * bool(self.steps) + [freezing] * (self.frozen is not None)
         return " with ".join(parts)
 
 
@@ -251,4 +253,4 @@ def _is_sweeping(steps: Steps) -> bool:
 
 def _described(attempt: Attempt) -> str:
     dims = ", ".join(map(quoted, attempt.frozen or ()))
-    return attempt.name.replace("frozen dims", f"{dims} frozen") if dims else attempt.name
+    return attempt.named(f"{dims} frozen") if dims else attempt.name

@@ -14,7 +14,7 @@ from onnx.reference.op_run import OpRun
 from pytest_tvm.backends.onnxruntime_session import RefusalError, Session
 from pytest_tvm.core.case import Values
 from pytest_tvm.core.errors import RewriteError, foreign_errors
-from pytest_tvm.core.trial import ONNXRUNTIME, Sample, shapes_of
+from pytest_tvm.core.trial import ONNX_REFERENCE, ONNXRUNTIME, Sample, shapes_of
 from pytest_tvm.models.compare import Array, widen
 from pytest_tvm.models.cutting import Cutter, ancestors
 from pytest_tvm.models.graph import constants_of, frozen, opset_of
@@ -64,7 +64,7 @@ class Reference:
     def _fall_back(self, refusal: RefusalError) -> None:
         if flaw_in(self._model, strict=True):
             raise refusal
-        self._run, self.source = self._node_by_node, "onnx.reference"
+        self._run, self.source = self._node_by_node, ONNX_REFERENCE
 
     def _node_by_node(self, feed: Values) -> Values:
         """onnx.reference is slow and has more bugs, so it gets only the nodes that need it."""

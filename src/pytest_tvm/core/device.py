@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from pytest_tvm.core.errors import UsageError, suggest
+from pytest_tvm.core.errors import UsageError, did_you_mean
 
 _NAMES = ("local", "none", "qemu")
 _FORMS = "local, none, qemu, rpc://host:port or tracker://host:port/key"
@@ -51,8 +51,7 @@ def parse_device(text: str) -> Device:
         raise ValueError("a device has no user or password: TVM's RPC has no authentication")
     if not re.match(r"(rpc|tracker)://", text, re.IGNORECASE):
         is_address = re.fullmatch(r"[^/\s]+:[0-9]+", text)
-        nearest = f" Did you mean 'rpc://{text}'?" if is_address else suggest(text, _NAMES)
-        hint = nearest if nearest.endswith("?") else ""
+        hint = f" Did you mean 'rpc://{text}'?" if is_address else did_you_mean(text, _NAMES)
         if text.lower() in ("cuda", "gpu", "opencl", "metal", "rocm", "vulkan", "webgpu"):
             hint = " A kind of GPU is a target, as in --tvm-target=cuda"
         raise ValueError(f"a device is {_FORMS}, not {text!r}{'.' if hint else ''}{hint}")

@@ -85,12 +85,16 @@ def full_disk() -> UsageError:
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that points from a mistyped name to the nearest real one."""
+    """A sentence that points from a mistyped name to the nearest real one, or lists them."""
     names = sorted(set(known))
     if not names:
         return ""
-    lowered = {known_name.lower(): known_name for known_name in names}
+    listed = f" Known: {', '.join(map(repr, names[:8]))}{', …' if len(names) > 8 else ''}."
+    return did_you_mean(name, names) or listed
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A question that names the nearest real one. Empty if none is near."""
+    lowered = {known_name.lower(): known_name for known_name in known}
     nearest = difflib.get_close_matches(name.lower(), lowered, n=1, cutoff=0.4)
-    if nearest:
-        return f" Did you mean {lowered[nearest[0]]!r}?"
-    return f" Known: {', '.join(map(repr, names[:8]))}{', …' if len(names) > 8 else ''}."
+    return f" Did you mean {lowered[nearest[0]]!r}?" if nearest else ""

@@ -15,8 +15,10 @@ class Pipeline:
 
     #: Imports what the other steps need. If it raises, the user is given `setup_advice`.
     setup: str = ""
-    #: Assigns `mod`. It may also assign `weights`: arguments that follow the model's inputs.
+    #: Assigns `mod`.
     load: str = "mod = from_onnx(model, shape_dict=shapes)"
+    #: Whether `load` also assigns `weights`: arguments that follow the model's inputs.
+    detaches_weights: bool = False
     #: As in TVM's ONNX tutorial and tests.
     decompose: str = f"mod = relax.transform.{ADDED_PASS}()(mod)"
     #: "{trials}" stands for --tvm-tune-trials. It may assign `notes` for the result.
@@ -91,6 +93,7 @@ executable = tvm.compile(mod, target, relax_pipeline=lowering)""",
 mod = from_onnx(model, shape_dict=shapes, keep_params_in_input=True)
 mod, params = relax.frontend.detach_params(mod)
 weights = params.get("main", [])""",
+        detaches_weights=True,
     ),
     "tuned": Pipeline(
         setup=_TUNING,

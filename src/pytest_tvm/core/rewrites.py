@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from importlib.util import find_spec
 
-from pytest_tvm.core.errors import suggest
+from pytest_tvm.core.errors import did_you_mean
 
 NO_REWRITE = "none"
 _USERS = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
@@ -111,10 +111,10 @@ def _step(word: str) -> RewriteStep:
     if rewriter and fits and name != "opset":
         return RewriteStep(name, operator=operator or None)
     names = ["opset17" if each == "opset" else each for each in BUILT_IN_REWRITES]
-    nearest = suggest(word, [NO_REWRITE, *names])
+    nearest = did_you_mean(word, [NO_REWRITE, *names])
     if "," in word:
         nearest = " Join rewrites with +, or give each by itself to get a case for each."
     raise ValueError(
-        f"there is no rewrite {word!r}.{nearest if 'Known' not in nearest else ''} A rewrite is "
+        f"there is no rewrite {word!r}.{nearest} A rewrite is "
         f"{', '.join(names)}, {NO_REWRITE} or package.module:function"
     )

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 ONNXRUNTIME = "onnxruntime"
+ONNX_REFERENCE = "onnx.reference"
 
 T = TypeVar("T")
 

@@ -133,6 +133,7 @@ class NetworkServer:
                 found=found,
             )
         except TimeoutError:
+            is_refusal = False
             reason = (
                 f"the tracker had no free server with the key {device.key!r}"
                 if device.kind == "tracker"
@@ -140,9 +141,8 @@ class NetworkServer:
                 "stopped serving after a crash"
             )
         except ConnectionError as error:
-            reason = _plain(str(error))
+            is_refusal, reason = is_first, _plain(str(error))
         waited = f" within {network.patience():g} s (PYTEST_TVM_DEVICE_WAIT)"
-        is_refusal = is_first and "free server" not in reason and "not answer" not in reason
         raise DeviceFailure(
             f"The device {device} cannot be reached{'' if is_refusal else waited}: {reason}. "
             "Start or free its server, or compile without running: --tvm-device=none."

@@ -10,7 +10,7 @@ from onnx import ModelProto
 from pytest_tvm.backends.onnxruntime_session import RefusalError
 from pytest_tvm.backends.reference import Reference
 from pytest_tvm.core.case import Values
-from pytest_tvm.core.trial import ONNXRUNTIME, Sample
+from pytest_tvm.core.trial import ONNX_REFERENCE, Sample
 from pytest_tvm.judging.in_worker.exact import in_wider_floats
 from pytest_tvm.models.compare import (
     TOLERANCES,
@@ -74,7 +74,7 @@ def accuracy_of(single: ModelProto, local: Sample, name: str, actual: Array) -> 
     operator = operator_of(node)
     floats = [a.dtype for a in (*arrays_in(feed), expected) if is_float(a.dtype)]
     # onnx.reference writes the constants of its formulas in float32.
-    is_rough = not local.source.startswith(ONNXRUNTIME) and _has_formula(operator)
+    is_rough = local.source == ONNX_REFERENCE and _has_formula(operator)
     if not floats or is_rough or operator.has_float32_parts:
         floats.append(np.dtype("f"))
     unit = max(map(epsilon, floats))
