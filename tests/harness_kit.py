@@ -94,7 +94,7 @@ class Lab:
     def new_engine(self, *, nonfinite=False, most=1, progress=lambda text: None, cwd=TESTS):
         """Jobs run in `cwd`, and find their pipelines there."""
         options = EngineOptions(self.folder, self.folder, self.folder, False, 60, nonfinite, most)
-        pool = Pool(self.worker, Machine(self.folder / ".machine", 1), cwd, progress)
+        self.pool = pool = Pool(self.worker, Machine(self.folder / ".machine", 1), cwd, progress)
         self.judge = Judge(pool)
         return Engine(options, pool, OutDir(self.folder / "out", "lab"))
 

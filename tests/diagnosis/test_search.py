@@ -85,7 +85,7 @@ def test_another_operator_that_fails_alike_is_news_unless_the_line_may_name_an_i
         culprit=Culprit("Expand"),
     )
     lines = [Known(Status.COMPILE_ERROR, f"range-{ending}", also) for also in (None, [])]
-    assert [line.has(fault, fault) for line in lines] == [True, False]
+    assert [line.has(fault, [fault]) for line in lines] == [True, False]
 
 
 def test_no_input_stands_in_for_a_sequence(lab):

@@ -11,7 +11,7 @@ PLACES = [
     ("worker.prepare.worth:caveats", RELU, ()),
     ("models.weights:put_weights_back", RELU, ("--tvm-opsets=21",)),
     ("rewrites.lowering:lower", UNSUPPORTED, ("--tvm-rewrite=expand",)),
-    ("backends.compiler:release_memory", RELU, ()),
+    ("backends.builds:release_memory", RELU, ()),
     ("backends.passes:PassWatcher.before", RELU, ()),
     ("backends.devices.values:to_tvm", RELU, ()),
     ("backends.devices.values:from_tvm", RELU, ()),

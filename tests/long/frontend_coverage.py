@@ -14,8 +14,8 @@ import warnings
 import coverage
 from tvm.relax.frontend.onnx import from_onnx, onnx_frontend
 
-from pytest_tvm.backends.compiler import converted_operators
 from pytest_tvm.generating import generate
+from pytest_tvm.worker.converted import converted_operators
 
 
 def converter_lines():

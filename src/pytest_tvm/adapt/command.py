@@ -76,6 +76,8 @@ def _judge(scratch: Path, progress: Progress) -> Iterator[Judge]:
     with contextlib.closing(Worker(Path.cwd(), cores_each(1))) as worker:
         pool = Pool(worker, Machine(scratch / "machine", 1), Path.cwd(), progress)
         with contextlib.closing(pool):
+            if warning := worker.warning:
+                progress(f"warning: {warning}")
             yield Judge(pool)
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from onnx import ModelProto
 
-from pytest_tvm.backends.compiler import Compilation, Program, release_memory, same_module
+from pytest_tvm.backends.compiler import Compilation, Program, same_module
+from pytest_tvm.backends.internals import release_memory
 from pytest_tvm.backends.passes import PassWatcher
 from pytest_tvm.core.case import Value
 from pytest_tvm.core.marker import marker

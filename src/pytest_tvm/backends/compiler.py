@@ -14,7 +14,7 @@ from pytest_tvm.backends.devices.local import LocalRunner
 from pytest_tvm.backends.devices.remote import RemoteRunner
 from pytest_tvm.backends.devices.values import to_tvm
 from pytest_tvm.backends.exceptions import USERS_STEP
-from pytest_tvm.backends.frontend_source import converters
+from pytest_tvm.backends.internals import without_converter
 from pytest_tvm.backends.passes import PassWatcher
 from pytest_tvm.backends.targets import make_target
 from pytest_tvm.backends.tuning_records import kept_records
@@ -105,28 +105,10 @@ class Compilation:
         return self._names
 
 
-def converted_operators() -> frozenset[str]:
-    """Empty if TVM's table has moved."""
-    table = converters()
-    return frozenset([*table, "If", "Constant"] if table else [])
-
-
 def unsupported_ops(model: ModelProto) -> list[str]:
-    """TVM itself names only those outside If branches. Empty if its table has moved."""
-    if not (converted := converted_operators()):
-        return []
+    """TVM itself names only those outside If branches. Empty if that is not known."""
     graphs = [model.graph, *(GraphProto(node=f.node) for f in called_functions(model, model.graph))]
-    used = {node.op_type for graph in graphs for node in all_nodes(graph)}
-    return sorted(used - converted)
-
-
-def kind_of_result(module: Module) -> str:
-    """Of the one value that the module returns: "dim", "shapeless" or "usual"."""
-    result = module["main"].body.body
-    kind = getattr(result, "ty", None) or result.struct_info  # renamed in 0.26
-    if type(kind).__name__.startswith("Prim"):
-        return "dim"
-    return "shapeless" if getattr(kind, "shape", True) is None else "usual"
+    return without_converter(node.op_type for graph in graphs for node in all_nodes(graph)) or []
 
 
 def same_module(one: Any, other: Any) -> bool:
@@ -173,9 +155,3 @@ class Program:
 
     def _arguments(self, feed: Values) -> list[Value]:
         return [*feed.values(), *(weight.numpy() for weight in self._weights)]
-
-
-def release_memory() -> None:
-    """The VM's pool keeps old results, which a kernel that writes nothing would hand back."""
-    if clear := tvm.get_global_func("vm.builtin.memory_manager.clear", allow_missing=True):
-        clear()

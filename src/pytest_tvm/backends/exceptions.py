@@ -1,15 +1,15 @@
-"""Reading a TVM exception: the node behind it, and wording that stays the same for one bug."""
+"""Reading a TVM exception: its summary, and the facts that stay the same for one bug."""
 
-import linecache
+import hashlib
 import re
 import traceback
 from pathlib import PurePath
 
-from onnx import ModelProto, NodeProto
+from onnx import ModelProto
 
-from pytest_tvm.backends.frontend_source import sharers_of
+from pytest_tvm.backends import internals, statements
 from pytest_tvm.core.errors import is_our_file
-from pytest_tvm.core.symptom import Raised, SharedCode
+from pytest_tvm.core.symptom import Raised
 from pytest_tvm.core.text import shorten
 from pytest_tvm.models.graph import all_graphs
 
@@ -20,28 +20,10 @@ _COMMON_NAMES = frozenset(
     "input inputs output outputs data shape mask weight bias size axis axes index indices scale "
     "value values batch length width height condition tensor result".split()
 )
-#: TVM prints an operator with its whole schema, which would push the reason out of sight.
-_PRINTED_OPERATOR = re.compile(r'ir\.Op\(span=.*?name="([\w.]+)".*?support_level=\d+\)')
-#: How TVM's frontend words a refusal that it means. An internal check is never one.
-_STATED_LIMIT = re.compile(
-    r"NotImplementedError\b|(?:ValueError|AssertionError|OpAttribute\w+): .*?(?i:"
-    r"\b(?:not (?:yet |currently )?support|(?:is|are|currently) unsupported|only\b.*\bsupport"
-    r"|support(?:s|ed) only|requires a statically|must be a constant|must be \w+ for relax"
-    r"|cannot handle))"
-)
-
-
-def importing_nodes(error: BaseException) -> list[NodeProto]:
-    """The node that was being converted, after the If nodes that hold it."""
-    nodes = []
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        if frame.f_code.co_name in ("_construct_nodes", "_convert_subgraph"):
-            nodes.append(frame.f_locals.get("node"))
-    return [node for node in nodes if isinstance(node, NodeProto)]
 
 
 def summary(error: BaseException) -> str:
-    text = _PRINTED_OPERATOR.sub(r"\1", " ".join(str(error).split()))
+    text = internals.with_short_operators(" ".join(str(error).split()))
     return shorten(f"{type(error).__name__}: {text}".rstrip(": "), 300)
 
 
@@ -58,22 +40,38 @@ def backtrace(error: BaseException) -> str:
 def raised(error: BaseException, model: ModelProto) -> Raised:
     """What stays the same about an exception, whichever model sets the bug off."""
     every = [f for f in traceback.extract_tb(error.__traceback__) if not _is_ours(f.filename)]
-    # Whether the frames that unpack a call's arguments are listed depends on apache-tvm-ffi.
     frames = list(every)
-    while frames and frames[-1].filename.endswith("function_details.h"):
+    while frames and internals.is_unpacker(frames[-1].filename):
         frames.pop()
     place, words = _place_and_words(frames, error, model)
+    last = frames[-1] if frames else traceback.FrameSummary("", 0, "")
+    is_python = last.filename.endswith(".py")
+    skeleton = statements.skeleton_at(last.filename, last.lineno or 0) if is_python else None
+    is_deliberate = place.isidentifier() and words.startswith(("raise ", "assert "))
+    lasting = (*skeleton,) if skeleton else _lasting_of_native(last, error, words)
     return Raised(
         type(error).__name__,
         place,
         words,
-        is_deliberate=place.isidentifier() and words.startswith(("raise ", "assert ")),
-        is_stated_limit=bool(_STATED_LIMIT.match(summary(error))),
-        refuses_shape=place == "_construct_nodes" and "ShapeExpr" in words,
-        in_lowering="tvm/topi/" in backtrace(error),
-        shared=_shared_code(error),
+        way=hashlib.sha256(repr(lasting).encode()).hexdigest()[:6],
+        is_deliberate=is_deliberate,
+        is_stated_limit=internals.is_stated_limit(summary(error)),
+        refuses_shape=bool(
+            is_deliberate and skeleton and internals.refuses_shape(error, skeleton.guard)
+        ),
+        in_lowering=internals.is_in_lowering(backtrace(error)),
+        shared=internals.shared_code(error, _statement(last)),
         unpacker=_place_and_words(every, error, model) if every != frames else None,
     )
+
+
+def _lasting_of_native(
+    frame: traceback.FrameSummary, error: BaseException, words: str
+) -> tuple[object, ...]:
+    """C++ has no source at hand. Its check, or else its line, tells two errors in a file apart."""
+    file = PurePath(frame.filename)
+    is_placed = file.suffix in (".cc", ".h") and frame.lineno
+    return file.name, internals.split_check(str(error))[0] or (frame.lineno if is_placed else words)
 
 
 def _place_and_words(
@@ -85,37 +83,17 @@ def _place_and_words(
     return PurePath(frames[-1].filename).name if frames else "", _stable_words(str(error), model)
 
 
-def _shared_code(error: BaseException) -> SharedCode | None:
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    last = traceback.extract_tb(error.__traceback__)[-1]
-    if PurePath(last.filename).name != "onnx_frontend.py" or "cls" not in frame.f_locals:
-        return None
-    statement = _statement(last)
-    name = statement and sharers_of(statement)
-    return SharedCode(name, statement) if name else None
-
-
-def relax_operator(error: BaseException) -> str | None:
-    named = re.search(r"\b(?:relax|R)\.([a-z][a-z_.0-9]*)", str(error))
-    return named[1] if named else None
-
-
 def _statement(frame: traceback.FrameSummary) -> str:
-    first = frame.lineno or 0
-    lines = (
-        linecache.getline(frame.filename, n) for n in range(first, (frame.end_lineno or 0) + 1)
-    )
-    return " ".join("".join(lines).split())
+    return statements.text(frame.filename, frame.lineno, frame.end_lineno)
 
 
 def _stable_words(message: str, model: ModelProto) -> str:
-    check = re.match(r"Check failed: (.*?)(?: is false| \([^()]* vs\. |\s*: )", message)
-    prose = message[check.end() :] if check else message
+    check, prose = internals.split_check(message)
     prose = re.split(r"[(\[{\"'`\n]", prose.lstrip(": "), maxsplit=1)[0]
     names = _names_in(model) | _COMMON_NAMES
     words = [word.strip(".,:;") for word in prose.split()[:12]]
     kept = [word for word in words if word.isalpha() and len(word) > 2 and word not in names]
-    return " ".join(filter(None, [check and check[1], *kept[:6]]))
+    return " ".join(filter(None, [check, *kept[:6]]))
 
 
 def _names_in(model: ModelProto) -> set[str]:

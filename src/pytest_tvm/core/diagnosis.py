@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from pytest_tvm.core.finding import Finding, Part
 from pytest_tvm.core.pipelines import ADDED_PASS
-from pytest_tvm.core.result import Culprit, Fault, Reduction, Remedy
+from pytest_tvm.core.result import Culprit, Fault, Reduction, Remedy, Way
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Diagnosis:
 
     def as_fault(self) -> Fault:
         """Its entry in report.json."""
-        finding = self.finding
+        finding, raised = self.finding, self.finding.symptom.raised
         return Fault(
             status=finding.status,
             message=finding.message,
@@ -56,6 +56,7 @@ class Diagnosis:
             gravity=finding.gravity,
             cause=self.cause,
             former_causes=list(self.former_causes),
+            way=Way(raised.error, raised.way) if raised else None,
             culprit=self.culprit if self.culprit != Culprit() else None,
             count=self.count,
             reproducer=self.reproducer,

@@ -293,16 +293,25 @@ class FindLinker(Job[str]):
     toolchain: Toolchain
 
 
+@dataclass(frozen=True)
 class ConvertedOperators(Job[frozenset[str]]):
-    """The operators for which TVM's frontend has a converter."""
+    """Those of ONNX's operators, and of `others`, for which TVM's frontend has a converter."""
+
+    others: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
-class UnreadAttributes(Job[frozenset[str]]):
+class IgnoredAttributes(FindingJob[frozenset[str]]):
     """Those of `names` that the operator's converter never reads. Empty if that is not known."""
 
     op: str
     names: frozenset[str]
+
+    uses_tvm = True
+
+
+class CheckInternals(Job[list[str]]):
+    """What does not work because this TVM's private code is not understood."""
 
 
 class LoadedFiles(Job[list[str]]):

@@ -161,6 +161,18 @@ class Reduction(Struct, frozen=True):
     holds_weights: bool = False
 
 
+class Way(Struct, frozen=True, omit_defaults=True):
+    """How an exception comes about, in terms that outlast TVM's renaming and rewording."""
+
+    #: The exception's class.
+    error: str
+    #: Of the statement that raised, and its condition. Empty where only the class was recorded.
+    digest: str = ""
+
+    def admits(self, now: "Way | None") -> bool:
+        return bool(now and now.error == self.error and self.digest in ("", now.digest))
+
+
 class Fault(Struct, frozen=True, kw_only=True):
     """One entry of a case's `findings`. The fields mean what they do in `Result`."""
 
@@ -171,6 +183,8 @@ class Fault(Struct, frozen=True, kw_only=True):
     gravity: Gravity | None = None
     cause: str | None = None
     former_causes: list[str] = []
+    #: None unless TVM raised an exception.
+    way: Way | None = None
     culprit: Culprit | None = None
     #: How many nodes fail with this cause.
     count: int = 1

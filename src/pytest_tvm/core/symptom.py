@@ -35,6 +35,8 @@ class Raised:
     #: The Relax operator at which the error surfaced. One bug can surface at several, so this
     #: is no part of its cause, but it keeps a reduction from drifting to another bug.
     site: str | None = None
+    #: A digest of what stays when TVM renames a function or rewords a message.
+    way: str = field(default="", compare=False)
     #: Whether the statement is a `raise` or an `assert`, and so a check that someone wrote.
     is_deliberate: bool = field(default=False, compare=False)
     #: Whether the frontend says that it does not support this.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import onnx
 
 from pytest_tvm.core.finding import Finding, Part
-from pytest_tvm.core.jobs import FirstOddValue, UnreadAttributes
+from pytest_tvm.core.jobs import FirstOddValue, IgnoredAttributes
 from pytest_tvm.core.result import Culprit, Status
 from pytest_tvm.core.symptom import Symptom
 from pytest_tvm.diagnosis.location import Location, Method
@@ -58,7 +58,8 @@ def gather(judge: Judge, location: Location) -> Evidence:
     op, raised = evidence.symptom.op, evidence.symptom.raised
     if evidence.is_wrong_node and op and onnx.defs.has(op):
         names = frozenset(onnx.defs.get_schema(op).attributes)
-        return replace(evidence, ignores_all=judge.ask(UnreadAttributes(op, names)) == names)
+        ignored = judge.ask(IgnoredAttributes(location.diagnosis.finding, op, names))
+        return replace(evidence, ignores_all=ignored == names)
     if not evidence.is_error_in_a_node or location.method is Method.AS_SEEN:
         return evidence
     ops = tuple(node.op_type for node in smallest.model.graph.node)
@@ -82,5 +83,5 @@ def _ignored_list(judge: Judge, smallest: Finding) -> tuple[str, str] | None:
     if not (node and node.input):
         return None
     lists = frozenset(each.name for each in node.attribute if each.ints)
-    unread = lists and judge.ask(UnreadAttributes(node.op_type, lists))
+    unread = lists and judge.ask(IgnoredAttributes(smallest, node.op_type, lists))
     return (node.op_type, min(unread)) if unread else None

@@ -179,8 +179,8 @@ class _Walk:
     def _reported(self, location: Location, scratch: Path) -> Diagnosis:
         """A fault that the baseline knows needs no reproducer."""
         diagnosis = location.diagnosis
-        lead = next(iter(self._found.values()), diagnosis)
-        if self._known and self._known.has(diagnosis.as_fault(), lead.as_fault()):
+        faults = [each.as_fault() for each in (*self._found.values(), diagnosis)]
+        if self._known and self._known.has(faults[-1], faults):
             return diagnosis
         return self._explainer.report(
             self._judge, location, self._first, self._case, scratch, with_remedies=not self._found

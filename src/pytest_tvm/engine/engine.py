@@ -91,6 +91,8 @@ class Engine:
         self._timer = Timer(self._judge, keeps_tuning=bool(folder))
         self._last_digest: tuple[Model, str] | None = None
         self._environment: dict[str, str] = {}
+        #: What is degraded on the builds of TVM that have been used.
+        self.warnings: set[str] = set()
         explainer = Explainer(out, options.start, options.reduce_seconds)
         self._search = FaultSearch(explainer, options.findings)
 
@@ -111,8 +113,8 @@ class Engine:
                 raise CaseUsageError(problem) from None
         return self._unavailable[toolchain]
 
-    def converted_operators(self) -> frozenset[str]:
-        if operators := self._judge.ask(ConvertedOperators()):
+    def converted_operators(self, others: frozenset[str]) -> frozenset[str]:
+        if operators := self._judge.ask(ConvertedOperators(others)):
             return operators
         raise UsageError(
             f"--tvm-generate cannot read which operators TVM {self.environment['tvm']} converts. "
@@ -287,6 +289,8 @@ class Engine:
             raise lost
         if reason := self.why_unavailable(case.toolchain):
             raise NoVerdictError(Status.SKIPPED, reason)
+        if warning := self._pool.warning(case.toolchain.tvm):
+            self.warnings.add(warning)
         _refuse_if_changed(model)
         try:
             with self._room_for(model):

@@ -16,7 +16,7 @@ from typing import Any, Generic, TypeVar
 from pytest_tvm.core.case import Case
 from pytest_tvm.core.device import DeviceError, KernelDiedError
 from pytest_tvm.core.errors import PluginError, UsageError
-from pytest_tvm.core.jobs import Job
+from pytest_tvm.core.jobs import CheckInternals, Job
 from pytest_tvm.core.locks import in_use, scratch_folder
 from pytest_tvm.core.releases import ffi_advice
 from pytest_tvm.core.toolchain import Installation
@@ -72,6 +72,7 @@ class Worker:
         self._tvm = tvm or Installation()
         self._host: subprocess.Popen[bytes] | None = None
         self._environment: dict[str, str] | None = None
+        self._degraded: list[str] | None = None
         self._preloaded: set[str] = set()
         self._last_subject: Case | Trial | None = None
         self._jobs_run = self._resident_bytes = 0
@@ -126,6 +127,20 @@ class Worker:
                 raise UsageError(_import_failure(reason.strip() or "the import crashed"))
             self._environment = greeting
         return self._environment
+
+    @property
+    def warning(self) -> str | None:
+        """Says what is degraded, if this TVM's private code is not understood. It asks once."""
+        if self._degraded is None:
+            reply = self.run(CheckInternals(), self._folder, lambda text: None)
+            failed = ["errors may get the wrong status or cause"]
+            self._degraded = failed if isinstance(reply.body, Exception) else reply.body
+        if not self._degraded:
+            return None
+        return (
+            f"pytest-tvm does not fully understand TVM {self.environment['tvm']}, so "
+            f"{'; '.join(self._degraded)}. A newer pytest-tvm may."
+        )
 
     def run(self, job: Job[T], folder: Path, progress: Callable[[str], None]) -> Reply[T]:
         """The job runs in `folder`, and finds the user's pipelines there too."""

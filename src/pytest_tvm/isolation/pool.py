@@ -80,6 +80,10 @@ class Pool:
         """The versions of TVM and of the libraries beside it."""
         return self._worker(tvm or Installation()).environment
 
+    def warning(self, tvm: Installation) -> str | None:
+        """Says what is degraded on that build of TVM, if anything is."""
+        return self._worker(tvm).warning
+
     def run(self, job: Job[T]) -> Reply[T]:
         """Waits for a core, and then for the job."""
         with self._machine.cores.hold(math.inf if job.needs_quiet else 1):

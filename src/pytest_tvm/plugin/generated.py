@@ -123,7 +123,7 @@ class Graphs:
 
     @cached_property
     def _converted(self) -> frozenset[str]:
-        return self._harness.engine.converted_operators()
+        return self._harness.engine.converted_operators(frozenset(self._wanted))
 
     def _draw(
         self, number: int, case: Case, operators: frozenset[str]

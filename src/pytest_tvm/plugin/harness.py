@@ -300,6 +300,7 @@ class Harness:
         return {
             "environment": self.engine.environment,
             "split": self._split,
+            "degraded": sorted(self.engine.warnings),
             "results": encoded(results).decode(),
             "reproducers": self._to_send(results),
         }

@@ -110,7 +110,7 @@ class Recorder:
         """Other plugins keep reports, so the parcel is taken off."""
         if parcel := report.__dict__.pop("tvm"):
             self._environment = parcel["environment"]
-            self.take_summary({"split": parcel["split"]})
+            self.take_summary({key: parcel[key] for key in ("split", "degraded")})
             results = msgspec.json.decode(parcel["results"], type=list[Result])
             self._add(report.nodeid, results, parcel["reproducers"])
         self._set_aside_if_rerun(report)
@@ -183,7 +183,8 @@ class Recorder:
             yield
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        warnings = [f"warning: {printable(each)}" for each in self._summary.get("warnings", ())]
+        told = [*self._summary.get("warnings", ()), *self._summary.get("degraded", ())]
+        warnings = [f"warning: {printable(each)}" for each in told]
         if not (self._report or self._problems or warnings):
             return
         versions = self._environment

@@ -1,6 +1,5 @@
 """The baseline: holding each case to what it did last time, and recording what it does now."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -10,16 +9,23 @@ import msgspec
 
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.generated import PREFIX, is_generated
-from pytest_tvm.core.known import Known, KnownCauses, shows_in_a_run
+from pytest_tvm.core.known import Known, KnownCauses, ways_of
 from pytest_tvm.core.latency import timing_to_record
 from pytest_tvm.core.releases import numbers, release_of
 from pytest_tvm.core.result import BaselineVerdict, Difference, Fault, Result, Status
 from pytest_tvm.core.text import shorten
 from pytest_tvm.report import changes
-from pytest_tvm.report.baseline_file import BaselineTables, CaseLine, ModelLine, TableKey
+from pytest_tvm.report.baseline_file import (
+    BaselineTables,
+    CaseLine,
+    ModelLine,
+    OpenedLine,
+    TableKey,
+    as_stored,
+    stage_to_store,
+)
 from pytest_tvm.report.generated import held_to_causes
 from pytest_tvm.report.history import History, Listing, opset_of
-from pytest_tvm.report.upgrade import stage_in
 from pytest_tvm.zoo.labels import UNREADABLE, is_hub_source, is_under
 
 
@@ -33,7 +39,7 @@ class Baseline:
         for case_id in filter(self._file.cases.get, self._file.cases):
             path_, _, name = case_id.partition("::")
             self._names[path_].append(name)
-        self._causes: dict[str, frozenset[str]] = {}
+        self._causes: dict[str, KnownCauses] = {}
         self.follow([], {})
 
     def follow(self, roots: Collection[str], zoo: Mapping[str, Listing]) -> None:
@@ -59,7 +65,7 @@ class Baseline:
     ) -> Known | None:
         """What the case is held to. None if `differences` are far worse."""
         if is_generated(case_id):
-            return KnownCauses(causes=self._generated_causes(tvm))
+            return self._generated_causes(tvm)
         line = self._held_to(case_id, tvm)[2]
         if line is None or changes.worsening(*_errors(line, differences)):
             return None
@@ -68,16 +74,18 @@ class Baseline:
     def judge(self, result: Result, environment: dict[str, str]) -> Result:
         """The result with its baseline verdict, and with what moved if that is news."""
         if is_generated(result.id):
-            notes = [n for f in result.findings for n in self._file.notes.get(_id_of(f), ())]
+            past, faults = self._generated_causes(result.tvm), result.findings
+            causes = (c for f in faults for c in past.causes_of(f, faults) or [str(f.cause)])
+            notes = [note for c in causes for note in self._file.notes.get(f"{PREFIX}{c}", ())]
             result = msgspec.structs.replace(result, notes=[*result.notes, *notes])
-            return held_to_causes(result, self._generated_causes(result.tvm))
+            return held_to_causes(result, past)
         old_id, release, line = self._held_to(result.id, result.tvm)
         known, findings = line and _known(line), result.findings
         verdict = _verdict(line, result)
         mended = known.mended_in(result) if known else []
         # The first fault has the case's verdict, unless only a later one is news.
         verdicts: list[BaselineVerdict] = [
-            "known" if known and known.has(each, findings[0]) else "new" for each in findings
+            "known" if known and known.has(each, findings) else "new" for each in findings
         ]
         if verdict and "new" not in verdicts[1:] and findings:
             verdicts[0] = verdict
@@ -132,7 +140,8 @@ class Baseline:
             if is_generated(result.id):  # another seed may meet a cause again, so none is dropped
                 for fault in result.findings:
                     if fault.cause and _id_of(fault) not in cases:
-                        line = CaseLine(fault.status, message=_first_words(fault.message))
+                        words = _first_words(fault.message)
+                        line = CaseLine(fault.status, message=words, ways=ways_of([fault]))
                         lines.setdefault(("cases", _id_of(fault)), line)
                 continue
             if result.model_sha256 and "::" not in result.model:
@@ -152,7 +161,7 @@ class Baseline:
             file.save(release, renames, lines)
         return bool(lines or renames)
 
-    def _new_line(self, old: CaseLine | None, result: Result, tvm: str) -> CaseLine | None:
+    def _new_line(self, old: OpenedLine | None, result: Result, tvm: str) -> CaseLine | None:
         """None if `old`, the line of this very release, says the same."""
         if result.status is Status.SLOWER:  # what is accepted is its new time
             result = msgspec.structs.replace(result, status=Status.PASSED)
@@ -169,14 +178,15 @@ class Baseline:
             unseen = _known(held).absent_from(result, held.also)
             new = msgspec.structs.replace(new, also=new.also or [])
         if held and result.device == "none":  # it cannot know that what a run showed is gone
-            unseen += [cause for cause in held.also or () if shows_in_a_run(cause)]
-            stage = stage_in(held.status, held.message)
-            if held.status.needs_a_run(stage) or (unseen and result.status.is_green):
+            unseen += [cause for cause in held.also or () if cause in held.run_only]
+            if held.status.needs_a_run(held.stage) or (unseen and result.status.is_green):
                 if result.status.is_green:
-                    return None if old else held
+                    return None if old else as_stored(held)
                 unseen += [held.cause] if held.cause else []
-        if unseen:
-            new = msgspec.structs.replace(new, also=sorted({*(new.also or ()), *unseen}))
+        if held and unseen:
+            also = sorted({*(new.also or ()), *unseen})
+            ways = {cause: way for cause, way in held.ways.items() if cause in unseen} | new.ways
+            new = msgspec.structs.replace(new, also=also, ways=ways)
         if old and old.latency == timing and not _is_outdated(old, new, result):
             return None
         return new
@@ -198,10 +208,12 @@ class Baseline:
             ended += [f"{path}::{name}" for name in names]
         return ended
 
-    def _generated_causes(self, tvm: str) -> frozenset[str]:
+    def _generated_causes(self, tvm: str) -> KnownCauses:
         if tvm not in self._causes:
-            ids = (i for i in self._file.cases if is_generated(i) and self._line(i, tvm)[1])
-            self._causes[tvm] = frozenset(each.removeprefix(PREFIX) for each in ids)
+            found = ((i, self._line(i, tvm)[1]) for i in self._file.cases if is_generated(i))
+            lines = {case_id.removeprefix(PREFIX): line for case_id, line in found if line}
+            ways = {cause: way for line in lines.values() for cause, way in line.ways.items()}
+            self._causes[tvm] = KnownCauses(also=list(lines), ways=ways)
         return self._causes[tvm]
 
     def _searched(self, path: str) -> bool:
@@ -222,12 +234,12 @@ class Baseline:
         lines = self._file.models.get(path, {})
         return lines.get(_nearest(lines, tvm))
 
-    def _held_to(self, case_id: str, tvm: str) -> tuple[str, str, CaseLine | None]:
+    def _held_to(self, case_id: str, tvm: str) -> tuple[str, str, OpenedLine | None]:
         """The recorded id, release and line. Of several, a pass counts first."""
         found = [(i, *self._line(i, tvm)) for i in self._history(tvm).old_ids(case_id)]
         return max(found, key=lambda each: bool(each[2] and each[2].status is Status.PASSED))
 
-    def _line(self, case_id: str, tvm: str) -> tuple[str, CaseLine | None]:
+    def _line(self, case_id: str, tvm: str) -> tuple[str, OpenedLine | None]:
         """A release that the file has never seen is held to its nearest neighbour."""
         release, lines = release_of(tvm), self._file.cases.get(case_id, {})
         if release not in self._file.libraries:
@@ -290,19 +302,18 @@ def _displaced(
     return ended
 
 
-def _errors(line: CaseLine, now: Sequence[Difference]) -> tuple[float | None, float | None]:
-    """The recorded and the present error. A line without one has its first output's in words."""
+def _errors(line: OpenedLine, now: Sequence[Difference]) -> tuple[float | None, float | None]:
+    """The recorded and the present error."""
     if line.error:
         return line.error, changes.error_of(now)
-    stated = re.search(r"differ, error (\d+(\.\d+)?(e[-+]\d+)?) \(", line.message)
-    return float(stated[1]) if stated else None, changes.error_of(now[:1])
+    return line.first_error, changes.error_of(now[:1])
 
 
-def _known(line: CaseLine) -> Known:
-    return Known(line.status, line.cause, line.also, line.latency)
+def _known(line: OpenedLine) -> Known:
+    return Known(line.status, line.cause, line.also, line.latency, line.ways, line.run_only)
 
 
-def _is_outdated(line: CaseLine, new: CaseLine, result: Result) -> bool:
+def _is_outdated(line: OpenedLine, new: CaseLine, result: Result) -> bool:
     if line.status is not result.status:
         return True
     is_limit = line.status in (Status.TIMEOUT, Status.OUT_OF_MEMORY)  # its cause is chance
@@ -318,11 +329,18 @@ def _line_for(result: Result) -> CaseLine:
     message = "" if result.status is Status.PASSED else _first_words(result.message)
     error = changes.error_of(result.differences)
     also = [each.cause for each in result.findings[1:] if each.cause]
-    looked = result.searched != "first"
-    return CaseLine(result.status, result.cause, error, message, also if looked else None)
+    return CaseLine(
+        result.status,
+        result.cause,
+        error,
+        message,
+        None if result.searched == "first" else also,
+        stage=stage_to_store(result.status, result.stage),
+        ways=ways_of(result.findings),
+    )
 
 
-def _verdict(line: CaseLine | None, result: Result) -> BaselineVerdict | None:
+def _verdict(line: OpenedLine | None, result: Result) -> BaselineVerdict | None:
     was_red = line is not None and line.status.is_red
     if result.status.is_red:
         if line is None or not was_red:

@@ -11,12 +11,14 @@ import msgspec
 from msgspec import Struct
 
 from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.generated import is_generated
 from pytest_tvm.core.latency import Timing
 from pytest_tvm.core.locks import locked
 from pytest_tvm.core.outdir import check_format, write_atomically
 from pytest_tvm.core.releases import is_release
-from pytest_tvm.core.result import Status
+from pytest_tvm.core.result import Status, Way
 from pytest_tvm.core.text import decode_text, printable
+from pytest_tvm.report import upgrade
 
 FORMAT = 1
 _NEW_FILE = f"""\
@@ -40,6 +42,19 @@ class CaseLine(Struct, frozen=True, omit_defaults=True):
     #: The causes behind the first. None if the run did not look for any.
     also: list[str] | None = None
     latency: Timing | None = None
+    #: Where a crash or a limit struck, if that was before the run.
+    stage: str | None = None
+    #: By cause, for those that are exceptions.
+    ways: dict[str, Way] = {}
+
+
+class OpenedLine(CaseLine, frozen=True):
+    """A line from the file, with the facts that it holds only in words or in its ids."""
+
+    #: The first output's error, where `error` was not recorded.
+    first_error: float | None = None
+    #: The causes that compiling alone cannot show.
+    run_only: frozenset[str] = frozenset()
 
 
 class ModelLine(Struct, frozen=True, omit_defaults=True):
@@ -72,7 +87,10 @@ class BaselineTables:
             check_format(document, path, FORMAT)
             self.libraries = _by_release(document.get("libraries", {}), dict[str, Any], "libraries")
             self.models = _tables(document, "models", ModelLine)
-            self.cases = _tables(document, "cases", CaseLine)
+            self.cases = {
+                name: {release: _opened(name, line) for release, line in lines.items()}
+                for name, lines in _tables(document, "cases", CaseLine).items()
+            }
         except (tomllib.TOMLDecodeError, msgspec.ValidationError, UnicodeError) as error:
             raise UsageError(
                 f"The baseline {path} is damaged: {printable(str(error))}. "
@@ -117,6 +135,32 @@ def update_lock(path: Path) -> AbstractContextManager[None]:
     """Held from reading to writing. It lies beside the file, where every run must find it."""
     path = path.resolve()
     return locked(path.with_name(f".{path.name}.lock"))
+
+
+def as_stored(line: OpenedLine) -> CaseLine:
+    stored = CaseLine(*(getattr(line, name) for name in CaseLine.__struct_fields__))
+    return msgspec.structs.replace(stored, stage=stage_to_store(line.status, line.stage))
+
+
+def stage_to_store(status: Status, stage: str | None) -> str | None:
+    """Only where the status alone would mislead."""
+    return stage if status.needs_a_run() != status.needs_a_run(stage) else None
+
+
+def _opened(case_id: str, line: CaseLine) -> OpenedLine:
+    stage, ways = line.stage or upgrade.stage_in(line.status, line.message), line.ways
+    # In a hunt, two ValueErrors in one operator must stay two.
+    way = None if is_generated(case_id) else upgrade.way_in(line.status, line.message)
+    if line.cause and way:
+        ways = {line.cause: way} | ways
+    run_only = list(filter(upgrade.shows_in_a_run, line.also or ()))
+    run_only += [line.cause] if line.cause and line.status.needs_a_run(stage) else []
+    stored = msgspec.structs.replace(line, stage=stage, ways=ways)
+    return OpenedLine(
+        **msgspec.structs.asdict(stored),
+        first_error=upgrade.error_in(line.message),
+        run_only=frozenset(run_only),
+    )
 
 
 def _decoded(value: Any) -> Any:

@@ -19,6 +19,8 @@ _OUR_KEYS = {
     "status",
     "cause",
     "also",
+    "stage",
+    "ways",
     "error",
     "latency",
     "message",

@@ -7,7 +7,7 @@ import msgspec
 
 from pytest_tvm.core.case import Case
 from pytest_tvm.core.generated import is_generated
-from pytest_tvm.core.known import Known
+from pytest_tvm.core.known import Known, KnownCauses, faults_of, ways_of
 from pytest_tvm.core.latency import compare, describe_change
 from pytest_tvm.core.releases import release_of
 from pytest_tvm.core.result import Fault, Report, Result, Status
@@ -68,9 +68,12 @@ def _graph_changes(old: Report, new: Report) -> dict[str, list[list[str]]]:
         bool(each.generated) or any(is_generated(case.model) for case in each.cases)
         for each in (old, new)
     )
-    changes = {REGRESSIONS if had_graphs else _NEW: list(map(_describe_cause, _only_in(new, old)))}
+    renamed = _renamed_causes(old, new)
+    news = _only_in(new, old, {now for _, now in renamed})
+    changes = {REGRESSIONS if had_graphs else _NEW: list(map(_describe_cause, news))}
     if has_graphs:
-        changes[_UNMET] = list(map(_describe_cause, _only_in(old, new)))
+        unmet = _only_in(old, new, {was for was, _ in renamed})
+        changes[_UNMET] = list(map(_describe_cause, unmet))
     was, now = (each.generated.graphs if each.generated else 0 for each in (old, new))
     has_stopped = not all(run.complete for run in new.runs)
     if now < was and (has_stopped or not now):
@@ -78,21 +81,41 @@ def _graph_changes(old: Report, new: Report) -> dict[str, list[list[str]]]:
     return changes
 
 
-def _only_in(report: Report, other: Report) -> list[Cause]:
+def _renamed_causes(old: Report, new: Report) -> set[tuple[str, str]]:
+    """Each cause of the old generated graphs that the new ones meet, with its id there."""
+    before, after = ([c for c in each.cases if is_generated(c.model)] for each in (old, new))
+    faults = [fault for case in before for fault in case.findings]
+    known = KnownCauses(also=list({f.cause for f in faults if f.cause}), ways=ways_of(faults))
+    return {
+        (was, fault.cause)
+        for case in after
+        for fault in case.findings
+        for was in known.causes_of(fault, case.findings)
+        if fault.cause
+    }
+
+
+def _only_in(report: Report, other: Report, shared: set[str]) -> list[Cause]:
     """Generated graphs compare by cause, since another seed gives other graphs."""
     theirs = [cause.example for cause in generated_causes(other)]
-    keys, outlines = set(map(cause_key, theirs)), set(map(_outline, theirs))
+    keys, outlines = {*map(cause_key, theirs), *shared}, set(map(_outline, theirs))
     releases = {case.tvm for case in theirs}
+    with_ways = ways_of(fault for case in report.cases for fault in case.findings)
+    is_comparable = any(fault.way for case in theirs for fault in case.findings)
     return [
         cause
         for cause in generated_causes(report)
         if cause_key(cause.example) not in keys
-        and (cause.example.tvm in releases or _outline(cause.example) not in outlines)
+        and (
+            cause.example.tvm in releases
+            or (is_comparable and cause.example.cause in with_ways)
+            or _outline(cause.example) not in outlines
+        )
     ]
 
 
 def _outline(fault: Result | Fault) -> object:
-    """TVM rewords its errors between releases, so there the status and the operator must do."""
+    """What must do between releases of TVM, for a fault without a way."""
     return fault.status, fault.culprit and fault.culprit.op
 
 
@@ -140,16 +163,22 @@ def _retiming(before: Result, after: Result) -> list[str]:
 
 
 def _known(before: Result, after: Result) -> Known:
-    if before.searched == "first":
-        return Known(before.status, before.cause if before.tvm == after.tvm else None)
+    lead, *others = faults = faults_of(before)
+    ways = ways_of(faults)
 
-    def causes_now(fault: Result | Fault) -> list[str]:
+    def is_loose(fault: Fault) -> bool:
+        return before.tvm != after.tvm and not fault.way
+
+    def causes_now(fault: Fault) -> list[str]:
         alike = [each.cause for each in after.findings if _outline(each) == _outline(fault)]
-        return list(filter(None, alike if alike and before.tvm != after.tvm else [fault.cause]))
+        return list(filter(None, alike if alike and is_loose(fault) else [fault.cause]))
 
-    first = causes_now(before)
-    also = [cause for each in before.findings[1:] for cause in causes_now(each)]
-    return Known(before.status, first[0] if first else None, first[1:] + also)
+    if before.searched == "first":
+        return Known(before.status, None if is_loose(lead) else before.cause, ways=ways)
+    first = causes_now(lead)
+    also = first[1:] + [cause for each in others for cause in causes_now(each)]
+    run_only = frozenset(f.cause for f in faults if f.cause and f.status.needs_a_run(f.stage))
+    return Known(before.status, first[0] if first else None, also, ways=ways, run_only=run_only)
 
 
 def _worsening(before: Result, after: Result) -> list[str]:
@@ -206,7 +235,7 @@ def _describe(
         lines += [f"    {attempt}" for attempt in after.failed_attempts]
     if before and after:
         known = _known(before, after)
-        behind = [each for each in after.findings[1:] if not known.has(each, after)]
+        behind = [each for each in after.findings[1:] if not known.has(each, after.findings)]
         lines += [f"    behind it: {each.cause or each.status}: {each.message}" for each in behind]
         lines += [f"    mended: {cause}" for cause in known.mended_in(after)]
         moved = model_changes(history, before.model_sha256, before.model_inputs, after)

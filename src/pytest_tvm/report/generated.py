@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 import msgspec
 
 from pytest_tvm.core.generated import is_generated
+from pytest_tvm.core.known import KnownCauses
 from pytest_tvm.core.result import GeneratedGraphs, Gravity, Report, Result, Status
 from pytest_tvm.core.text import count
 from pytest_tvm.report.causes import Cause, count_models, group_by_cause
@@ -65,15 +66,17 @@ def added_up(parts: Collection[GeneratedGraphs]) -> GeneratedGraphs | None:
     )
 
 
-def held_to_causes(result: Result, known: Collection[str]) -> Result:
+def held_to_causes(result: Result, known: KnownCauses) -> Result:
     """With its baseline verdict. No graph has a past of its own, so only its causes count."""
     if not result.status.is_red:
         return result
     findings = [
-        msgspec.structs.replace(each, baseline="known" if each.cause in known else "new")
+        msgspec.structs.replace(
+            each, baseline="known" if known.has(each, result.findings) else "new"
+        )
         for each in result.findings
     ]
-    is_known = result.is_recordable and all(each.cause in known for each in findings)
+    is_known = result.is_recordable and all(each.baseline == "known" for each in findings)
     return msgspec.structs.replace(
         result, findings=findings, baseline="known" if is_known else "new"
     )

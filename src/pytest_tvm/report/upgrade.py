@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from pytest_tvm.core.result import Fault, Gravity, Report, Result, Status
+from pytest_tvm.core.generated import is_generated
+from pytest_tvm.core.result import Fault, Gravity, Report, Result, Status, Way
 
 _Failure = TypeVar("_Failure", Result, Fault)
 
@@ -42,12 +43,36 @@ def stage_in(status: Status, message: str) -> str | None:
     return by_status.get(status, _STAGES[said[1]] if said and status.is_fault else None)
 
 
+def way_in(status: Status, message: str) -> Way | None:
+    """Of a fault that was stored without one: the exception's class, which starts the message."""
+    is_raised = status in (Status.IMPORT_ERROR, Status.COMPILE_ERROR, Status.RUNTIME_ERROR)
+    named = re.match(r"(\w+)(: |$)", message)
+    return Way(named[1]) if is_raised and named else None
+
+
+def error_in(message: str) -> float | None:
+    """How far off a mismatch's first output was."""
+    stated = re.search(r"differ, error (\d+(\.\d+)?(e[-+]\d+)?) \(", message)
+    return float(stated[1]) if stated else None
+
+
+def shows_in_a_run(cause: str) -> bool:
+    """Whether the status in a cause's id is one that compiling alone cannot show."""
+    return any(f"-{status}-" in f"-{cause}" for status in Status if status.needs_a_run())
+
+
+def _with_way(fault: Fault) -> Fault:
+    return structs.replace(fault, way=fault.way or way_in(fault.status, fault.message))
+
+
 def _case(case: Result) -> Result:
     untimed = (note.removeprefix(_UNTIMED) for note in case.notes if note.startswith(_UNTIMED))
     was = (line for line in case.moved if line.startswith("it was "))
+    # In a hunt, two ValueErrors in one operator must stay two.
+    findings = case.findings if is_generated(case.model) else map(_with_way, case.findings)
     return structs.replace(
         _failure(case),
-        findings=list(map(_failure, case.findings)),
+        findings=list(map(_failure, findings)),
         untimed=case.untimed or next(untimed, ""),
         was=case.was or next(was, ""),
     )

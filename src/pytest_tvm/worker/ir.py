@@ -4,8 +4,12 @@ import contextlib
 import itertools
 from pathlib import Path
 
+from onnx import ModelProto
+
 from pytest_tvm.backends.builds import Builds
-from pytest_tvm.backends.compiler import Compilation, Module, kind_of_result, same_module
+from pytest_tvm.backends.compiler import Compilation, Module, same_module
+from pytest_tvm.backends.exceptions import raised
+from pytest_tvm.backends.internals import kind_of_result, strings_of_converter
 from pytest_tvm.backends.passes import (
     IrDumper,
     PassWatcher,
@@ -21,7 +25,7 @@ from pytest_tvm.core.result import Difference
 from pytest_tvm.core.text import slug
 from pytest_tvm.models.compare import compare, name_outputs
 from pytest_tvm.models.cutting import Cutter, ancestors
-from pytest_tvm.models.graph import writes
+from pytest_tvm.models.graph import all_nodes, copy_of, writes
 
 
 def dump_ir(finding: Finding, folder: Path) -> None:
@@ -83,6 +87,37 @@ def first_odd_value(finding: Finding, kinds: tuple[str, ...]) -> tuple[int, str]
             if (kind := kind_of_result(source.imported)) in kinds:
                 return index, kind
     return None
+
+
+def ignored_attributes(finding: Finding, op: str, names: frozenset[str]) -> frozenset[str]:
+    """Those without which the import ends just as it does with them.
+
+    That alone would also hold of an attribute that an error keeps the converter from reading,
+    or that only repeats a shape. So the converter's code must not know the name either.
+    """
+    known = strings_of_converter(op, lambda: _outcome(finding, finding.model))
+    unknown = frozenset() if known is None else names - known
+    before = unknown and _outcome(finding, finding.model)
+
+    def is_ignored(name: str) -> bool:
+        model = copy_of(finding.model)
+        for node in (each for each in all_nodes(model.graph) if each.op_type == op):
+            for attribute in [each for each in node.attribute if each.name == name]:
+                node.attribute.remove(attribute)
+        return same_module(before, _outcome(finding, model))
+
+    return frozenset(filter(is_ignored, unknown))
+
+
+def _outcome(finding: Finding, model: ModelProto) -> Module | str:
+    """The imported module, or the error."""
+    trial = finding.trial
+    try:
+        return (
+            Compilation(trial.toolchain).load(model, trial.frozen_shapes(finding.sample)).imported
+        )
+    except TvmError as error:
+        return str(raised(error.error, model))
 
 
 def _loaded(finding: Finding) -> Compilation:

@@ -9,9 +9,9 @@ from pytest_tvm.backends import onnxruntime_session
 from pytest_tvm.backends.builds import Builds
 from pytest_tvm.backends.compiler import Program
 from pytest_tvm.backends.devices.local import local_device
+from pytest_tvm.backends.internals import tvm_threads
 from pytest_tvm.backends.onnxruntime_session import RefusalError, Session
 from pytest_tvm.backends.targets import is_cpu, make_target
-from pytest_tvm.backends.threads import tvm_threads
 from pytest_tvm.backends.tvm_error import TvmError
 from pytest_tvm.core.case import Values
 from pytest_tvm.core.cpu import cpu_name

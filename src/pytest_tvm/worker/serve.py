@@ -11,14 +11,12 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from pytest_tvm.backends import environment
+from pytest_tvm.backends import environment, internals
 from pytest_tvm.backends.availability import why_unavailable
 from pytest_tvm.backends.builds import Builds
-from pytest_tvm.backends.compiler import converted_operators
 from pytest_tvm.backends.devices.linker import linker_for
 from pytest_tvm.backends.devices.remote import KernelDeath
 from pytest_tvm.backends.devices.servers import DeviceFailure, in_use
-from pytest_tvm.backends.frontend_source import unread_attributes
 from pytest_tvm.core import jobs
 from pytest_tvm.core.device import DeviceError, KernelDiedError
 from pytest_tvm.core.errors import (
@@ -35,6 +33,7 @@ from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.judging.in_worker.mismatch import judge_mismatch
 from pytest_tvm.judging.in_worker.outputs import run
 from pytest_tvm.worker import inner_values, ir
+from pytest_tvm.worker.converted import converted_operators
 from pytest_tvm.worker.measure import measure
 from pytest_tvm.worker.prepare import variations
 from pytest_tvm.worker.prepare.preparer import Preparer
@@ -96,10 +95,12 @@ class _Handlers:
                     return run_script(job)
             case jobs.FindLinker(toolchain):
                 return linker_for(toolchain)
-            case jobs.ConvertedOperators():
-                return converted_operators()
-            case jobs.UnreadAttributes(op, names):
-                return unread_attributes(op, names)
+            case jobs.ConvertedOperators(others):
+                return converted_operators(others)
+            case jobs.IgnoredAttributes(finding, op, names):
+                return ir.ignored_attributes(finding, op, names)
+            case jobs.CheckInternals():
+                return internals.degraded()
             case jobs.LoadedFiles():
                 return environment.loaded_files()
         raise TypeError(f"no handler for {job}")

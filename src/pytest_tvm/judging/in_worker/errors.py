@@ -1,11 +1,10 @@
 """The finding behind an exception of TVM's."""
 
-import re
 from dataclasses import replace
 
 from onnx import GraphProto
 
-from pytest_tvm.backends import compiler, exceptions
+from pytest_tvm.backends import compiler, exceptions, internals
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.result import Culprit, Status
@@ -31,15 +30,13 @@ def finding_for(error: Exception, trial: Trial) -> Finding:
     if isinstance(error, MemoryError) and "bad_alloc" not in str(error):
         return replace(finding, symptom=Symptom(Status.OUT_OF_MEMORY, Died(position.stage)))
     if position.stage == "compile":
-        how = replace(how, step=position.step or CODEGEN, site=exceptions.relax_operator(error))
+        how = replace(how, step=position.step or CODEGEN, site=internals.relax_operator(error))
         return replace(finding, symptom=Symptom(status, how), seen_in=Culprit(pass_name=how.step))
     if position.stage == "run":
         return finding
     if isinstance(error, NotImplementedError) and (missing := compiler.unsupported_ops(model)):
         return _unsupported(finding, missing)
-    if type(error).__name__ == "OpNotImplemented" and "not supported for frontend" in str(error):
-        return _unsupported(finding, sorted(re.split(r",\s*", str(error).split(": ")[-1])))
-    nodes = exceptions.importing_nodes(error)
+    nodes = internals.importing_nodes(error)
     if not nodes:
         return finding
     return replace(
