@@ -14,7 +14,7 @@ Value = Any
 Values = dict[str, Value]
 Shapes = dict[str, list[int]]
 ShapeMode = Literal["static", "dynamic"]
-Pattern = Literal["zeros", "ones", "ties", "random", "nonfinite"]
+Pattern = Literal["zeros", "ones", "ties", "random", "edges", "nonfinite"]
 
 
 class InputSetting(Struct, frozen=True, forbid_unknown_fields=True):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from pytest_tvm.core.marker import Position
 from pytest_tvm.core.result import Culprit, Difference, Gravity, Status
 from pytest_tvm.core.symptom import OBJECTION, ONLY_NAN, Symptom
-from pytest_tvm.core.trial import Sample, Trial
+from pytest_tvm.core.trial import Edge, Sample, Trial
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -102,6 +102,11 @@ class Finding:
             outcome = usual.get(host.status, f"gives {host.status} instead")
             notes.append(f"on the host's own CPU (target llvm), the whole model {outcome}")
         return tuple(notes)
+
+    def is_excused_at(self, edge: Edge) -> bool:
+        """Whether it is only a note, where it shows on a sample at that edge."""
+        is_open = (self.seen_in.op, self.output) in edge.excused
+        return edge.is_only_noted or is_open or (edge.needs_proof and self.is_disputed)
 
     def shows_in(self, other: "Finding | None") -> bool:
         """Whether another trial's finding is the same fault."""

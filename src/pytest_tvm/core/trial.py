@@ -71,6 +71,10 @@ class Edge:
     what: str
     #: Whether nobody feeds such inputs, so that even a fault there is only a note.
     is_only_noted: bool = False
+    #: Whether a mismatch on which the witnesses disagree is only a note.
+    needs_proof: bool = False
+    #: The model's own nodes that ONNX lets differ on such inputs, by operator and output.
+    excused: frozenset[tuple[str, str]] = frozenset()
 
 
 @dataclass(frozen=True)

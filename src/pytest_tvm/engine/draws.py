@@ -17,7 +17,8 @@ MAX_ELEMENTS = 2**20
 #: Attention grows with the square of a dim, so the product of the dims has a bound of its own.
 _MAX_PRODUCT, _MAX_PRODUCT_FOR_IMAGES = 2**11, 2**16
 _SCALES = (1.0, 10.0, 0.1, 100.0, 1e-3, 1e4, 1e-6)
-_PATTERNS: tuple[Pattern, ...] = ("zeros", "ones", "ties", "random", "random", "random")
+_PATTERNS: tuple[Pattern, ...] = ("zeros", "ones", "ties", "random", "random", "edges")
+_UNSCALED = ("zeros", "edges")
 
 
 def sizes(max_size: int) -> st.SearchStrategy[int]:
@@ -53,6 +54,6 @@ def patterns(
         is_real = dtype is not None and is_float(dtype)
         extra: tuple[Pattern, ...] = ("nonfinite",) if nonfinite and is_real else ()
         pattern = draw(st.sampled_from(_PATTERNS + extra))
-        scale = draw(st.sampled_from(_SCALES)) if is_real and pattern != "zeros" else 1.0
+        scale = draw(st.sampled_from(_SCALES)) if is_real and pattern not in _UNSCALED else 1.0
         settings[name] = InputSetting(pattern=pattern, scale=scale, seed=draw(st.integers(0, 9999)))
     return settings

@@ -129,7 +129,7 @@ def _at_its_edge(verdict: Verdict, trial: Trial) -> Verdict:
     finding = verdict.finding
     if not edge or not (finding or verdict.status is Status.INCONCLUSIVE):
         return verdict
-    if finding and not edge.is_only_noted:
+    if finding and not finding.is_excused_at(edge):
         return verdict.charging(finding.noting(f"it fails with {edge.what}"))
     outcome = f"TVM gives {verdict.status}" if finding else "the comparison is inconclusive"
     noted = verdict.noting(f"with {edge.what}, {outcome}: {shorten(verdict.message, 200)}")

@@ -21,10 +21,13 @@ from pytest_tvm.models.inference import Inferred, infer
 from pytest_tvm.models.operators import operator_of
 from pytest_tvm.models.operators.elementwise import COMPARISONS, LOGIC
 from pytest_tvm.models.operators.operator import NodeView, Role
+from pytest_tvm.models.operators.shaping import SIZES
 from pytest_tvm.models.signature import Signature, signature_of
 
 #: Roles that the input has only if it reaches the operator directly, in the shape it was given.
 _WHOLE_VECTORS = ("reshape", "split")
+#: Two numbers for each of eight axes, as in Pad.
+_LONGEST_SETTING = 16
 
 
 class _Use(NamedTuple):
@@ -70,7 +73,35 @@ class Usage:
         if low >= high:
             return Role()
         base = next((each for each in roles if each.is_distinct), Role())
-        return replace(base, low=low, high=high, nonzero=any(each.nonzero for each in roles))
+        bounded = [each for each in roles if math.isfinite(each.low)]
+        return replace(
+            base,
+            low=low,
+            high=high,
+            nonzero=any(each.nonzero for each in roles),
+            counts_from_end=bool(bounded) and all(each.counts_from_end for each in bounded),
+        )
+
+    def consumers(self, value: str) -> list[tuple[NodeProto, int]]:
+        """The nodes that read a value, each with the position at which it does."""
+        return self._consumers.get(value, []) if value else []
+
+    def is_constant(self, value: str) -> bool:
+        return value in self._constants
+
+    def is_setting(self, name: str, shapes: Shapes) -> bool:
+        """Whether the input says how an operator works, as axes, sizes and scales do."""
+        if len(shapes[name]) > 1 or math.prod(shapes[name]) > _LONGEST_SETTING:
+            return False
+        return not shapes[name] or any(
+            (
+                position
+                and operator_of(node).family != "Binary"
+                and self._step(node, position) is None
+            )
+            or operator_of(node).roles.get(position) == SIZES
+            for node, position, _ in self._uses[name]
+        )
 
     def is_mask(self, name: str) -> bool:
         declared = self.signature.inputs[name]
@@ -185,14 +216,14 @@ class Usage:
         roles = []
         for node, position, offset in self._uses[name]:
             rule = operator_of(node).roles.get(position, Role())
-            role = rule if isinstance(rule, Role) else rule(self._view(node, shapes))
+            role = rule if isinstance(rule, Role) else rule(self.view(node, shapes))
             is_integer = dtype is not None and dtype.kind in "iu"
             low, high = role.integers if role.integers and is_integer else (role.low, role.high)
             if role.kind not in _WHOLE_VECTORS or node.input[position] == name:
                 roles.append(replace(role, low=low - offset, high=high - offset))
         return roles
 
-    def _view(self, node: NodeProto, shapes: Shapes | None) -> NodeView:
+    def view(self, node: NodeProto, shapes: Shapes | None) -> NodeView:
         return NodeView(
             node,
             lambda name: None if shapes is None else self._shape(name, shapes),

@@ -14,6 +14,7 @@ from pytest_tvm.core.text import quoted
 from pytest_tvm.models.compare import Array, is_float
 from pytest_tvm.models.operators.operator import Role
 from pytest_tvm.models.usage import Usage
+from pytest_tvm.models.value_edges import MILD, InputEdges, Kind
 from pytest_tvm.models.weights import MAX_TENSOR_BYTES
 
 #: "natural" follows the input's role. The others are tried where onnxruntime rejects that.
@@ -46,6 +47,11 @@ def make_value(
             values = _from_range(name, how.range, shape, dtype, random)
         elif dtype.kind == "O":
             values = random.choice(["", "a", "tvm", "Two words"], shape)
+        elif isinstance(how, InputSetting) and how.pattern == "edges":
+            values = np.asarray(_natural(usage.role(name, shapes), shape, dtype, random))
+            values = _at_an_edge(
+                InputEdges(usage, name, shapes, seed), values.astype(dtype), random
+            )
         elif isinstance(how, InputSetting):
             values = _from_pattern(how, usage.role(name, shapes), shape, dtype, random)
         elif how == "natural":
@@ -79,6 +85,15 @@ def _natural(
         return random.uniform(role.low, min(role.high, role.low + 1e3), shape)
     sizes = np.abs(random.standard_normal(shape)) + (0.5 if role.nonzero else 0)
     return np.where(_both_halves(shape, random), sizes, -sizes)
+
+
+def _at_an_edge(edges: InputEdges, values: Array, random: np.random.Generator) -> Array:
+    """Large and missing values are left to a pattern's scale, and to the pattern "nonfinite"."""
+    kinds = [
+        draws for kind in (*MILD, Kind.ENDS, Kind.TIES) if (draws := edges.draws(kind, values))
+    ]
+    draws = kinds[random.integers(len(kinds))] if kinds else [values]
+    return draws[random.integers(len(draws))]
 
 
 def _both_halves(shape: list[int], random: np.random.Generator) -> Array:

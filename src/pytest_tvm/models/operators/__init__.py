@@ -27,4 +27,5 @@ def operator_of(node: NodeProto) -> Operator:
     is_known = node.domain in (*STANDARD_DOMAINS, "com.microsoft") or node.domain.startswith(
         "ai.onnx"
     )
-    return OPERATORS.get(node.op_type, layers.NETWORK) if is_known else layers.NETWORK
+    found = OPERATORS.get(node.op_type) or layers.CONTRIB.get(node.op_type)
+    return found if found and is_known else layers.NETWORK

@@ -8,7 +8,15 @@ import numpy as np
 from onnx import helper
 
 from pytest_tvm.models.compare import is_float, widen
-from pytest_tvm.models.operators.operator import NodeView, Operator, Role, Rounding, table
+from pytest_tvm.models.operators.operator import (
+    Landmark,
+    NodeView,
+    Operator,
+    Role,
+    Rounding,
+    in_attributes,
+    table,
+)
 
 POSITIVE = Role(low=0.1, high=3.0, integers=(1, math.inf))
 ABOVE_ONE = Role(low=1.1, high=3.0, integers=(1, math.inf))
@@ -17,6 +25,8 @@ COMPARISONS = frozenset("Equal Less LessOrEqual Greater GreaterOrEqual".split())
 LOGIC = frozenset("Not And Or Xor".split())
 
 _OPSET_THAT_DEFINES_EVERY_SHIFT = 28
+#: A constant above this stands for "no limit", and an input near it would only exhaust memory.
+_LARGEST_LANDMARK = 1e6
 _SMALL_INTEGER = Role(integers=(1, 4))
 _BINARY = Operator(Rounding.ARITHMETIC, family="Binary")
 _ARITHMETIC = replace(_BINARY, can_overflow=True, is_exact_on_integers=True)
@@ -26,6 +36,27 @@ _FUNCTION = Operator(Rounding.FUNCTION)
 def _base_of_pow(view: NodeView) -> Role:
     is_whole = (view.scalar(1) or 0.5) % 1 == 0
     return Role() if is_whole else replace(POSITIVE, integers=(-math.inf, math.inf))
+
+
+def _compared_with(view: NodeView, position: int) -> list[Landmark]:
+    """The numbers in the node's other inputs, where those are constants."""
+    others = (view.value(i) for i in range(len(view.node.input)) if i != position)
+    arrays = (a for a in others if a is not None and (is_float(a.dtype) or a.dtype.kind in "iu"))
+    numbers = (number for array in arrays for number in widen(array).ravel().tolist())
+    return [Landmark(n) for n in numbers if abs(n) <= _LARGEST_LANDMARK or math.isinf(n)]
+
+
+def _bounds(view: NodeView, position: int) -> list[Landmark]:
+    found = _compared_with(view, position) + in_attributes("min", "max")(view, position)
+    return [each for each in found if abs(each.value) <= _LARGEST_LANDMARK]
+
+
+def _threshold(view: NodeView, position: int) -> list[Landmark]:
+    return [Landmark(view.attributes.get("alpha", 1.0))]
+
+
+def _dead_zone(view: NodeView, position: int) -> list[Landmark]:
+    return [Landmark(sign * view.attributes.get("lambd", 0.5)) for sign in (1, -1)]
 
 
 def _divides_by_zero(view: NodeView) -> str | None:
@@ -70,16 +101,22 @@ def _does_not_fit(view: NodeView) -> str | None:
 _CAST = Operator(hands_on="first", undefined=_does_not_fit, hides_nan=True)
 
 OPERATORS = table(
-    (" ".join(COMPARISONS | LOGIC), replace(_BINARY, rounding=Rounding.NONE)),
+    (" ".join(COMPARISONS), replace(_BINARY, rounding=Rounding.NONE, landmarks=_compared_with)),
+    (" ".join(LOGIC), replace(_BINARY, rounding=Rounding.NONE)),
     ("BitCast BitwiseAnd BitwiseNot BitwiseOr BitwiseXor IsInf IsNaN Where", Operator()),
-    ("Ceil Clip Floor Relu Round Sign ThresholdedRelu", Operator()),
-    ("Max Min", Operator(is_exact_on_integers=True)),
+    ("Ceil Floor Relu", Operator()),
+    ("Clip", Operator(landmarks=_bounds)),
+    ("Round", Operator(has_rule_for_ties=True)),
+    ("Sign", Operator(landmarks=lambda view, position: [Landmark(0)])),
+    ("ThresholdedRelu", Operator(landmarks=_threshold)),
+    ("Max Min", Operator(is_exact_on_integers=True, landmarks=_bounds)),
     ("Abs Neg", Operator(can_overflow=True)),
     ("Cast", replace(_CAST, is_plumbing=True)),
     ("CastLike", _CAST),
     ("BitShift", Operator(roles={1: _SMALL_INTEGER}, undefined=_shifts_too_far)),
     ("Add Sub Mul", _ARITHMETIC),
-    ("PRelu Shrink", Operator(Rounding.ARITHMETIC)),
+    ("PRelu", Operator(Rounding.ARITHMETIC)),
+    ("Shrink", Operator(Rounding.ARITHMETIC, landmarks=_dead_zone)),
     # ONNX writes a default such as 0.01 in decimal, and stores it in float32.
     ("LeakyRelu", Operator(Rounding.ARITHMETIC, has_float32_parts=True)),
     ("Div", replace(_BINARY, roles={1: NONZERO}, undefined=_divides_by_zero)),

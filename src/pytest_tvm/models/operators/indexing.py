@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pytest_tvm.models.operators.operator import NodeView, Operator, Role, Rounding, table
+from pytest_tvm.models.operators.operator import Landmark, NodeView, Operator, Role, Rounding, table
 from pytest_tvm.models.operators.shaping import SIZES
 
 
@@ -17,6 +17,14 @@ def index_into(default_axis: int) -> Callable[[NodeView], Role]:
     return role
 
 
+def _from_either_end(view: NodeView) -> Role:
+    return replace(index_into(0)(view), counts_from_end=True)
+
+
+def _hot_place(view: NodeView) -> Role:
+    return Role(low=0, high=view.scalar(1) or 2, counts_from_end=True)
+
+
 def _indexed_axes(view: NodeView) -> list[int]:
     """The sizes of the axes that one row of GatherND's or ScatterND's indices names."""
     data = view.shape(0) or [2]
@@ -24,7 +32,9 @@ def _indexed_axes(view: NodeView) -> list[int]:
 
 
 def _places(view: NodeView) -> Role:
-    return Role(low=0, high=min(_indexed_axes(view), default=1), is_index=True)
+    return Role(
+        low=0, high=min(_indexed_axes(view), default=1), is_index=True, counts_from_end=True
+    )
 
 
 def _distinct_places(view: NodeView) -> Role:
@@ -34,7 +44,7 @@ def _distinct_places(view: NodeView) -> Role:
 
 def _distinct_indices(view: NodeView) -> Role:
     axis = view.attributes.get("axis", 0) if _overwrites(view) else None
-    return replace(index_into(0)(view), distinct_along=axis)
+    return replace(_from_either_end(view), distinct_along=axis)
 
 
 def _overwrites(view: NodeView) -> bool:
@@ -67,13 +77,15 @@ _SCATTER = Operator(
 )
 
 OPERATORS = table(
-    ("Gather", Operator(roles={1: index_into(0)}, hands_on="first", is_plumbing=True)),
-    ("GatherElements", Operator(roles={1: index_into(0)}, hands_on="first")),
+    ("Gather", Operator(roles={1: _from_either_end}, hands_on="first", is_plumbing=True)),
+    ("GatherElements", Operator(roles={1: _from_either_end}, hands_on="first")),
     ("GatherND", Operator(roles={1: _places}, hands_on="first")),
     ("Scatter ScatterElements", replace(_SCATTER, roles={1: _distinct_indices})),
     ("ScatterND", replace(_SCATTER, roles={1: _distinct_places})),
-    ("OneHot", Operator(roles={0: lambda view: Role(low=0, high=view.scalar(1) or 2), 1: SIZES})),
-    ("TopK", Operator(roles={1: _count_along("axis", -1)}, hides_nan=True)),
+    ("OneHot", Operator(roles={0: _hot_place, 1: SIZES})),
+    ("TopK", Operator(roles={1: _count_along("axis", -1)}, hides_nan=True, has_rule_for_ties=True)),
     ("ReverseSequence", Operator(roles={1: _count_along("time_axis", 0)})),
-    ("Compress NonZero TensorScatter Unique", Operator()),
+    ("Compress TensorScatter", Operator()),
+    ("NonZero", Operator(landmarks=lambda view, position: [Landmark(0)])),
+    ("Unique", Operator(has_rule_for_ties=True)),
 )

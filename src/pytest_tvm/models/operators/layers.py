@@ -8,7 +8,7 @@ from onnx import NodeProto, helper
 
 from pytest_tvm.models.operators.elementwise import ABOVE_ONE, POSITIVE
 from pytest_tvm.models.operators.indexing import index_into
-from pytest_tvm.models.operators.operator import NodeView, Operator, Role, Rounding, table
+from pytest_tvm.models.operators.operator import Landmark, NodeView, Operator, Role, Rounding, table
 from pytest_tvm.models.operators.reductions import SUM, inputs_per_output, longest_axis
 from pytest_tvm.models.operators.shaping import SIZES
 
@@ -105,6 +105,16 @@ def _boxes(view: NodeView) -> Role:
     return Role("boxes", low=0, high=side / (view.attributes.get("spatial_scale") or 1))
 
 
+def _ignored_label(view: NodeView, position: int) -> list[Landmark]:
+    labels = view.numbers("ignore_index") if position == 1 else []
+    return [Landmark(each, is_sentinel=True) for each in labels]
+
+
+def _nan_in_a_query(view: NodeView, position: int) -> list[Landmark]:
+    """A row that is all masked gives zeros. Code that tells it by its NaN also wipes a real one."""
+    return [Landmark(math.nan)] if position == 0 and any(view.node.input[3:4]) else []
+
+
 def _sequence_lengths(view: NodeView) -> Role:
     return Role(low=1, high=view.size_along(view.attributes.get("layout", 0)) + 1)
 
@@ -113,6 +123,15 @@ def _sequence_lengths(view: NodeView) -> Role:
 _RESAMPLING = Operator(Rounding.NONLINEAR, lambda view, output: 4 * longest_axis(view, output))
 _POOL = Operator(terms=_window_size, spelled_out=with_explicit_pads, specified_shape=_pooled_shape)
 
+
+def _end_of_the_cache(view: NodeView, position: int) -> list[Landmark]:
+    """Only a cache that slides takes more tokens than it has slots."""
+    slots = view.shape(3)[2:3] if view.attributes.get("sliding_window_cache") else []
+    return [Landmark(each) for each in slots if position == 5]
+
+
+#: Those of onnxruntime's own that are more to us than a `NETWORK`.
+CONTRIB = table(("GroupQueryAttention", replace(NETWORK, landmarks=_end_of_the_cache)))
 OPERATORS = table(
     ("Conv ConvInteger", replace(SUM, terms=_filter_size, spelled_out=with_explicit_pads)),
     ("ConvTranspose", Operator(Rounding.LINEAR, _filter_size)),
@@ -123,8 +142,11 @@ OPERATORS = table(
     ("GlobalMaxPool MaxRoiPool MaxUnpool NonMaxSuppression", Operator()),
     ("GlobalAveragePool", Operator(Rounding.LINEAR, inputs_per_output)),
     ("GlobalLpPool", Operator(Rounding.NONLINEAR, inputs_per_output)),
-    ("Softmax", Operator(Rounding.NONLINEAR, _softmax_terms)),
-    ("LogSoftmax", Operator(Rounding.NONLINEAR, _softmax_terms, ends_in_logarithm=True)),
+    ("Softmax", Operator(Rounding.NONLINEAR, _softmax_terms, is_scale_free=True)),
+    (
+        "LogSoftmax",
+        Operator(Rounding.NONLINEAR, _softmax_terms, ends_in_logarithm=True, is_scale_free=True),
+    ),
     ("BatchNormalization", Operator(Rounding.NONLINEAR, roles={4: POSITIVE})),
     ("LayerNormalization RMSNormalization", replace(_from_axis(-1), has_float32_parts=True)),
     ("LpNormalization", _from_axis(-1)),
@@ -132,7 +154,8 @@ OPERATORS = table(
     ("GroupNormalization", replace(_from_axis(1), has_float32_parts=True)),
     ("MeanVarianceNormalization", Operator(Rounding.NONLINEAR, _cancelling_terms)),
     ("LRN RotaryEmbedding", Operator(Rounding.NONLINEAR)),
-    ("Attention FlexAttention LinearAttention CausalConvWithState DeformConv", NETWORK),
+    ("Attention", replace(NETWORK, landmarks=_nan_in_a_query)),
+    ("FlexAttention LinearAttention CausalConvWithState DeformConv", NETWORK),
     ("LSTM GRU RNN", replace(NETWORK, roles={4: _sequence_lengths})),
     ("AffineGrid GridSample", _RESAMPLING),
     ("Resize", replace(_RESAMPLING, roles={2: ABOVE_ONE, 3: SIZES}, traits=_scale_traits)),
@@ -140,7 +163,12 @@ OPERATORS = table(
     ("RoiAlign", replace(_RESAMPLING, roles={1: _boxes, 2: index_into(0)})),
     (
         "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss",
-        Operator(Rounding.NONLINEAR, inputs_per_output, roles={1: index_into(1)}),
+        Operator(
+            Rounding.NONLINEAR,
+            inputs_per_output,
+            roles={1: index_into(1)},
+            landmarks=_ignored_label,
+        ),
     ),
     ("Adagrad Adam Gradient Momentum", NETWORK),
 )

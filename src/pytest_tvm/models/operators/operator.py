@@ -5,10 +5,11 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
-from onnx import NodeProto
+from onnx import NodeProto, TensorProto, numpy_helper
 
 from pytest_tvm.models.graph import attributes_of
 
@@ -39,6 +40,12 @@ class NodeView:
         is_number = value is not None and value.size == 1 and value.dtype.kind in "iuf"
         return float(value.item()) if value is not None and is_number else None
 
+    def numbers(self, attribute: str) -> list[float]:
+        """Those that an attribute holds, be it one number, a list or a tensor."""
+        held = self.attributes.get(attribute, [])
+        array = numpy_helper.to_array(held) if isinstance(held, TensorProto) else np.asarray(held)
+        return array.ravel().tolist() if array.dtype.kind in "iuf" else []
+
     def size_along(self, axis: int) -> int:
         """Of the first input. Two is a guess for a size that is unknown."""
         shape = self.shape(0)
@@ -63,6 +70,8 @@ class Role:
     #: The bounds for integers, where they are not `low` and `high`.
     integers: tuple[float, float] | None = None
     is_index: bool = False
+    #: Whether a negative value is valid too, and counts from the end.
+    counts_from_end: bool = False
     #: No index may come twice along this axis.
     distinct_along: int | None = None
     #: Each row is a place in a tensor of this shape, and no place may come twice.
@@ -71,6 +80,16 @@ class Role:
     @property
     def is_distinct(self) -> bool:
         return self.distinct_along is not None or self.distinct_places is not None
+
+
+class Landmark(NamedTuple):
+    """A value of an input at which an operator's result changes: a threshold or a category."""
+
+    value: float
+    #: The place along the last axis for which it holds, if not for all.
+    column: int | None = None
+    #: Whether it is valid although it lies outside the input's role, as a label to ignore is.
+    is_sentinel: bool = False
 
 
 class Rounding(enum.Enum):
@@ -103,6 +122,12 @@ class Operator:
     ends_in_logarithm: bool = False
     #: By input position. Any value will do for the others.
     roles: Mapping[int, Role | Callable[[NodeView], Role]] = field(default_factory=dict)
+    #: For the input at a position.
+    landmarks: Callable[[NodeView, int], list[Landmark]] = lambda view, position: []
+    #: Whether ONNX says what it does with equal values or with halves.
+    has_rule_for_ties: bool = False
+    #: Whether its sums stay small however large its inputs are, as in Softmax.
+    is_scale_free: bool = False
     #: Whose values reach the output unchanged, whatever happens to their shape.
     hands_on: Literal["none", "first", "all"] = "none"
     #: Whether exporters use it to carry a size from Shape to the node that needs it.
@@ -127,6 +152,16 @@ class Operator:
     family: str | None = None
     #: Ways of using it that its attributes do not show. They keep two bugs two causes.
     traits: Callable[[NodeView], list[str]] = lambda view: []
+
+
+def in_attributes(*names: str) -> Callable[[NodeView, int], list[Landmark]]:
+    """The landmarks of the first input are the numbers in these attributes."""
+
+    def landmarks(view: NodeView, position: int) -> list[Landmark]:
+        found = (number for name in names for number in view.numbers(name))
+        return [] if position else [Landmark(number) for number in found]
+
+    return landmarks
 
 
 def table(*groups: tuple[str, Operator]) -> dict[str, Operator]:

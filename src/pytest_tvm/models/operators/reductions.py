@@ -48,7 +48,7 @@ _AROUND_A_SUM = Operator(Rounding.NONLINEAR, inputs_per_output, can_overflow=Tru
 
 _TABLE = table(
     ("ReduceMax ReduceMin", Operator(is_exact_on_integers=True)),
-    ("ArgMax ArgMin Hardmax", Operator(hides_nan=True)),
+    ("ArgMax ArgMin Hardmax", Operator(hides_nan=True, has_rule_for_ties=True)),
     ("ReduceSum ReduceL1 ReduceSumSquare", SUM),
     ("ReduceMean", replace(SUM, is_exact_on_integers=False)),
     ("Sum Mean", replace(SUM, terms=lambda view, output: len(view.node.input))),

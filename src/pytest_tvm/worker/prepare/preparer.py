@@ -98,6 +98,7 @@ class _OpenModel:
             if self._stored and not (given or case.inputs):
                 data.notes.append("the stored inputs have other sizes, so inputs were generated")
             ignores_input |= self._add_generated(case, fixed, given, data)
+        data.samples.sort(key=lambda each: each.edge is not None)
         if case.shape_mode == "dynamic":
             data.samples = with_consistent_dims(data.samples, self._signature)
         if not case.is_example:
@@ -211,6 +212,7 @@ class _OpenModel:
                 data.samples.append(second)
             elif start and start.space.free:
                 data.notes.append("onnxruntime accepted only one set of shapes")
+        data.samples += [*search.untamed(found), *search.edge_values(found.sample)]
         other = None if case.is_example else search.other_values(found)
         return other is not None and not compare(found.sample.expected, other.expected, 0.0)
 

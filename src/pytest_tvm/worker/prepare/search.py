@@ -12,7 +12,7 @@ from pytest_tvm.backends.reference import Reference
 from pytest_tvm.core.case import Case, InputSetting, Shapes, ShapeSet, Value, Values
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import quoted, shorten
-from pytest_tvm.core.trial import Origins, Sample
+from pytest_tvm.core.trial import Edge, Origins, Sample
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.models.compare import arrays_in, is_float
 from pytest_tvm.models.inference import infer
@@ -20,7 +20,8 @@ from pytest_tvm.models.signature import Signature
 from pytest_tvm.models.sizes import ShapeSpace, Sizes
 from pytest_tvm.models.usage import Usage
 from pytest_tvm.models.values import FILLS, TAMER_FILLS, Fill, make_value
-from pytest_tvm.worker.prepare.worth import Appraiser
+from pytest_tvm.worker.prepare.value_edges import ValueEdges
+from pytest_tvm.worker.prepare.worth import Appraiser, Undefined
 from pytest_tvm.zoo.plan import settings_lines
 
 SEARCH_SECONDS = 60
@@ -85,6 +86,22 @@ class Search:
         # Such a value is taken from one of the model's constants, so it is not drawn.
         runs = (self._run(feed | {name: value}, shapes, name) for name, value in changed[:6])
         return list(filter(None, runs))
+
+    def edge_values(self, ordinary: Sample) -> list[Sample]:
+        """Samples of the same shapes with the values that people feed, such as NaN or a tie."""
+        if self._case.is_example:
+            return []
+        parts = self._usage, self._reference, self._appraiser
+        return ValueEdges(*parts, ordinary, self._open, self._case.seed).samples()
+
+    def untamed(self, found: Found) -> list[Sample]:
+        """The natural values, where they gave way to tamer ones because float16 overflows."""
+        if self._case.is_example or set(found.fills.values()) <= {"natural"}:
+            return []
+        sample = self._try(found.space, found.sizes, dict.fromkeys(self._open, "natural"))
+        if not sample or self._appraiser.undefined(sample.feed) is not Undefined.FLOAT16_OVERFLOW:
+            return []
+        return [replace(sample, edge=Edge("normally distributed inputs", is_only_noted=True))]
 
     def other_values(self, found: Found) -> Sample | None:
         if not self._open:
@@ -215,7 +232,8 @@ class Search:
         return self._run(feed, shapes)
 
     def _run(self, feed: Values, shapes: Shapes, *not_drawn: str) -> Sample | None:
-        stated = [name for name, each in self._case.inputs.items() if each.value is not None]
+        settings = self._case.inputs.items()
+        stated = [n for n, each in settings if each.value is not None or each.pattern == "edges"]
         drawn = tuple(name for name in feed if name not in (*self._given, *stated, *not_drawn))
         try:
             return replace(self._reference.sample(feed), origins=Origins(public=drawn))

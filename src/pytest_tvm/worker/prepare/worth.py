@@ -1,5 +1,6 @@
 """What a pass on a sample would be worth."""
 
+import enum
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
@@ -24,6 +25,14 @@ _ONLY_NAN = (
 )
 
 
+class Undefined(enum.Enum):
+    """Why runtimes may rightly disagree on a sample."""
+
+    #: The model's own float16 overflows, and nothing else is amiss.
+    FLOAT16_OVERFLOW = enum.auto()
+    OTHER = enum.auto()
+
+
 class Flaws(NamedTuple):
     """What is wrong with a sample, the gravest first, so that the lesser of two is the better."""
 
@@ -43,7 +52,7 @@ class Appraiser:
     def flaws(self, sample: Sample) -> Flaws:
         share = nonfinite_share(sample.expected)
         blank = sum(_is_blank(value) for value in sample.expected.values())
-        return Flaws(self._is_undefined(sample.feed), (share > 0) + (share == 1), blank)
+        return Flaws(bool(self.undefined(sample.feed)), (share > 0) + (share == 1), blank)
 
     def one_sided_ifs(self, samples: list[Sample]) -> list[str]:
         """A note on the If nodes that the inputs' values decide, and always decided one way."""
@@ -73,14 +82,20 @@ class Appraiser:
         names = (name for node in self._at_risk for name in (*reads(node), *writes(node)))
         return Reference(exposing(self._model, dict.fromkeys(n for n in names if n in produced)))
 
-    def _is_undefined(self, feed: Values) -> bool:
+    def undefined(self, feed: Values) -> Undefined | None:
         try:
             values = feed | self._watching.run(feed) if self._at_risk else {}
         except RefusalError:
-            return False
+            return None
         cutter = Cutter(self._model)
         parts = filter(None, (cutter.cut([node], values) for node in self._at_risk))
-        return any(why_undefined(single, fed, values) for single, fed in parts)
+        nodes = (
+            single.graph.node[0] for single, fed in parts if why_undefined(single, fed, values)
+        )
+        results = arrays_in([values.get(node.output[0]) for node in nodes])
+        if any(each.dtype != np.float16 for each in results):
+            return Undefined.OTHER
+        return Undefined.FLOAT16_OVERFLOW if results else None
 
 
 def caveats(model: ModelProto, samples: list[Sample], *, ignores_input: bool) -> list[str]:
