@@ -19,6 +19,8 @@ from pytest_tvm.models.usage import Usage
 
 #: The most draws that it may take to hold each constant that a small input is compared with.
 _MOST_DRAWS = 12
+#: Among so few indices, an axis may get no negative one by chance.
+_FEW = 8
 _OPSET_WITH_NEGATIVE_INDICES = 11
 #: Sums overflow float16 at the first, squares at the second and dot products at the third.
 LARGE_SIZES = (60_000, 500, 100, 20)
@@ -103,8 +105,8 @@ class InputEdges:
         shifted = values - np.array(places if fits else round(role.high - role.low))
         if opset < _OPSET_WITH_NEGATIVE_INDICES or shifted.min() < np.iinfo(values.dtype).min:
             return []
-        turns = _turns(values, 2, random)
-        return [np.where(turns == 0, shifted, values), shifted]
+        mixed = np.where(_turns(values, 2, random) == 0, shifted, values)
+        return [mixed, shifted] if values.size <= _FEW else [mixed]
 
     def _at_landmarks(self, values: Array, random: np.random.Generator) -> list[Array]:
         if self._role.kind == "mask" or self._role.is_distinct or values.dtype.kind == "b":

@@ -112,7 +112,8 @@ class _OpenModel:
                 f"{first.source} {verb} the reference: onnxruntime cannot run it as it is"
             )
         data.caveats = caveats(self.model, data.samples, ignores_input=ignores_input)
-        if not first.stored and proves_nothing(self.model, data.samples):  # those vouch for it
+        ordinary = [each for each in data.samples if not each.edge]
+        if not first.stored and proves_nothing(self.model, ordinary):  # those vouch for it
             names = list(first.feed)
             advice = advice_on(case, self._signature, first.shapes, names)
             listed = ", ".join(map(quoted, names[:3]))

@@ -80,7 +80,8 @@ def rewrite(job: Rewrite) -> Trial:
             return trial
         reference = Reference(model)
         limits = trial.tolerance, trial.output_tolerances
-        changes = [compare(s.expected, reference.run(s.feed), *limits) for s in data.samples]
+        binding = (s for s in data.samples if not (s.edge and s.edge.is_only_noted))
+        changes = [compare(s.expected, reference.run(s.feed), *limits) for s in binding]
     except RefusalError as refusal:
         reason = f"gave a model that the reference cannot run: {refusal}"
     except RewriteError as error:
