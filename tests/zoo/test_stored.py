@@ -21,7 +21,7 @@ def save_set(folder, inputs, outputs=(), names=("", "")):
 
 
 def read(folder, graph=SUB):
-    sets = read_stored_sets(write(folder / "m.onnx", proto(graph)), proto(graph))
+    sets, _ = read_stored_sets(write(folder / "m.onnx", proto(graph)), proto(graph))
     return {each.name: (each.feed, each.outputs) for each in sets}
 
 
@@ -73,18 +73,34 @@ def test_models_that_share_a_folder_take_only_inputs_that_fit(tmp_path):
     [
         ("test_data_set_0/input_1.pb", LFS, "input_1.pb is truncated or holds no ONNX value"),
         ("test_data_set_0/input_1.pb", b"", "input_1.pb is truncated"),
-        ("test_data_set_0/input_2.pb", b"", "3 input files, and the model has 2"),
-        ("test_data_set_0/input_1.pb", numpy_helper.from_array(np.ones(2)), "value is float64"),
-        ("test_data_set_0/input_1.pb", numpy_helper.from_array(A[None]), r"the shape \[1, 2\]"),
         ("test_data_1.npz", LFS, "test_data_1.npz is unusable.*git lfs pull"),
     ],
-    ids=["pointer", "empty", "extra", "dtype", "shape", "npz"],
+    ids=["pointer", "empty", "npz"],
 )
 def test_unusable_data_is_named(tmp_path, name, data, cause):
     save_set(tmp_path / "test_data_set_0", [A, B])
     write(tmp_path / name, data)
     with pytest.raises(InvalidModelError, match=cause):
         read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "cause"),
+    [
+        ("input_2.pb", b"", "3 input files, and the model has 2"),
+        ("input_1.pb", numpy_helper.from_array(np.ones(2)), "value is float64"),
+        ("input_1.pb", numpy_helper.from_array(A[None]), "the shape [1, 2]"),
+    ],
+    ids=["extra", "dtype", "shape"],
+)
+def test_a_set_that_does_not_fit_is_left_out_with_a_note(tmp_path, name, data, cause):
+    for number in (0, 1):
+        save_set(tmp_path / f"test_data_set_{number}", [A, B])
+    write(tmp_path / "test_data_set_0" / name, data)
+    [kept], [note] = read_stored_sets(write(tmp_path / "m.onnx", proto(SUB)), proto(SUB))
+    assert kept.name == "test_data_set_1"
+    assert note.startswith("test_data_set_0 does not fit")
+    assert cause in note
 
 
 def test_pickles_are_not_loaded(tmp_path):

@@ -136,7 +136,9 @@ class _Adapter:
     def run(self, *, freeze: bool) -> Attempt | None:
         self._check_toolchain()
         self._judge.tell("finding inputs, and running onnxruntime")
-        trial = self._judge.make(Prepare(self._case, self._scratch, keeps_defaults=True))
+        trial = self._judge.make(
+            Prepare(self._case, self._scratch, keeps_defaults=True, needs_reference=True)
+        )
         search, at = self._search, trial.samples[0]
         start = Attempt(trial)
         if freeze:

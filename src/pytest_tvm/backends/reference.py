@@ -57,6 +57,10 @@ class Reference:
             self._fall_back(refusal)
             return outputs
 
+    def faults_inputs(self, refusal: RefusalError) -> bool:
+        """Whether it has every kernel, and names a flaw in the inputs and no limit of its own."""
+        return self._run != self._node_by_node and not _ITS_OWN_LIMIT.search(str(refusal))
+
     def sample(self, feed: Values) -> Sample:
         computed = self.run(feed)
         return Sample(feed, computed, source=self.source)

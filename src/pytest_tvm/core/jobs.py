@@ -72,6 +72,8 @@ class Prepare(Job[Trial]):
     folder: Path
     #: Leave out stored data that overrides an initializer, where the model must keep its own.
     keeps_defaults: bool = False
+    #: Make no trial without expected outputs, even of a model that TVM has no converter for.
+    needs_reference: bool = False
 
     @property
     def subject(self) -> Case:

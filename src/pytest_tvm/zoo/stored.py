@@ -35,6 +35,10 @@ class StoredSet:
     outputs: Values | None
 
 
+class _MisfitError(Exception):
+    """A set is whole, but was made for other inputs or outputs than the model has."""
+
+
 def stored_files(model_path: Path) -> list[Path]:
     """Every file beside the model that can influence its cases."""
     files = [model_path.parent / _STATS_FILE]
@@ -43,16 +47,21 @@ def stored_files(model_path: Path) -> list[Path]:
     return [file for file in files if file.is_file()]
 
 
-def read_stored_sets(model_path: Path, model: ModelProto) -> list[StoredSet]:
-    """Where models share a folder, each takes the inputs that fit it, and none the outputs."""
+def read_stored_sets(model_path: Path, model: ModelProto) -> tuple[list[StoredSet], list[str]]:
+    """The sets that fit the model, and a note on each that does not.
+
+    Where models share a folder, each takes the inputs that fit it, and none the outputs.
+    """
     paths = _sets_beside(model_path)
     is_alone = bool(paths) and sum(is_model_name(p.name) for p in model_path.parent.iterdir()) == 1
-    sets = []
+    sets, notes = [], []
     for path in paths:
         try:
             feed, outputs = (_read_folder if path.is_dir() else _read_npz)(path, model)
             if misfit := feed_misfit(feed, signature_of(model)):
-                raise ValueError(misfit)
+                raise _MisfitError(misfit)
+        except _MisfitError as error:
+            notes += [f"{path.name} does not fit the model, and was left out: {error}"] * is_alone
         except _UNREADABLE as error:
             if is_alone:
                 raise InvalidModelError(
@@ -61,7 +70,7 @@ def read_stored_sets(model_path: Path, model: ModelProto) -> list[StoredSet]:
                 ) from None
         else:
             sets.append(StoredSet(path.name, feed, outputs if is_alone else None))
-    return sets
+    return sets, notes
 
 
 def overrides(stored: StoredSet, model: ModelProto) -> bool:
@@ -158,7 +167,7 @@ def _read_folder(folder: Path, model: ModelProto) -> tuple[Values, Values | None
 
 def _read_files(files: list[Path], declared: list[ValueInfoProto], what: str) -> Values:
     if len(files) != len(declared):
-        raise ValueError(f"it has {len(files)} {what} files, and the model has {len(declared)}")
+        raise _MisfitError(f"it has {len(files)} {what} files, and the model has {len(declared)}")
     named = [_read_value(file, each.type) for file, each in zip(files, declared, strict=True)]
     names = [each.name for each in declared]
     if sorted(name for name, _ in named) == sorted(names):
@@ -197,7 +206,7 @@ def _read_npz(file: Path, model: ModelProto) -> tuple[Values, Values | None]:
             }
         outputs = _pick(arrays, "outputs", [each.name for each in model.graph.output])
     if feed is None:
-        raise ValueError('it has neither an "inputs" array nor an array for each input')
+        raise _MisfitError('it has neither an "inputs" array nor an array for each input')
     return feed, outputs
 
 

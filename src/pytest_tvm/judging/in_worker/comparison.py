@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 
+from pytest_tvm.backends.reference import second_opinion
 from pytest_tvm.core.case import Values
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.result import Difference, Status
 from pytest_tvm.core.symptom import Differs, Symptom
 from pytest_tvm.core.text import count, quoted
-from pytest_tvm.core.trial import ONNXRUNTIME, Sample, Trial
+from pytest_tvm.core.trial import ONNX_REFERENCE, Sample, Trial
 from pytest_tvm.core.verdict import Verdict, verdict_of
 from pytest_tvm.models.compare import (
     compare,
@@ -25,15 +26,20 @@ def judge_sample(trial: Trial, sample: Sample, actual: Values) -> Verdict:
         return compare(expected, actual, trial.tolerance, trial.output_tolerances)
 
     differences = against(sample.expected)
-    if sample.source == ONNXRUNTIME and sample.computed is not None and sample.stored is not None:
+    if sample.computed is not None and sample.stored is not None:
         apart = compare(sample.stored, sample.computed, STORED_PRECISION)
-        note = "onnxruntime and the stored outputs disagree; TVM agrees with "
+        note = f"{sample.source} and the stored outputs disagree; TVM agrees with "
         if not differences and apart:
-            return Verdict(Status.PASSED, notes=(note + "onnxruntime",))
+            return Verdict(Status.PASSED, notes=(note + sample.source,))
         if not differences and (doubt := _doubt_on_small_values(trial, sample, actual)):
             return Verdict(Status.INCONCLUSIVE, doubt, shapes=sample.shapes)
         if differences and not against(sample.stored):
-            return Verdict(Status.PASSED, notes=(note + "the stored outputs",))
+            if not _has_two_references(trial, sample):
+                return Verdict(Status.PASSED, notes=(note + "the stored outputs",))
+            return mismatch_of(differences, trial).noting(
+                f"TVM agrees with the stored outputs, but {sample.source} and {ONNX_REFERENCE} "
+                "agree against them"
+            )
     if not differences:
         return Verdict(Status.PASSED)
     certain = [
@@ -52,6 +58,16 @@ def judge_sample(trial: Trial, sample: Sample, actual: Values) -> Verdict:
     return mismatch_of(certain, trial)
 
 
+def _has_two_references(trial: Trial, sample: Sample) -> bool:
+    """Whether onnx.reference sides with onnxruntime, and not with the stored outputs."""
+    if sample.source == ONNX_REFERENCE:
+        return False
+    second = second_opinion(trial.original.value, sample.feed)
+    if second is None or compare(sample.expected, second):
+        return False
+    return bool(compare(sample.stored or {}, second))
+
+
 def _doubt_on_small_values(trial: Trial, sample: Sample, actual: Values) -> str | None:
     """The tolerance follows an output's largest values, but stored outputs vouch for all."""
     for name, stored in (sample.stored or {}).items():
@@ -59,7 +75,7 @@ def _doubt_on_small_values(trial: Trial, sample: Sample, actual: Values) -> str 
         if is_default and (lost := lost_small_values(sample.expected[name], stored, actual[name])):
             return (
                 f"output {quoted(name)} is within the tolerance, but has no correct digit in "
-                f"{count(lost, 'small value')} on which onnxruntime and the stored outputs agree"
+                f"{count(lost, 'small value')} on which the reference and the stored outputs agree"
             )
     return None
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto
 
+from pytest_tvm.backends.compiler import unsupported_ops
 from pytest_tvm.backends.onnxruntime_session import RefusalError, Session
 from pytest_tvm.backends.reference import Reference
 from pytest_tvm.core.case import Case, ShapeSet, Values
@@ -16,16 +17,33 @@ from pytest_tvm.core.jobs import Prepare
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import quoted, shorten
-from pytest_tvm.core.trial import ONNXRUNTIME, Sample, SampleSet, Trial, shapes_of, store
+from pytest_tvm.core.trial import (
+    ONNXRUNTIME,
+    Edge,
+    Origins,
+    Sample,
+    SampleSet,
+    Trial,
+    shapes_of,
+    store,
+)
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.models.compare import compare, is_float, widen
 from pytest_tvm.models.graph import all_nodes
 from pytest_tvm.models.loading import file_stamp, load_model
 from pytest_tvm.models.operators import operator_of
 from pytest_tvm.models.signature import Signature, signature_of
+from pytest_tvm.models.sizes import ShapeSpace
 from pytest_tvm.models.usage import Usage
 from pytest_tvm.models.validity import flaw_in, sort_nodes
+from pytest_tvm.models.values import make_value
 from pytest_tvm.worker.prepare.search import Search, advice_on
+from pytest_tvm.worker.prepare.stored_samples import (
+    bad_inputs,
+    is_borne_out,
+    is_outvoted,
+    standing_alone,
+)
 from pytest_tvm.worker.prepare.worth import Appraiser, caveats, proves_nothing
 from pytest_tvm.zoo.stored import (
     StoredSet,
@@ -49,7 +67,16 @@ class Preparer:
             self._open = None  # free the old model before the new one loads
             self._open = _OpenModel(case.path, keeps_defaults=job.keeps_defaults)
         marker.stage("reference")
-        data, model = self._open.samples_for(case), store(self._open.model, folder)
+        try:
+            data = self._open.samples_for(case)
+        except NoVerdictError as error:
+            is_open = error.verdict.status is Status.NO_REFERENCE
+            if not is_open or job.needs_reference or case.is_example:
+                raise
+            if not unsupported_ops(self._open.model):
+                raise
+            data = self._open.without_reference(case, error.verdict.message)
+        model = store(self._open.model, folder)
         return Trial(
             label=case.label,
             model=model,
@@ -80,7 +107,8 @@ class _OpenModel:
             except RefusalError:
                 raise _rejected(flaw) from None
             self._notes.append(f"onnxruntime runs this model, but onnx.checker objects: {flaw}")
-        self._stored = read_stored_sets(path, self.model)
+        self._stored, misfits = read_stored_sets(path, self.model)
+        self._notes += misfits
         if keeps_defaults:
             self._stored = [each for each in self._stored if not overrides(each, self.model)]
         if names := adopt_overrides(self.model, self._stored):
@@ -120,6 +148,20 @@ class _OpenModel:
             data.vacuity = f"the reference gives only NaN for the values of {listed}.\n{advice}"
         return data
 
+    def without_reference(self, case: Case, why: str) -> SampleSet:
+        """Inputs on which TVM can show that it lacks a converter, and nothing else."""
+        space = ShapeSpace(self._usage, case.shape_sets[0])
+        shapes = space.shapes(next(space.proposals()))
+        feed = {
+            name: make_value(self._usage, name, shapes, case.seed, "natural")
+            for name in shapes
+            if self._signature.inputs[name].dtype is not None
+        }
+        sample = Sample(feed, None, source="nothing", origins=Origins(public=tuple(feed)))
+        return SampleSet(
+            [sample], [*self._notes, "no reference can run this model either"], vacuity=why
+        )
+
     @cached_property
     def _usage(self) -> Usage:
         return Usage(self.model)
@@ -158,11 +200,20 @@ class _OpenModel:
         self, case: Case, fixed: ShapeSet, sets: list[StoredSet], data: SampleSet
     ) -> bool:
         """Gives whether the outputs ignore the inputs."""
-        samples = [self._stored_sample(each) for each in sets]
+        samples = [self._stored_sample(case, each) for each in sets]
         data.samples += samples
         first = samples[0]
         if first.computed is None:
             return False
+        pairs = zip(sets, samples, strict=True)
+        if any(s.computed is not None and is_outvoted(self.model, each, s) for each, s in pairs):
+            data.notes.append(
+                f"the stored outputs and onnx.reference agree against {first.source}, so no "
+                "further inputs were drawn"
+            )
+            return False
+        if not case.is_example:
+            data.samples += self._drawn_beside(case, sets[0])
         is_one_size = all(each.shapes == first.shapes for each in samples)
         if case.shape_mode == "dynamic" and is_one_size and not fixed:
             extra = SampleSet()
@@ -178,16 +229,42 @@ class _OpenModel:
             return is_all and not compare(first.expected, self._run(shifted).expected, 0.0)
         return False
 
-    def _stored_sample(self, stored: StoredSet) -> Sample:
-        alone = Sample(stored.feed, None, stored.outputs, "the stored outputs")
+    def _stored_sample(self, case: Case, stored: StoredSet) -> Sample:
         try:
-            sample = replace(self._run(stored.feed), stored=stored.outputs)
+            return replace(self._run(stored.feed), stored=stored.outputs)
         except RefusalError as refusal:
+            if (
+                isinstance(self._reference, Reference)
+                and not is_borne_out(self.model, stored)
+                and (self._reference.faults_inputs(refusal) or self._drawn_beside(case, stored))
+            ):
+                raise bad_inputs(stored, refusal) from None
             if stored.outputs is None:
                 raise self._refused(refusal) from None
-            return alone
-        is_doubted = stored.outputs and compare(stored.outputs, sample.expected)
-        return alone if is_doubted and sample.source != ONNXRUNTIME else sample
+            return standing_alone(stored)
+
+    def _drawn_beside(self, case: Case, stored: StoredSet) -> list[Sample]:
+        """Drawn inputs of the stored ones' shapes, since those may be an exporter's dummy of ones.
+
+        Inputs such as axes and sizes keep their values, which the model's outputs are declared for.
+        """
+        shapes = {name: list[int]() for name in stored.feed} | shapes_of(stored.feed)
+        kept = {
+            name: value
+            for name, value in stored.feed.items()
+            if not isinstance(value, np.ndarray)
+            or self._signature.inputs[name].dtype is None
+            or self._usage.is_setting(name, shapes)
+        }
+        if len(kept) == len(stored.feed) or isinstance(self._reference, RefusalError):
+            return []
+        search = Search(self._usage, self._reference, self._appraiser, case, kept)
+        if (found := search.find(ShapeSet(shapes=shapes_of(stored.feed)))) is None:
+            return []
+        drawn = [found.sample, *search.other_branches(found)]
+        edge = Edge("drawn inputs in place of the stored ones", needs_proof=True)
+        defined = [replace(s, edge=edge) for s in drawn if not self._appraiser.undefined(s.feed)]
+        return [*defined, *search.untamed(found), *search.edge_values(found.sample)]
 
     def _add_generated(self, case: Case, fixed: ShapeSet, given: Values, data: SampleSet) -> bool:
         """Gives whether the outputs ignore the inputs."""
