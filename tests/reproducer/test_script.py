@@ -49,6 +49,7 @@ def test_an_error_counts_by_its_class_its_stage_and_its_operator(script_of):
 def test_another_missing_operator_is_another_problem(script_of):
     _, status = script_of(UNSUPPORTED)
     assert status() == 1
+    assert status(LOAD, f"import size_programs; {LOAD}") == 125  # only pytest's path has it
     assert status(LOAD, f"model.graph.node[0].op_type = 'Celu2'; {LOAD}") == 125
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import errno
+import functools
 import os
 import traceback
 from collections.abc import Callable, Iterable, Iterator
@@ -47,6 +48,7 @@ def traceback_of(bug: Exception) -> str:
     return str(bug) if isinstance(bug, PluginError) else "".join(traceback.format_exception(bug))
 
 
+@functools.cache
 def is_our_file(filename: str) -> bool:
     return PurePath(filename).is_relative_to(PurePath(__file__).parents[1])
 

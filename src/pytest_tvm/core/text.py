@@ -17,7 +17,9 @@ Progress = Callable[[str], None]
 
 def decode_text(data: bytes) -> str:
     """Text as any editor saves it: with a BOM or none, in UTF-8 or UTF-16, with any newline."""
-    from charset_normalizer import from_bytes  # slow to import, and most zoos hold no text
+    if data.isascii() and b"\0" not in data:
+        return re.sub(r"\r\n?", "\n", data.decode())
+    from charset_normalizer import from_bytes  # slow to import, and each new worker would
 
     # A sample of one character: what decodes decides, not what looks like a language.
     match = from_bytes(

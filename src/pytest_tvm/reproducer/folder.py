@@ -167,10 +167,11 @@ class FolderWriter:
                 (data / f"{side}_{index}.pb").write_bytes(_serialized(each, values[each.name]))
 
     def _shows(self, shown: Finding) -> bool:
-        toolchain = shown.trial.toolchain
-        # A user's pipeline may be found only on pytest's path, and a crash needs the real child.
-        needs_process = toolchain.steps.setup or shown.status in _ENDS_ITS_PROCESS
-        is_warm = not needs_process and devices.device_in_script(shown) in ("local", "none")
+        device = devices.device_in_script(shown)
+        is_servers = (device, shown.status, shown.position.stage) == ("rpc", Status.CRASH, "run")
+        ends_the_script = shown.status in _ENDS_ITS_PROCESS and not is_servers
+        starts_processes = device == "qemu" or shown.trial.toolchain.steps.tunes
+        is_warm = not (ends_the_script or starts_processes)
         return (is_warm and self._exits_1(alone=True)) or self._exits_1(alone=False)
 
     def _exits_1(self, *, alone: bool) -> bool:

@@ -146,6 +146,7 @@ def _serve(requests: IO[bytes], replies: IO[bytes], scratch: Path) -> None:
                 continue
             with contextlib.suppress(Exception):  # the job that needs a module will say so
                 list(map(importlib.import_module, request.imports))
+            gc.freeze()
             host.replace_worker()
     finally:
         host.stop()

@@ -1,5 +1,6 @@
 """Running a repro.py, to see that it shows its fault."""
 
+import ast
 import contextlib
 import io
 import runpy
@@ -15,9 +16,16 @@ def run_script(job: RunScript) -> int:
     """Gives its exit status."""
     if not job.alone:
         return subprocess.call([sys.executable, job.script], cwd=job.folder)
+    sys.path[:] = [str(job.script.parent), *_plain_search_path()]
     # Starting Python and importing TVM take twenty times as long as a small script does.
     with mock.patch("subprocess.run", _as_if_in_a_child):
         return _exit_status([str(job.script)])
+
+
+def _plain_search_path() -> list[str]:
+    """That of a new Python: a pipeline may need what is only on pytest's, and a reader lacks."""
+    command = [sys.executable, "-P", "-c", "import sys; print(ascii(sys.path))"]
+    return list(ast.literal_eval(subprocess.check_output(command).splitlines()[-1].decode()))
 
 
 def _as_if_in_a_child(command: list[str], **options: Any) -> "subprocess.CompletedProcess[bytes]":
