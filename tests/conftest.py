@@ -1,13 +1,16 @@
-import importlib
+import gc
+import importlib.metadata
 import math
+import os
 import pkgutil
-from pathlib import Path
+import shutil
+import sys
+from types import SimpleNamespace
 
 import pytest
-from harness_kit import IN_WORKERS, Lab, Project
+from harness_kit import IN_WORKERS, Lab, Project, SharedWorker
 
 import pytest_tvm
-from pytest_tvm.isolation.client import Worker
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -20,19 +23,44 @@ def loaded_modules():
         if not module.name.startswith(IN_WORKERS):
             importlib.import_module(module.name)
     importlib.import_module("numpy.random")
-    importlib.import_module("jinja2")
+    for name in ("jinja2", "tomlkit", "charset_normalizer"):
+        importlib.import_module(name)
+    gc.freeze()  # or each collection would walk through all of that
 
 
 @pytest.fixture(scope="session")
-def worker():
+def worker(tmp_path_factory):
     """One real host for most tests, since importing TVM takes longer than they do."""
-    worker = Worker(Path(__file__).parent, threads=1)
+    imports = ["warm_host"]
+    if sys.platform == "linux" and shutil.which("ld") and os.environ.get("KEPT_KERNELS") != "none":
+        base = tmp_path_factory.getbasetemp()
+        folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "kernels"
+        folder.mkdir(exist_ok=True)
+        os.environ["KEPT_KERNELS"] = str(folder)
+        imports.append("kept_kernels")
+    worker = SharedWorker(imports)
     yield worker
     worker.close()
 
 
 @pytest.fixture
-def project(pytester, monkeypatch, worker):
+def adapt_borrows_the_worker(monkeypatch, worker):
+    monkeypatch.setattr("pytest_tvm.adapt.command.Worker", lambda *_: worker.lent())
+
+
+@pytest.fixture(scope="session")
+def installed_plugins():
+    """Each run of pytest would read the metadata of every installed package again."""
+    return [
+        SimpleNamespace(entry_points=points, metadata=each.metadata, version=each.version, files=[])
+        for each in importlib.metadata.distributions()
+        if (points := each.entry_points.select(group="pytest11"))
+        and ("pytest" in each.name or each.name == "hypothesis")
+    ]
+
+
+@pytest.fixture
+def project(pytester, monkeypatch, worker, adapt_borrows_the_worker, installed_plugins):
     """An empty project with a zoo folder, in which pytest runs through pytester."""
     # Or each subprocess would rewrite the asserts of every installed plugin again.
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
@@ -41,6 +69,7 @@ def project(pytester, monkeypatch, worker):
     monkeypatch.delenv("BUILD_NUMBER", raising=False)
     # Both cores are busy with tests, so a second worker would only cost time.
     monkeypatch.setattr("pytest_tvm.isolation.pool.SECONDS_BEFORE_SPARES", math.inf)
+    monkeypatch.setattr(importlib.metadata, "distributions", lambda: installed_plugins)
     return Project(pytester, worker)
 
 

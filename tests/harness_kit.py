@@ -16,7 +16,8 @@ from pytest_tvm.core.releases import numbers
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.diagnosis import steps
 from pytest_tvm.diagnosis.locate import locate
-from pytest_tvm.engine.engine import Engine, EngineOptions
+from pytest_tvm.engine.engine import Checked, Engine, EngineOptions
+from pytest_tvm.isolation.client import Worker
 from pytest_tvm.isolation.machine import Machine
 from pytest_tvm.isolation.pool import Pool
 from pytest_tvm.judging.judge import Judge
@@ -84,6 +85,35 @@ def _agree(runs):
     )
 
 
+class SharedWorker(Worker):
+    """Its host imports `imports` whenever it starts."""
+
+    def __init__(self, imports):
+        super().__init__(TESTS, threads=1)
+        self._imports = imports
+
+    def start(self):
+        super().start()
+        for module in self._imports:
+            self.preload(module)
+
+    def lent(self):
+        """For a command that takes it for its own, and closes it."""
+        self.retire()
+        return _Unclosable(self)
+
+
+class _Unclosable:
+    def __init__(self, worker):
+        self._worker = worker
+
+    def __getattr__(self, name):
+        return getattr(self._worker, name)
+
+    def close(self):
+        self._worker.retire()
+
+
 class Lab:
     """Checks single models without a pytest run, and writes no reproducer."""
 
@@ -126,6 +156,8 @@ class Lab:
         return case_at(model, **settings)
 
     def checked(self, model, *args, **settings):
+        if isinstance(model, Checked):
+            return model
         case = model if isinstance(model, Case) else self.case(model, *args, **settings)
         found = read_model(ModelFile(case.label, case.path, ()))
         return self.engine.check(found, case, keep_runs=True, own=None)
@@ -175,12 +207,14 @@ class Project:
             path.write_bytes(proto(graph, opset).SerializeToString())
         return path
 
-    def pytest(self, *args, own_process=False):
+    def pytest(self, *args, own_process=False, **options):
         """A test of start-up, signals or environment variables needs its `own_process`."""
         if own_process:
             return self.pytester.runpytest_subprocess(*args)
         self.worker.retire()
-        return self.pytester.runpytest_inprocess(*args, plugins=[LentWorker(self.worker)])
+        return self.pytester.runpytest_inprocess(
+            *args, plugins=[LentWorker(self.worker)], **options
+        )
 
     def run(self, *args, **options):
         return self.pytest("--tvm-models=zoo", *args, **options)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from harness_kit import RELU, proto
+from harness_kit import RELU, UNSUPPORTED, proto
 
 from pytest_tvm.adapt.output import Output
 from pytest_tvm.adapt.remedies import output_name
@@ -89,6 +89,7 @@ def test_an_output_can_be_adapted_in_turn_but_never_onto_itself():
     assert weight_in("again.onnx") == 1
 
 
+@pytest.mark.usefixtures("adapt_borrows_the_worker")
 def test_the_command_needs_force_for_a_foreign_file_and_verifies_nothing_without_a_device(capsys):
     onnx.save(proto(RELU), "m.onnx")
     Path("out.onnx").write_text("mine")
@@ -99,6 +100,15 @@ def test_the_command_needs_force_for_a_foreign_file_and_verifies_nothing_without
     assert "not run:" in said
     assert "verified" not in said
     Output(Path("out.onnx"), Path("m.onnx"), str(Path("m.onnx").resolve()), False).refuse_unsafe()
+
+
+@pytest.mark.usefixtures("adapt_borrows_the_worker")
+def test_a_file_that_was_spoiled_in_the_writing_is_not_published(monkeypatch):
+    onnx.save(proto(RELU), "m.onnx")
+    stage, spoiled = Output.stage, proto(UNSUPPORTED)
+    monkeypatch.setattr(Output, "stage", lambda output, _, folder: stage(output, spoiled, folder))
+    assert main(["adapt", "m.onnx", "-o", "out.onnx"]) == 1
+    assert not Path("out.onnx").exists()
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")

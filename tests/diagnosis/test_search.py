@@ -39,11 +39,13 @@ def test_three_faults_are_three_findings(lab, graph, batch, mode):
     assert summary(result) == [*THREE[:2], ("mismatch", "Resize")]
     assert result.searched == "all"
     assert 0 < result.checked < 1
+    assert not [note for note in result.notes if "more faults" in note]
 
 
-def test_the_search_stops_at_the_limit(lab):
+def test_the_search_stops_at_the_limit_and_says_so(lab):
     result = lab.survey(IN_A_ROW % 2, most=2)
     assert (summary(result), result.searched, result.checked) == (THREE[:2], "some", 0)
+    assert result.notes == ["there may be more faults: --tvm-findings stops the search at 2"]
 
 
 @pytest.mark.parametrize("use", ["Celu (%s)", "Pow (%s, e)"])
@@ -186,7 +188,7 @@ def test_the_nodes_of_local_functions_count_in_what_was_compared(lab):
     assert lab.survey(text).checked == 0.75
 
 
-def test_a_search_that_ends_early_drops_no_known_cause(project):
+def test_a_search_that_ends_early_or_only_compiles_drops_no_cause_that_it_cannot_see(project):
     project.add("m.onnx", IN_A_ROW % 2)
     options = ["--tvm-baseline=b.toml", "--tvm-update-baseline", "--tvm-reduce=0"]
     project.run(*options)
@@ -196,11 +198,7 @@ def test_a_search_that_ends_early_drops_no_known_cause(project):
     result.stdout.fnmatch_lines(["*No news*; 1 known failure not searched to the end"])
     assert (project.path / "b.toml").read_text() == recorded
 
-
-def test_compiling_alone_shows_that_an_import_error_is_mended_and_not_a_wrong_result(project):
-    project.add("m.onnx", IN_A_ROW % 2)
-    options = ["--tvm-baseline=b.toml", "--tvm-update-baseline", "--tvm-reduce=0"]
-    project.run(*options)
+    # Compiling alone shows that an import error is mended, and not a wrong result.
     project.add("m.onnx", (IN_A_ROW % 2).replace("Pow (c, e)", "Relu (c)"))
     project.run(*options, "--tvm-device=none")
     [case] = project.cases().values()
@@ -240,8 +238,3 @@ def test_a_dim_that_lost_its_definition_with_the_faulty_node_hides_no_fault(lab)
     result = lab.survey(graph, shape_mode="dynamic")
     assert summary(result) == [("unsupported", "Celu"), ("mismatch", "MaxPool")]
     assert "may be more faults: the rest of the model was searched with frozen" in result.notes[-1]
-
-
-def test_a_search_that_ends_early_says_why(lab):
-    notes = [lab.survey(IN_A_ROW % 2, most=most).notes for most in (2, 5)]
-    assert notes == [["there may be more faults: --tvm-findings stops the search at 2"], []]

@@ -39,9 +39,7 @@ def test_a_typo_is_a_plugin_error_with_its_traceback(project, place, graph, opti
     assert "m.onnx::" not in (project.path / "b").read_text()
 
 
-def test_adapt_verifies_nothing_where_it_could_not_look_at_the_nodes(project, capsys, monkeypatch):
-    monkeypatch.setattr("pytest_tvm.adapt.command.Worker", lambda *_: project.worker)
-    monkeypatch.setattr(project.worker, "close", lambda: None)
+def test_adapt_verifies_nothing_where_it_could_not_look_at_the_nodes(project, capsys):
     project.add("m.onnx", ROUNDS)
     with typo_in("backends.builds:Builds.exposing", project.worker):
         assert main(["adapt", "zoo/m.onnx", "-o", "out.onnx"]) == 2

@@ -25,11 +25,12 @@ def test_status_and_culprit(lab, name):
     right = EXPECTED[name]
     if "passed" not in right["right"]:
         lab.skip_if_mended(trap(name), shape_mode=right["mode"])
-    verdict = lab.check(trap(name), shape_mode=right["mode"])
+    checked = lab.checked(trap(name), shape_mode=right["mode"])
+    verdict = checked.verdict
     assert verdict.status in right["right"]
     assert verdict.notes or not right.get("needs_note")
     if "culprit" in right:
-        finding = lab.diagnose(trap(name), shape_mode=right["mode"])
+        finding = lab.diagnose(checked)
         assert finding.finding.status in right["right"]
         assert finding.culprit.op in right["culprit"]
         assert finding.cause.startswith((finding.culprit.op or finding.finding.status).lower())

@@ -111,7 +111,7 @@ def second(project):
 )
 def test_a_zoo_run(project, how, options, status, exit_status, complete):
     midway(project, *how)
-    result = project.run(*options, own_process="KeyboardInterrupt" in how[0])
+    result = project.run(*options, "--tb=native", no_reraise_ctrlc=True)
     assert second(project).get("status") == status
     assert_agreement(project, result, exit_status, complete=complete)
 

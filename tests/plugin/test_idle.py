@@ -17,20 +17,12 @@ def test_unused_it_imports_nothing_writes_nothing_and_says_nothing(project):
     assert not (project.path / "tvm-results").exists()
 
 
-def test_tvm_and_onnxruntime_stay_out_of_pytests_process(project):
-    project.add("m.onnx", RELU)
-    hook = 'def pytest_unconfigure():\n    print("loaded:", loaded("tvm", "onnxruntime", "onnx"))'
-    project.pytester.makeconftest(LOADED + hook)
-    result = project.run(own_process=True)
-    result.assert_outcomes(passed=1)
-    result.stdout.fnmatch_lines(["loaded: [[]'onnx'[]]"])
-
-
 def test_a_tvm_that_cannot_be_imported_stops_the_run_and_blames_no_model(project):
     project.add("a.onnx", RELU)
     project.add("b.onnx", RELU)
     (project.path / "tvm.py").write_text("raise ImportError('undefined symbol')")
-    result = project.run(own_process=True)
+    project.pytester.syspathinsert()
+    result = project.pytester.runpytest_inprocess("--tvm-models=zoo")  # with a host of its own
     assert result.ret == 4
     result.stdout.fnmatch_lines(["TVM or onnxruntime cannot be imported: *undefined symbol"])
     result.assert_outcomes(errors=1)

@@ -29,6 +29,14 @@ def forever(module):
     Path("stalled").touch()
     time.sleep(600)
 """
+# Only the workers may import TVM and onnxruntime.
+NOTE_IMPORTS = """
+import sys
+from pathlib import Path
+
+def pytest_unconfigure():
+    Path("imported").write_text(" ".join({"tvm", "onnxruntime", "onnx"} & sys.modules.keys()))
+"""
 FILL_DISK = """
 import resource
 from pathlib import Path
@@ -127,13 +135,15 @@ def assert_reports_the_first_case(project, out):
     assert (project.path / "tvm-results/mine.txt").exists()
 
 
-def test_a_second_run_is_refused_and_ctrl_c_ends_the_first(project, start):
+def test_a_second_run_is_refused_and_ctrl_c_ends_the_first_which_never_imported_tvm(project, start):
     def second_run(_):
         result = project.run()
         assert result.ret == pytest.ExitCode.USAGE_ERROR
         result.stderr.fnmatch_lines(["*Another run is writing*--tvm-out*"])
 
+    project.pytester.makeconftest(NOTE_IMPORTS)
     status = stop_in_the_second_case(project, start, signal.SIGINT, second_run)
+    assert (project.path / "imported").read_text() == "onnx"
     assert status == pytest.ExitCode.INTERRUPTED
     assert_reports_the_first_case(project, "tvm-results")
     baseline = (project.path / "baseline.toml").read_text()
