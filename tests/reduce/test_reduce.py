@@ -3,6 +3,7 @@ from itertools import pairwise
 import numpy as np
 import onnx
 import pytest
+from harness_kit import proto
 
 from pytest_tvm.models.graph import all_nodes
 from pytest_tvm.reduce import cuts
@@ -60,6 +61,21 @@ def test_a_crash_is_located_by_bisection(lab):
 def test_reduction_does_not_drift_to_a_second_bug(lab):
     location = lab.locate(buried("p = Pow (a, e)  b = Celu (p)", "<int64 e = {2}>"))
     assert ops_in(lab.reduce(location)) == ["Celu"]
+
+
+def test_a_smaller_model_is_taken_only_with_the_same_fault_and_the_kept_operator(lab):
+    graph = "(float[3] x) => (float[3] y) <int64 e = {2}> { %s }"
+    start = lab.check(graph % "a = Neg (x)  b = Abs (a)  y = Pow (b, e)").finding
+
+    def is_taken(nodes, **options):
+        reducer = Reducer(lab.judge, start, lab.folder, **options)
+        return reducer.attempt(proto(graph % nodes), start.sample.feed)
+
+    assert is_taken("y = Pow (x, e)")
+    assert not is_taken("y = Celu (x)")
+    assert not is_taken("y = Relu (x)")
+    assert not is_taken("y = Pow (x, e)", kept_op="Neg")
+    assert not is_taken("a = Abs (x)  b = Neg (a)  y = Pow (b, e)")
 
 
 def test_a_producer_and_a_consumer_stay_and_the_middle_goes(lab):
