@@ -176,7 +176,7 @@ def test_stored_outputs_count_as_in_a_whole_clone(hub, tmp_path):
     for name in ("input_0.PB", "output_0.PB"):
         write(folder / "test_data_set_0" / name, x)
     [case] = found(tmp_path, "hf://org/net/pair/a.onnx").values()
-    [stored] = read_stored_sets(case.path, load_model(case.path))
+    [stored], _ = read_stored_sets(case.path, load_model(case.path))
     assert (list(stored.feed), stored.outputs) == (["x"], None)
 
 
