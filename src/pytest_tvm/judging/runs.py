@@ -132,6 +132,8 @@ def _at_its_edge(verdict: Verdict, trial: Trial) -> Verdict:
     if finding and not finding.is_excused_at(edge):
         return verdict.charging(finding.noting(f"it fails with {edge.what}"))
     outcome = f"TVM gives {verdict.status}" if finding else "the comparison is inconclusive"
+    if finding and not edge.is_only_noted:
+        outcome = "TVM differs where ONNX does not settle the result"
     noted = verdict.noting(f"with {edge.what}, {outcome}: {shorten(verdict.message, 200)}")
     status = Status.INCONCLUSIVE if trial.data.value.vacuity else Status.PASSED
     return replace(

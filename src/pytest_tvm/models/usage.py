@@ -93,6 +93,8 @@ class Usage:
         """Whether the input says how an operator works, as axes, sizes and scales do."""
         if len(shapes[name]) > 1 or math.prod(shapes[name]) > _LONGEST_SETTING:
             return False
+        if any(role.is_index for role in self._roles(name, None)):
+            return False
         return not shapes[name] or any(
             (
                 position

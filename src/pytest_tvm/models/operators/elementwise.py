@@ -59,10 +59,16 @@ def _dead_zone(view: NodeView, position: int) -> list[Landmark]:
     return [Landmark(sign * view.attributes.get("lambd", 0.5)) for sign in (1, -1)]
 
 
-def _divides_by_zero(view: NodeView) -> str | None:
-    divisor = view.value(1)
-    is_zero = divisor is not None and not is_float(divisor.dtype) and not divisor.all()
-    return "an integer is divided by zero" if is_zero else None
+def _has_no_quotient(view: NodeView) -> str | None:
+    dividend, divisor = view.value(0), view.value(1)
+    if divisor is None or is_float(divisor.dtype):
+        return None
+    if not divisor.all():
+        return "an integer is divided by zero"
+    is_signed = dividend is not None and dividend.dtype.kind == "i"
+    if is_signed and ((dividend == np.iinfo(divisor.dtype).min) & (divisor == -1)).any():
+        return "the least integer is divided by -1"
+    return None
 
 
 def _negative_integer_power(view: NodeView) -> str | None:
@@ -119,8 +125,8 @@ OPERATORS = table(
     ("Shrink", Operator(Rounding.ARITHMETIC, landmarks=_dead_zone)),
     # ONNX writes a default such as 0.01 in decimal, and stores it in float32.
     ("LeakyRelu", Operator(Rounding.ARITHMETIC, has_float32_parts=True)),
-    ("Div", replace(_BINARY, roles={1: NONZERO}, undefined=_divides_by_zero)),
-    ("Mod", replace(_FUNCTION, roles={1: NONZERO}, undefined=_divides_by_zero)),
+    ("Div", replace(_BINARY, roles={1: NONZERO}, undefined=_has_no_quotient)),
+    ("Mod", replace(_FUNCTION, roles={1: NONZERO}, undefined=_has_no_quotient)),
     ("Reciprocal", Operator(Rounding.ARITHMETIC, roles={0: NONZERO})),
     ("Sqrt", Operator(Rounding.ARITHMETIC, roles={0: POSITIVE})),
     ("Asinh Atan Celu Cos Cosh Elu Erf Exp Expm1 GeGLU", _FUNCTION),

@@ -9,6 +9,9 @@ from pytest_tvm.core.text import shorten
 from pytest_tvm.core.trial import Sample
 from pytest_tvm.judging.in_worker.comparison import STORED_PRECISION
 from pytest_tvm.models.compare import compare
+from pytest_tvm.models.cutting import exposing, used_values
+from pytest_tvm.models.operators import operator_of
+from pytest_tvm.models.traits import view_in
 from pytest_tvm.models.weights import weight_bytes
 from pytest_tvm.zoo.stored import StoredSet
 
@@ -19,9 +22,13 @@ def standing_alone(stored: StoredSet) -> Sample:
 
 
 def is_borne_out(model: ModelProto, stored: StoredSet) -> bool:
-    """Whether onnx.reference gives the stored outputs too."""
-    outputs = second_opinion(model, stored.feed) if stored.outputs else None
-    return bool(outputs and not compare(stored.outputs or {}, outputs, STORED_PRECISION))
+    """Whether onnx.reference gives the stored outputs too, in steps that ONNX defines."""
+    exposed = exposing(model, used_values(model.graph))
+    values = second_opinion(exposed, stored.feed) if stored.outputs else None
+    if not values or compare(stored.outputs or {}, values, STORED_PRECISION):
+        return False
+    rules = ((node, operator_of(node).undefined) for node in model.graph.node)
+    return not any(rule and rule(view_in(model, n, stored.feed | values)) for n, rule in rules)
 
 
 def is_outvoted(model: ModelProto, stored: StoredSet, sample: Sample) -> bool:
