@@ -158,7 +158,7 @@ class _Adapter:
                 return verified
             if not verified.verdict.finding:
                 return None
-            samples = [verified.verdict.finding.sample, *start.trial.samples]
+            samples = [verified.verdict.finding.whole_sample, *start.trial.samples]
             data = store(replace(start.trial.data.value, samples=samples), self._scratch)
             start = replace(start, trial=replace(start.trial, data=data))
         return None

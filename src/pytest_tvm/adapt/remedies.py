@@ -31,11 +31,11 @@ class Remedies:
         self._case = case
         self._first = first
         self._start = start
-        self._signature = signature_of(first.model)
+        self._signature = signature_of(first.whole.model.value)
 
     def search(self, diagnosis: Diagnosis, scratch: Path, seconds: float) -> Diagnosis:
         """With what helps, or else with all that was tried."""
-        first, trial = self._first, self._first.trial
+        first, trial = self._first, self._first.whole
         if trial.toolchain.is_slow_to_repeat or not seconds:
             return diagnosis
 
@@ -44,7 +44,7 @@ class Remedies:
 
         search = RewriteSearch(self._judge, self._case, scratch, tell, seconds)
         start = Attempt(trial, verdict=verdict_of(replace(first, seen_in=diagnosis.culprit)))
-        found = search.mend(start, first.sample)
+        found = search.mend(start, first.whole_sample)
         own = opset_of(trial.original.value)
         if not found and self._case.opset and own and not parse_rewrite(trial.rewrite):
             unconverted = replace(trial, model=trial.original)
@@ -61,7 +61,7 @@ class Remedies:
         return replace(diagnosis, remedies=tuple(tried.values()))
 
     def _remedy(self, found: Attempt) -> Remedy:
-        whole = replace(found, steps=(*parse_rewrite(self._first.trial.rewrite), *found.steps))
+        whole = replace(found, steps=(*parse_rewrite(self._first.whole.rewrite), *found.steps))
         parts = [f"--tvm-rewrite={spelled(whole.steps)}"] if whole.steps else []
         symbolic = [dim for dim in self._signature.dims if dim not in (found.frozen or ())]
         if found.frozen is not None:
@@ -74,7 +74,7 @@ class Remedies:
     def _lines(self, found: Attempt) -> str:
         """For someone who does not have this plugin. Empty if it takes the plugin."""
         lines = [step.rewriter.line.format(step.opset) for step in found.steps]
-        shapes, trial = self._first.sample.shapes, self._first.trial
+        shapes, trial = self._first.whole_sample.shapes, self._first.whole
         is_frozen = found.frozen is not None or trial.shape_mode == "static"
         if is_frozen and self._signature.is_symbolic:
             sizes = [f"{name}:{','.join(map(str, s))}" for name, s in shapes.items() if s]
@@ -98,9 +98,9 @@ class Remedies:
             return ""
         shown = path.relative_to(self._start) if path.is_relative_to(self._start) else path
         words = []
-        shapes, inputs = first.sample.shapes, self._signature.inputs
+        shapes, inputs = first.whole_sample.shapes, self._signature.inputs
         sizes = {dim: min(each) for dim, each in self._signature.sizes_in(shapes).items()}
-        if first.trial.shape_mode == "dynamic":
+        if first.whole.shape_mode == "dynamic":
             sizes = found.frozen or {}
         for dim, size in sizes.items():
             words += [f"--dim={dim}={size}"] if dim.startswith("-") else ["--dim", f"{dim}={size}"]

@@ -3,11 +3,11 @@
 import gc
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from onnx import ModelProto
 
 from pytest_tvm.backends.compiler import Compilation, Program, same_module
+from pytest_tvm.backends.devices.watching import Sighted, Watch
 from pytest_tvm.backends.internals import release_memory
 from pytest_tvm.backends.passes import PassWatcher
 from pytest_tvm.core.case import Value
@@ -16,25 +16,38 @@ from pytest_tvm.core.trial import Sample, Trial
 
 Builder = Callable[[Trial, Sample, ModelProto], Program]
 
-_KEPT_BUILDS, _KEPT_OUTPUTS = 2, 8
+_KEPT_BUILDS, _KEPT_OUTPUTS, _KEPT_SIGHTINGS = 2, 8, 32
 
 
-@dataclass
 class Build:
-    """A program, with the import that it came from."""
+    """A program, with the import that it came from and what its last runs gave."""
 
-    source: Compilation
-    program: Program
-    #: What the program returned for the last samples, by their content: two workers store them.
-    returned: dict[object, Value] = field(default_factory=dict)
+    def __init__(self, source: Compilation, program: Program) -> None:
+        self.source = source
+        self.program = program
+        self._returned: dict[object, Value] = {}
+        self._sighted: dict[object, Sighted | None] = {}
 
-    def run(self, trial: Trial, index: int) -> Value:
+    def run(self, trial: Trial, index: int, watch: Watch | None = None) -> Value:
         marker.stage("run")
-        key = trial.data.path.name, index
-        if key not in self.returned:
-            self.returned = dict(list(self.returned.items())[1 - _KEPT_OUTPUTS :])
-            self.returned[key] = self.program.run(trial.samples[index].feed)
-        return self.returned[key]
+        if (key := _sample_key(trial, index)) not in self._returned:
+            self._run(trial, index, watch or Watch())
+        return self._returned[key]
+
+    def sighted(self, trial: Trial, index: int) -> Sighted | None:
+        """The tensors inside the run of that sample. None if they cannot be had."""
+        if (key := _sample_key(trial, index)) not in self._sighted:
+            marker.stage("run")
+            self._run(trial, index, Watch(sketches=True))
+        return self._sighted[key]
+
+    def _run(self, trial: Trial, index: int, watch: Watch) -> None:
+        key = _sample_key(trial, index)
+        self._returned = dict(list(self._returned.items())[1 - _KEPT_OUTPUTS :])
+        self._returned[key], sighted = self.program.watched(trial.samples[index].feed, watch)
+        if watch.sketches:
+            self._sighted = dict(list(self._sighted.items())[1 - _KEPT_SIGHTINGS :])
+            self._sighted[key] = sighted
 
 
 class Builds:
@@ -86,6 +99,11 @@ class Builds:
 def compiled(trial: Trial, sample: Sample, model: ModelProto) -> Program:
     source = Compilation(trial.toolchain).load(model, trial.frozen_shapes(sample))
     return source.compile(PassWatcher())
+
+
+def _sample_key(trial: Trial, index: int) -> object:
+    """By the samples' content, since two workers may have stored them."""
+    return trial.data.path.name, index
 
 
 def _key(trial: Trial, sample: Sample) -> object:

@@ -13,6 +13,7 @@ from tvm.relax.frontend.onnx import from_onnx
 from pytest_tvm.backends.devices.local import LocalRunner
 from pytest_tvm.backends.devices.remote import RemoteRunner
 from pytest_tvm.backends.devices.values import to_tvm
+from pytest_tvm.backends.devices.watching import Sighted, Watch
 from pytest_tvm.backends.exceptions import USERS_STEP
 from pytest_tvm.backends.internals import without_converter
 from pytest_tvm.backends.passes import PassWatcher
@@ -123,14 +124,13 @@ class Program:
         self._runner = runner
         self._weights = weights
 
-    def watch_kernels(self) -> None:
-        """Keep the running kernel's name on the marker, where the device allows that."""
-        with in_tvm():
-            self._runner.watch_kernels()
-
     def run(self, feed: Values) -> Value:
+        return self.watched(feed, Watch())[0]
+
+    def watched(self, feed: Values, watch: Watch) -> tuple[Value, Sighted | None]:
+        """What it returns, and what was seen on the way, where the device allows that."""
         with in_tvm():
-            return self._runner.run(self._arguments(feed))
+            return self._runner.run(self._arguments(feed), watch)
 
     @contextlib.contextmanager
     def stopwatch(self, feed: Values) -> Iterator[Callable[[], float]]:

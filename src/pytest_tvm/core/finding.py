@@ -4,6 +4,7 @@ import enum
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from pytest_tvm.core.inside import Hidden
 from pytest_tvm.core.marker import Position
 from pytest_tvm.core.result import Culprit, Difference, Gravity, Status
 from pytest_tvm.core.symptom import OBJECTION, ONLY_NAN, Symptom
@@ -57,6 +58,9 @@ class Finding:
     is_disputed: bool = False
     #: Whether it shows in some fresh workers only.
     is_flaky: bool = False
+    #: Whether the result changes with what the memory held before the run.
+    is_stale: bool = False
+    hidden: Hidden | None = None
     on_host: OnHost | None = None
     #: The nodes that earlier releases of the plugin, with their other rules, took for wrong.
     former_symptoms: tuple[Symptom, ...] = ()
@@ -72,6 +76,16 @@ class Finding:
     @property
     def sample(self) -> Sample:
         return self.trial.samples[self.position.sample]
+
+    @property
+    def whole(self) -> Trial:
+        """The trial that was asked about, where this one was made from it to show the fault."""
+        return self.hidden.whole if self.hidden else self.trial
+
+    @property
+    def whole_sample(self) -> Sample:
+        """The one of `whole` on which it shows."""
+        return self.hidden.whole.samples[self.hidden.sample] if self.hidden else self.sample
 
     @property
     def is_objection(self) -> bool:
@@ -95,7 +109,9 @@ class Finding:
     @property
     def notes(self) -> tuple[str, ...]:
         notes = ["only the handling of NaN differs"] * (self.gravity is Gravity.NAN_ONLY)
+        notes += ["TVM reads memory that it never wrote, so the result is chance"] * self.is_stale
         notes += self.remarks
+        notes += [self.hidden.cover.value] if self.hidden else []
         notes += ["the fault is flaky: it does not show in every run"] * self.is_flaky
         if host := self.on_host:
             usual = {Status.PASSED: "passes", self.status: "fails with the same status"}

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, ClassVar, Generic, Literal, TypeVar
 
 from pytest_tvm.core.case import Case, Limits, Values
 from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.inside import Inside
 from pytest_tvm.core.latency import Latency
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.rewrites import RewriteStep
@@ -136,6 +137,8 @@ class RunTrial(Job[Verdict]):
     until: Literal["import", "compare"] = "compare"
     watch_kernels: bool = False
     keep_runs: bool = False
+    #: Whether `LookInside` follows a pass.
+    looks_inside: bool = False
 
     @property
     def subject(self) -> Trial:
@@ -146,6 +149,16 @@ class RunTrial(Job[Verdict]):
         if answer.finding is None or (answer.status is Status.MISMATCH and not self.alone):
             return False
         return not self.is_probe or answer.finding.position.stage == "run"
+
+
+@dataclass(frozen=True)
+class LookInside(TrialJob[Inside]):
+    """Find the wrong nodes that the outputs of a trial, which has just run, do not show."""
+
+    uses_tvm = True
+
+    def spends_worker(self, answer: Inside) -> bool:
+        return False
 
 
 @dataclass(frozen=True)

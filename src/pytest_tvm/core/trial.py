@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 ONNXRUNTIME = "onnxruntime"
+#: What a kernel finds in its result before it writes there. It fits every dtype.
+DIRT = 77
+#: With this, glibc's fresh memory reads as about 12,700 in float32, and 6 in float16.
+MALLOC_PERTURB = 0xB9
 ONNX_REFERENCE = "onnx.reference"
 
 T = TypeVar("T")

@@ -21,6 +21,10 @@ class Verdict:
     excuses: dict[str, str] = field(default_factory=dict)
     #: Whether it is inconclusive because the outputs differ, though no node is at fault.
     is_rounding: bool = False
+    #: Whether the user's comparison has accepted every sample.
+    is_approved: bool = False
+    #: The share of the nodes in which a fault would have shown, if the outputs were compared.
+    checked: float = 1.0
     shapes: Shapes = field(default_factory=dict)
     #: The time spent in each stage.
     seconds: dict[str, float] = field(default_factory=dict)

@@ -143,7 +143,7 @@ class Explainer:
         writer = FolderWriter(
             judge,
             location.diagnosis,
-            count_nodes(first.model),
+            count_nodes(first.whole.model.value),
             original,
             scratch / name,
             self._start,

@@ -91,7 +91,7 @@ class _Walk:
         self._found: dict[str | None, Diagnosis] = {}
         #: What is left of the model, and how TVM does on it.
         self._trial, self._verdict = first.trial, verdict_of(first)
-        self._total, self._compared = count_nodes(first.model), 0
+        self._total, self._compared = count_nodes(first.whole.model.value), 0
         self._has_left_out_a_body = False
 
     def run(self, scratch: Path) -> Faults:
@@ -109,7 +109,7 @@ class _Walk:
         searched: Searched = "first" if self._most == 1 or self._first.is_objection else "some"
         if self._verdict.status.is_green or self._verdict.is_rounding:
             if self._has_left_out_a_body:
-                ending = "a branch that was not taken, or a loop's body, was not searched"
+                ending = "what lies beside a faulty branch or a loop's body was not searched"
             elif self._trial.shape_mode != self._first.trial.shape_mode:
                 ending = "the rest of the model was searched with frozen dims only"
             else:
@@ -125,6 +125,8 @@ class _Walk:
             self._compared = max(self._compared, count_nodes(self._trial.model.value))
         if verdict.finding is None:
             return f"the rest of the model is {verdict.status}: {verdict.message}"
+        hidden = verdict.finding.hidden
+        self._has_left_out_a_body |= bool(hidden and hidden.cover.is_branch)
         location = self._explainer.find_cause(
             self._judge,
             verdict.finding,

@@ -47,6 +47,7 @@ class _Pass(Struct):
     environment: dict[str, str]
     shapes: Shapes
     notes: list[str]
+    checked: float
 
 
 def is_cacheable(case: Case) -> bool:
@@ -86,7 +87,7 @@ class PassCache:
         with contextlib.suppress(OSError):
             path.touch()
         verdict = Verdict(Status.PASSED, notes=tuple(entry.notes), shapes=entry.shapes, cached=True)
-        return verdict, entry.environment
+        return dataclasses.replace(verdict, checked=entry.checked), entry.environment
 
     def put(
         self, key: str, verdict: Verdict, environment: dict[str, str], files: list[str]
@@ -99,7 +100,7 @@ class PassCache:
         if not self._intact.get(name):
             self._write(self._folder / "files" / name, digests)
             self._intact[name] = True
-        entry = _Pass(key, name, environment, verdict.shapes, list(verdict.notes))
+        entry = _Pass(key, name, environment, verdict.shapes, list(verdict.notes), verdict.checked)
         self._write(self._folder / "passes" / key, entry)
 
     def close(self) -> None:

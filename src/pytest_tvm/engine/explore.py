@@ -108,7 +108,7 @@ class Explorer:
             case = replace(self._case, shape_sets=sets, feeds=(), is_example=True)
             verdict = self._examine(case, is_probe=True)
             if verdict.finding:
-                return verdict.finding.sample.shapes, {}
+                return verdict.finding.whole_sample.shapes, {}
             self._tally[verdict.status] += 1
         return None
 
@@ -205,7 +205,7 @@ class Explorer:
                 write_atomically(self._last_failure, msgspec.json.encode(example))
 
     def _pin(self, example: Example, failure: Verdict) -> str:
-        feed: Values = failure.finding.sample.feed if failure.finding else {}
+        feed: Values = failure.finding.whole_sample.feed if failure.finding else {}
         inputs = {name: _as_setting(how, feed.get(name)) for name, how in example[1].items()}
         return settings_lines(self._case.label, example[0], inputs)
 

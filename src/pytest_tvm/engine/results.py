@@ -47,7 +47,8 @@ def result_of(
         log=verdict.log,
         operators=list(case.operators),
         provisional=model.has_changed(),
-        checked=float(verdict.status in (Status.PASSED, Status.INCONCLUSIVE)),
+        checked=round(verdict.checked, 4)
+        * (verdict.status in (Status.PASSED, Status.INCONCLUSIVE)),
     )
 
 

@@ -35,6 +35,7 @@ def overruled(verdict: Verdict, trial: Trial, own: OwnComparison) -> Verdict:
         symptom = Symptom(Status.MISMATCH, OBJECTION)
         message = f"pytest_tvm_compare rejects the outputs{reason}"
         return verdict.charging(Finding(symptom, message, trial, Position("compare")))
+    verdict = replace(verdict, is_approved=all(opinion is True for opinion in opinions))
     # The first of the runs is the one that did not pass.
     if opinions[0] is True and not objections and verdict.status is not Status.PASSED:
         note = f"pytest_tvm_compare accepts this: {verdict.message}"

@@ -4,8 +4,10 @@ import collections
 from dataclasses import replace
 
 from pytest_tvm.core.finding import Finding
-from pytest_tvm.core.jobs import Job, JudgeNodes, RunTrial
+from pytest_tvm.core.inside import Cover, Hidden
+from pytest_tvm.core.jobs import Job, JudgeNodes, LookInside, RunTrial
 from pytest_tvm.core.result import Status
+from pytest_tvm.core.symptom import ONLY_NAN
 from pytest_tvm.core.text import shorten
 from pytest_tvm.core.trial import Trial
 from pytest_tvm.core.verdict import NoVerdictError, Verdict
@@ -34,7 +36,7 @@ class Runs:
 
     def confirmed(self, trial: Trial, *, keep_runs: bool) -> Verdict:
         """A failure counts only if it shows in a worker in which TVM has run nothing else."""
-        job = RunTrial(trial, keep_runs=keep_runs)
+        job = RunTrial(trial, keep_runs=keep_runs, looks_inside=True)
         first, was_fresh = self._all_samples(job)
         finding = first.finding
         lacks_kernel = bool(
@@ -59,6 +61,7 @@ class Runs:
     def probe(self, trial: Trial, like: Status | None = None) -> Verdict:
         """A quick, unconfirmed verdict. With `like`, only enough to tell if it has that status."""
         job = RunTrial(trial, is_probe=True, watch_kernels=like is Status.CRASH)
+        job = replace(job, looks_inside=like is None and not trial.is_part)
         if like in (Status.UNSUPPORTED, Status.IMPORT_ERROR):
             job = replace(job, until="import")
         return self._all_samples(job)[0]
@@ -81,10 +84,30 @@ class Runs:
             if part.status.is_red or stopped_at is None or stopped_at + 1 == len(job.trial.samples):
                 break
             ran, _ = self._run(replace(job, first=stopped_at + 1, alone=False))
+        if job.looks_inside and _may_hide_a_fault(verdict, job.trial):
+            verdict = self._with_inside(verdict, job)
         excuses = (f"{reason} ({difference})" for reason, difference in verdict.excuses.items())
         caveats = verdict.caveats if verdict.status is Status.PASSED else ()
         notes = dict.fromkeys((*verdict.notes, *excuses, *caveats))
         return replace(verdict, notes=tuple(notes)), was_fresh
+
+    def _with_inside(self, verdict: Verdict, job: RunTrial) -> Verdict:
+        """A node that is wrong fails the trial, even where the outputs do not show it."""
+        trial = job.trial
+        try:
+            inside = self.pool.run(LookInside(trial, trial.data.path.parent)).answer()
+        except (WorkerDiedError, NoVerdictError):
+            note = "looking at the inner values crashed or hit a limit, so only the outputs count"
+            return replace(verdict.noting(note), checked=0.0)
+        shown = float(inside.shown)
+        for lead in inside.leads:
+            is_branch = lead.cover.is_branch
+            led, _ = self._all_samples(RunTrial(lead.trial, is_probe=True, looks_inside=is_branch))
+            if led.finding and _counts(led.finding, lead.cover):
+                hidden = Hidden(lead.cover, trial, lead.sample)
+                return verdict.charging(replace(led.finding, hidden=hidden))
+            shown += lead.nodes * led.checked * (led.status is Status.PASSED)
+        return replace(verdict.noting(*inside.notes), checked=shown / inside.total)
 
     def _run(self, job: RunTrial) -> tuple[Verdict, bool]:
         reply = self.pool.run(job)
@@ -123,6 +146,21 @@ class Runs:
         )
 
 
+def _may_hide_a_fault(verdict: Verdict, trial: Trial) -> bool:
+    """The user's own tolerance or comparison has the last word."""
+    was_compared = verdict.status in (Status.PASSED, Status.INCONCLUSIVE) and not verdict.log
+    return was_compared and trial.tolerance is None and not verdict.is_approved
+
+
+def _counts(finding: Finding, cover: Cover) -> bool:
+    """Whether what a lead shows is a wrong node of the model that the lead came from."""
+    if finding.status is not Status.MISMATCH or not (finding.seen_in.op or cover is Cover.SCALE):
+        return False  # an error or a crash may be what the If guards against
+    if cover is Cover.TAKEN_BRANCH:  # its results have been judged where they stand
+        return finding.hidden is not None
+    return finding.symptom.how != ONLY_NAN
+
+
 def _at_its_edge(verdict: Verdict, trial: Trial) -> Verdict:
     """Says at which edge a sample failed. What proves nothing there is only a note."""
     edge = None if verdict.stopped_at is None else trial.samples[verdict.stopped_at].edge
@@ -154,6 +192,7 @@ def _joined(earlier: Verdict, later: Verdict) -> Verdict:
     return replace(
         graver,
         notes=(*earlier.notes, *later.notes),
+        is_approved=earlier.is_approved and later.is_approved,
         excuses=earlier.excuses | later.excuses,
         runs=(*graver.runs, *other.runs),
         seconds=dict(collections.Counter(earlier.seconds) + collections.Counter(later.seconds)),

@@ -143,6 +143,8 @@ def _graph_text(finding: Finding, *, is_private: bool) -> str | None:
 
 def _headline(finding: Finding) -> str:
     how = finding.symptom.how
+    if finding.is_stale:
+        return "returns memory that it never wrote"
     return _HEADLINES.get(finding.status) or _MISMATCHES.get(how, "gives wrong outputs")
 
 

@@ -16,7 +16,7 @@ from pytest_tvm.core.errors import InvalidModelError
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.toolchain import Toolchain
-from pytest_tvm.core.trial import ONNXRUNTIME, Sample, Trial
+from pytest_tvm.core.trial import DIRT, MALLOC_PERTURB, ONNXRUNTIME, Sample, Trial
 from pytest_tvm.isolation.machine import GB, memory_bytes
 from pytest_tvm.models.compare import TOLERANCES, is_float, scale_of, widen
 from pytest_tvm.models.graph import all_nodes, all_tensors
@@ -112,6 +112,8 @@ def render_script(
         tolerances=[
             tolerance_for(trial, o.name, sample.expected.get(o.name)) for o in model.graph.output
         ],
+        dirt=DIRT if finding.is_stale else None,
+        perturb=MALLOC_PERTURB,
         bulk_limit=_bulk_limit(sample),
         timeout=trial.limits.seconds + _START_UP_SECONDS
         if finding.status is Status.TIMEOUT

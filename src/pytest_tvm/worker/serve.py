@@ -32,8 +32,10 @@ from pytest_tvm.core.result import Status
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.judging.in_worker.mismatch import judge_mismatch
 from pytest_tvm.judging.in_worker.outputs import run
+from pytest_tvm.judging.in_worker.stale import naming_stale_memory
 from pytest_tvm.worker import inner_values, ir
 from pytest_tvm.worker.converted import converted_operators
+from pytest_tvm.worker.look_inside import Looker
 from pytest_tvm.worker.measure import measure
 from pytest_tvm.worker.prepare import variations
 from pytest_tvm.worker.prepare.preparer import Preparer
@@ -50,6 +52,7 @@ class _Handlers:
     def __init__(self) -> None:
         self._builds = Builds()
         self._preparer = Preparer()
+        self._looker = Looker(self._builds)
 
     def answer(self, job: jobs.Job[Any]) -> object:
         match job:
@@ -73,10 +76,12 @@ class _Handlers:
                 return inner_values.symbolic_shapes(finding)
             case jobs.RunTrial():
                 return run(job, self._builds)
+            case jobs.LookInside():
+                return self._looker.look_inside(job)
             case jobs.Measure():
                 return measure(job, self._builds)
             case jobs.JudgeNodes(finding):
-                return judge_mismatch(finding, self._builds)
+                return naming_stale_memory(judge_mismatch(finding, self._builds), self._builds)
             case jobs.DumpIr(finding, folder):
                 ir.dump_ir(finding, folder)
                 return None

@@ -4,13 +4,13 @@ import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import tvm
 from tvm import relax
 
 from pytest_tvm.backends.devices.values import from_tvm, to_tvm
+from pytest_tvm.backends.devices.watching import Sighted, Watch, Watcher
 from pytest_tvm.backends.targets import is_cpu
 from pytest_tvm.core.case import Value
 from pytest_tvm.core.marker import marker
@@ -28,33 +28,25 @@ class LocalRunner:
         self._target = target
         self._device = local_device(target)
 
-    @cached_property
-    def _machine(self) -> Any:
-        """LLVM's JIT runs when this is made."""
-        return relax.VirtualMachine(self._executable, self._device)
-
     @contextlib.contextmanager
     def loaded(self) -> Iterator[tuple[Any, Any]]:
-        """The virtual machine and its device."""
+        """A new virtual machine, since an instrument stays, and its device.
+
+        LLVM's JIT runs when the first is made.
+        """
         try:
-            yield self._machine, self._device
+            yield relax.VirtualMachine(self._executable, self._device), self._device
         except Exception:
             # After a CUDA error, every later call of that process fails too.
             if not is_cpu(self._target):
                 marker.spend_worker()
             raise
 
-    def run(self, arguments: list[Value]) -> Value:
-        with self.loaded() as (machine, device):
-            return from_tvm(machine["main"](*to_tvm(arguments, device)))
-
-    def watch_kernels(self) -> None:
-        def note(function: Any, name: str, is_before: bool, *_: Any) -> int:
-            if is_before:
-                marker.step(str(name))
-            return 0  # let the call go ahead
-
-        self._machine.set_instrument(note)
+    def run(self, arguments: list[Value], watch: Watch) -> tuple[Value, Sighted | None]:
+        watcher = Watcher(watch, is_cpu=is_cpu(self._target))
+        with self.loaded() as (machine, device), watcher.running():
+            machine.set_instrument(watcher)
+            return from_tvm(machine["main"](*to_tvm(arguments, device))), watcher.sighted
 
     def kernel_seconds(self, arguments: list[Value]) -> dict[str, float]:
         spent: dict[str, float] = defaultdict(float)
@@ -64,7 +56,7 @@ class LocalRunner:
             spent[str(name)] += time.perf_counter() * (-1 if is_before else 1)
             return 0
 
-        machine = relax.VirtualMachine(self._executable, self._device)  # an instrument stays
-        machine.set_instrument(clock)
-        machine["main"](*to_tvm(arguments, self._device))
+        with self.loaded() as (machine, device):
+            machine.set_instrument(clock)
+            machine["main"](*to_tvm(arguments, device))
         return dict(spent)

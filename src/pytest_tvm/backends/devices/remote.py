@@ -16,6 +16,7 @@ from pytest_tvm.backends.devices.calls import call_main, link, upload
 from pytest_tvm.backends.devices.linker import linker_for
 from pytest_tvm.backends.devices.servers import DeviceFailure, server_for
 from pytest_tvm.backends.devices.values import from_tvm, to_tvm
+from pytest_tvm.backends.devices.watching import Watch
 from pytest_tvm.backends.targets import cpu_triple
 from pytest_tvm.backends.tvm_error import TvmError, in_tvm
 from pytest_tvm.core.case import Value
@@ -80,7 +81,11 @@ class RemoteRunner:
         with self._session(0) as (_, machine, device):
             yield machine, device
 
-    def run(self, arguments: list[Value]) -> Value:
+    def run(self, arguments: list[Value], watch: Watch) -> tuple[Value, None]:
+        """No call on a device can be watched from here."""
+        return self._run_or_again(arguments), None
+
+    def _run_or_again(self, arguments: list[Value]) -> Value:
         if any(isinstance(each, list) for each in arguments):
             raise NoVerdictError(Status.SKIPPED, "TVM's RPC cannot pass a sequence as an input")
         try:
@@ -98,9 +103,6 @@ class RemoteRunner:
             if not how:
                 raise
         raise KernelDeath("crash", how)
-
-    def watch_kernels(self) -> None:
-        """RPC cannot call back, so a crash does not name its kernel."""
 
     def kernel_seconds(self, arguments: list[Value]) -> dict[str, float]:
         return {}

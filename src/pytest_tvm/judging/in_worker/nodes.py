@@ -83,8 +83,9 @@ class Rulings:
 
     #: For the nodes behind the failing outputs whose values differ from the reference's.
     rulings: list[Ruling]
-    #: What TVM computed.
+    #: What TVM computed, and what the reference did.
     values: Values
+    expected: Values = field(default_factory=dict)
 
     def having(self, *standings: Standing) -> list[Ruling]:
         return [
@@ -120,10 +121,17 @@ def judge_nodes(
     outputs: list[str],
     known: Values | None = None,
     build: Builder = compiled,
+    *,
+    among: list[str] | None = None,
+    is_lenient: bool = False,
 ) -> Rulings | None:
-    """None if the reference or TVM cannot give the inner values. `known` are TVM's outputs."""
+    """None if the reference or TVM cannot give the inner values. `known` are TVM's outputs.
+
+    Only the values `among` are exposed, if given. With `is_lenient`, a node whose result is within
+    the usual tolerance of the reference's gets no ruling.
+    """
     try:
-        expected = Reference(exposing(model, used_values(model.graph))).run(sample.feed)
+        expected = Reference(exposing(model, among or used_values(model.graph))).run(sample.feed)
     except RefusalError:
         return None
     everything = [n for n, value in expected.items() if isinstance(value, np.ndarray | list)]
@@ -133,8 +141,9 @@ def judge_nodes(
         is_known = known and known.keys() >= set(names)
         if found := known if is_known else values_in_tvm(trial, model, sample, names, build):
             actual = {name: as_array_like(expected[name], each) for name, each in found.items()}
-            rulings = list(_rulings(model, sample.feed, expected, actual, outputs))
-            return Rulings([_through_branch(trial, each, actual) for each in rulings], actual)
+            rulings = list(_rulings(model, sample.feed, expected, actual, outputs, is_lenient))
+            rulings = [_through_branch(trial, each, actual) for each in rulings]
+            return Rulings(rulings, actual, expected)
     return None
 
 
@@ -206,7 +215,12 @@ def _taken_branch(wrong: Ruling) -> GraphProto | None:
 
 
 def _rulings(
-    model: ModelProto, feed: Values, expected: Values, actual: Values, outputs: list[str]
+    model: ModelProto,
+    feed: Values,
+    expected: Values,
+    actual: Values,
+    outputs: list[str],
+    is_lenient: bool,
 ) -> Iterator[Ruling]:
     cutter, values = Cutter(model), feed | expected
     for index in ancestors(model.graph, outputs):
@@ -215,8 +229,10 @@ def _rulings(
         is_same = all(_is_identical(expected[name], actual[name]) for name in names)
         if is_same and not any(_has_infinity(actual[name]) for name in names):
             continue
-        part = cutter.cut([node], values)
         values |= {name: _recast(expected[name], actual[name]) for name in names}
+        if is_lenient and not any(compare_value(n, expected[n], actual[n]) for n in names):
+            continue
+        part = cutter.cut([node], values)
         try:
             local = Reference(part[0]).sample(part[1]) if part else None
         except RefusalError:

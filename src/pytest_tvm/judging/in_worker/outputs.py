@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from pytest_tvm.backends.builds import Builds
 from pytest_tvm.backends.compiler import Compilation
+from pytest_tvm.backends.devices.watching import Watch
 from pytest_tvm.backends.tvm_error import TvmError
 from pytest_tvm.core.case import Values
 from pytest_tvm.core.jobs import RunTrial
@@ -39,10 +40,8 @@ def run(job: RunTrial, builds: Builds) -> Verdict:
             if trial.toolchain.only_compiles:
                 verdict = replace(verdict, status=Status.COMPILED)
                 continue
-            marker.stage("run")
-            if job.watch_kernels:
-                build.program.watch_kernels()
-            returned = build.run(trial, index)
+            watch = Watch(names_kernels=job.watch_kernels, sketches=job.looks_inside)
+            returned = build.run(trial, index, watch)
         except TvmError as raised:
             each = verdict_of(finding_for(raised.error, trial))
         else:

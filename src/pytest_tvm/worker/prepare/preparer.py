@@ -129,8 +129,6 @@ class _OpenModel:
         data.samples.sort(key=lambda each: each.edge is not None)
         if case.shape_mode == "dynamic":
             data.samples = with_consistent_dims(data.samples, self._signature)
-        if not case.is_example:
-            data.notes += self._appraiser.one_sided_ifs(data.samples)
         first = data.samples[0]
         if isinstance(self._reference, Reference) and first.computed is not None:
             data.random_outputs = random_outputs(self.model, self._reference, first)

@@ -16,7 +16,7 @@ from pytest_tvm.core.trial import Sample, shapes_of
 from pytest_tvm.judging.in_worker.exact import may_be_undefined, why_undefined
 from pytest_tvm.models.compare import arrays_in, is_float, widen
 from pytest_tvm.models.cutting import Cutter, data_dependent, exposing, used_values
-from pytest_tvm.models.graph import all_graphs, constants_of, label_of, reads, small_array, writes
+from pytest_tvm.models.graph import all_graphs, constants_of, reads, small_array, writes
 from pytest_tvm.models.inference import infer
 
 _IGNORES_INPUT = "the outputs are the same for other inputs, so this pass proves little"
@@ -53,21 +53,6 @@ class Appraiser:
         share = nonfinite_share(sample.expected)
         blank = sum(_is_blank(value) for value in sample.expected.values())
         return Flaws(bool(self.undefined(sample.feed)), (share > 0) + (share == 1), blank)
-
-    def one_sided_ifs(self, samples: list[Sample]) -> list[str]:
-        """A note on the If nodes that the inputs' values decide, and always decided one way."""
-        nodes = self._model.graph.node
-        ifs = [n for n in nodes if n.op_type == "If" and n.input[0] in self._variable]
-        if not ifs:
-            return []
-        try:
-            reference = Reference(exposing(self._model, {node.input[0] for node in ifs}))
-            runs = [reference.run(sample.feed) for sample in samples]
-        except RefusalError:
-            return []
-        one_sided = [n for n in ifs if len({bool(np.all(run[n.input[0]])) for run in runs}) == 1]
-        names = ", ".join(quoted(label_of(node)) for node in one_sided[:3])
-        return [f"the inputs take only one branch of If {names}"] if one_sided else []
 
     @cached_property
     def _at_risk(self) -> list[NodeProto]:

@@ -1,0 +1,139 @@
+"""Finding the reference's inner values among the tensors of TVM's plain build.
+
+A value that some kernel gave is right, and costs no second build.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import ModelProto, NodeProto, helper
+
+from pytest_tvm.backends.devices.watching import MOST_FOLDED_ELEMENTS, Sighted
+from pytest_tvm.backends.reference import Reference
+from pytest_tvm.core.trial import Sample
+from pytest_tvm.models.cutting import ancestors, data_dependent, exposing, used_values
+from pytest_tvm.models.graph import reads, writes
+from pytest_tvm.models.inference import infer
+from pytest_tvm.models.operators import elementwise, operator_of
+from pytest_tvm.models.sketches import Sketch, sketch, unmatched
+
+#: The inner values that are in memory at once, for the reference and again for TVM.
+MOST_BYTES = 400 * 10**6
+#: TVM writes a single number into its kernel, where it cannot be seen. So to check one takes a
+#: second build, which only so small a model gets for that.
+_CHEAP_TO_BUILD_NODES = 40
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """How the watched values of one sample stand."""
+
+    #: In graph order.
+    unseen: list[str]
+    #: Those that hold nothing, or only NaN, so that no error could show in them.
+    blank: set[str]
+
+
+class Watchlist:
+    """The values of one model that could be wrong without an output showing it."""
+
+    def __init__(self, model: ModelProto, outputs: list[str], largest: Sample) -> None:
+        """Only what feeds `outputs` counts."""
+        self._model = model
+        graph = model.graph
+        self.nodes = [graph.node[index] for index in ancestors(graph, outputs)]
+        self._outputs = {each.name for each in graph.output}
+        self._variable = data_dependent(graph, through_shapes=False)
+        self._sized = data_dependent(graph, through_shapes=True)
+        self._makers = {name: node for node in self.nodes for name in writes(node)}
+        self._types = infer(model, largest.shapes) if len(self.nodes) > 1 else {}
+        folded = {name for node in self.nodes for name in self._folded_inputs(node)}
+        self.names = [
+            name
+            for name in used_values(graph)
+            if name in self._makers and (name in self._variable or name in folded)
+        ]
+        self._references: dict[tuple[str, ...], Reference] = {}
+
+    @property
+    def has_inner_values(self) -> bool:
+        return not self._outputs.issuperset(self.names)
+
+    def sight(self, sample: Sample, sighted: Sighted | None) -> Sighting:
+        """Raises RefusalError if the reference does not give the inner values."""
+        wanted = self._sketches(sample)
+        watched = {name: wanted[name] for name in self.names if name in wanted}
+        blank = {name for name, each in watched.items() if not each.has_numbers}
+        own = {n: each for n, each in watched.items() if each.kind[1] and self._is_new(n, wanted)}
+        results, constants = (sighted.results, sighted.constants) if sighted else ([], [])
+        unseen = unmatched({n: each for n, each in own.items() if n in self._variable}, results)
+        for name in own.keys() - self._variable:
+            alike = [each for each in (*constants, *results) if each.kind == own[name].kind]
+            unseen |= unmatched({name: own[name]}, alike)
+        unseen |= {name for name in self.names if name not in wanted}  # such as a sequence
+        return Sighting([n for n in self.names if n in unseen and n not in self._outputs], blank)
+
+    def batches(self, names: list[str]) -> Iterator[list[str]]:
+        """In order, as many at a time as fit in memory."""
+        known = [size for name in self.names if (size := self._bytes(name))]
+        batch: list[str] = []
+        total = 0
+        for name in names:
+            size = self._bytes(name) or max(known, default=0) // 4
+            if batch and total + size > MOST_BYTES:
+                yield batch
+                batch, total = [], 0
+            batch.append(name)
+            total += size
+        yield batch
+
+    def with_inputs(self, names: list[str]) -> list[str]:
+        """And what their nodes read."""
+        read = (each for name in names for each in reads(self._makers[name]))
+        return list(dict.fromkeys([*(each for each in read if each in self._makers), *names]))
+
+    def _sketches(self, sample: Sample) -> dict[str, Sketch]:
+        found: dict[str, Sketch] = {}
+        batches = list(map(tuple, self.batches(self.names)))
+        for batch in batches:
+            reference = self._references.get(batch) or Reference(exposing(self._model, batch))
+            if len(batches) == 1:  # a session holds a copy of many weights
+                self._references[batch] = reference
+            found |= {
+                name: sketch(value, is_reference=True)
+                for name, value in (sample.feed | reference.run(sample.feed)).items()
+                if isinstance(value, np.ndarray) and value.dtype.kind not in "OSUc"
+            }
+        return found
+
+    def _is_new(self, name: str, sketches: dict[str, Sketch]) -> bool:
+        """False for what a node only hands on, as a Reshape does, for which no kernel need run."""
+        node = self._makers[name]
+        only_moves = operator_of(node).hands_on != "none" or node.op_type in ("If", "Dropout")
+        given = (sketches[each] for each in reads(node) if each in sketches)
+        return not (only_moves and any(map(sketches[name].equals, given)))
+
+    def _folded_inputs(self, node: NodeProto) -> Iterator[str]:
+        """The data that a node takes from nodes which TVM may work out as it imports."""
+        if self._variable.isdisjoint(writes(node)):
+            return
+        all_are_data = node.op_type in elementwise.OPERATORS or node.op_type == "Concat"
+        for position, name in enumerate(node.input):
+            maker, count = self._makers.get(name), self._elements(name)
+            if not maker or maker.op_type == "Constant" or count > MOST_FOLDED_ELEMENTS:
+                continue
+            is_worthwhile = name in self._sized and len(self.nodes) <= _CHEAP_TO_BUILD_NODES
+            if count > 8 or ((all_are_data or not position) and (count > 1 or is_worthwhile)):
+                yield name
+
+    def _elements(self, name: str) -> int:
+        """0 if that is not known."""
+        shape = self._types[name].shape if name in self._types else None
+        return 0 if shape is None else math.prod(shape)
+
+    def _bytes(self, name: str) -> int:
+        if not (count := self._elements(name)) or not self._types[name].element:
+            return 0
+        return count * int(helper.tensor_dtype_to_np_dtype(self._types[name].element).itemsize)
