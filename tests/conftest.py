@@ -8,7 +8,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from harness_kit import IN_WORKERS, Lab, Project, SharedWorker
+from harness_kit import IN_WORKERS, Borrowed, Lab, Project, SharedWorker
 
 import pytest_tvm
 
@@ -45,7 +45,8 @@ def worker(tmp_path_factory):
 
 @pytest.fixture
 def adapt_borrows_the_worker(monkeypatch, worker):
-    monkeypatch.setattr("pytest_tvm.adapt.command.Worker", lambda *_: worker.lent())
+    """As it does in a `project`."""
+    monkeypatch.setattr("pytest_tvm.adapt.command.Worker", lambda *_: Borrowed(worker))
 
 
 @pytest.fixture(scope="session")
@@ -60,7 +61,7 @@ def installed_plugins():
 
 
 @pytest.fixture
-def project(pytester, monkeypatch, worker, adapt_borrows_the_worker, installed_plugins):
+def project(pytester, monkeypatch, worker, installed_plugins):
     """An empty project with a zoo folder, in which pytest runs through pytester."""
     # Or each subprocess would rewrite the asserts of every installed plugin again.
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
@@ -70,7 +71,9 @@ def project(pytester, monkeypatch, worker, adapt_borrows_the_worker, installed_p
     # Both cores are busy with tests, so a second worker would only cost time.
     monkeypatch.setattr("pytest_tvm.isolation.pool.SECONDS_BEFORE_SPARES", math.inf)
     monkeypatch.setattr(importlib.metadata, "distributions", lambda: installed_plugins)
-    return Project(pytester, worker)
+    project = Project(pytester, worker)
+    monkeypatch.setattr("pytest_tvm.adapt.command.Worker", lambda *_: Borrowed(project.worker))
+    return project
 
 
 @pytest.fixture

@@ -97,14 +97,12 @@ class SharedWorker(Worker):
         for module in self._imports:
             self.preload(module)
 
-    def lent(self):
-        """For a command that takes it for its own, and closes it."""
-        self.retire()
-        return _Unclosable(self)
 
+class Borrowed:
+    """A worker, for a command that takes it for its own and closes it."""
 
-class _Unclosable:
     def __init__(self, worker):
+        worker.retire()
         self._worker = worker
 
     def __getattr__(self, name):

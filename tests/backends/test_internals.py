@@ -70,9 +70,9 @@ def test_new_words_are_no_news_but_a_new_way_to_fail_is(project, nightly_worker,
     assert "two.onnx" not in changes
 
 
-def test_adapt_still_cures_a_celu_and_warns_once(project, nightly, monkeypatch, capsys):
+def test_adapt_still_cures_a_celu_and_warns_once(project, nightly_worker, capsys):
     project.add("celu.onnx", UNSUPPORTED)
-    monkeypatch.syspath_prepend(nightly.path[0])
+    project.worker = nightly_worker
     assert main(["adapt", "zoo/celu.onnx", "-o", "cured.onnx"]) == 0
     out, err = capsys.readouterr()
     assert "expand" in out

@@ -59,8 +59,8 @@ MUTANTS = {
     ),
     "rounding in one sample excuses the next": (
         "judging/runs.py",
-        "if part.status.is_red or ran.next_sample is None:",
-        "if True:",
+        "if part.status.is_red or ",
+        "if True or ",
         "judging/test_kinds_of_trap.py::test_a_later_sample_is_judged_though_the_first_is_rounding",
     ),
     "a broken toolchain is an operator's fault": (
