@@ -16,6 +16,12 @@ def disagreements(statuses, plain):
     return blamed, missed
 
 
+def is_shown_on_drawn_inputs(notes):
+    """Whether TVM fails only on inputs that were drawn, and against both references."""
+    is_drawn = any(note.startswith("it fails with ") for note in notes)
+    return is_drawn and "onnx.reference agrees with onnxruntime" in notes
+
+
 def test_no_false_blame_and_no_missed_fault(project):
     write_zoo(project.zoo)
     plain_file = project.path / "plain.json"
@@ -31,6 +37,11 @@ def test_no_false_blame_and_no_missed_fault(project):
     print(project.report()["environment"], Counter(statuses.values()), Counter(plain.values()))
     assert statuses.keys() == plain.keys()
     assert not {"plugin-error", "invalid-model"} & set(statuses.values())
-    assert disagreements(statuses, plain) == ([], [])
+    blamed, missed = disagreements(statuses, plain)
+    # The plain script runs only the stored inputs, so it cannot speak for drawn ones.
+    notes = {case["model"].split("/")[1]: case.get("notes", []) for case in static}
+    on_drawn = [name for name in blamed if is_shown_on_drawn_inputs(notes[name])]
+    print("right on the stored inputs, and wrong on drawn ones:", on_drawn)
+    assert (sorted(set(blamed) - set(on_drawn)), missed) == ([], [])
     excused = [n for n, s in statuses.items() if plain[n] == "wrong" and s == "inconclusive"]
     assert [name for name in excused if not name.startswith("logsoftmax_small_")] == []
