@@ -46,7 +46,7 @@ def test_bad_data_does_not_fail_a_right_model(lab, name, note):
     [
         ("snapshot_of_tvm", "Resize", False),
         ("only_ones", "Resize", True),
-        ("dummy_with_settings", "MaxPool", True),
+        ("dummy_with_settings", "Resize", True),
     ],
 )
 def test_stored_data_hides_no_fault(lab, name, culprit, is_drawn):

@@ -32,7 +32,7 @@ def at_edges(lab, model, name, *args, **settings):
         ("convinteger_wide", "x", lambda x: (x == 255).all()),
         ("forest_double_tie", "x", lambda x: (x == 60).any()),
         ("gathernd_negative", "i", lambda i: i[0, 1] < 0),
-        ("gqa_window_cache", "seqlens_k", lambda n: n[0] >= 16),
+        ("gqa_window_cache", "seqlens_k", lambda n: n[0] > 16),
         ("mha_f16_empty_row", "attention_mask", lambda m: not m[1].any() and m[0, -1] > m[0, 0]),
         ("mha_f16_large", "q", lambda q: abs(q).min() >= 70),
         ("onehotencoder_nan", "x", lambda x: np.isnan(x).any()),

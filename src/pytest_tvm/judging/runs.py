@@ -103,6 +103,9 @@ class Runs:
         for lead in inside.leads:
             is_branch = lead.cover.is_branch
             led, _ = self._all_samples(RunTrial(lead.trial, is_probe=True, looks_inside=is_branch))
+            edge = trial.samples[lead.sample].edge
+            if led.finding and edge and led.finding.is_excused_at(edge):
+                continue
             if led.finding and _counts(led.finding, lead.cover):
                 hidden = Hidden(lead.cover, trial, lead.sample)
                 return verdict.charging(replace(led.finding, hidden=hidden))

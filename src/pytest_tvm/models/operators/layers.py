@@ -127,7 +127,8 @@ _POOL = Operator(terms=_window_size, spelled_out=with_explicit_pads, specified_s
 def _end_of_the_cache(view: NodeView, position: int) -> list[Landmark]:
     """Only a cache that slides takes more tokens than it has slots."""
     slots = view.shape(3)[2:3] if view.attributes.get("sliding_window_cache") else []
-    return [Landmark(each, is_sentinel=True) for each in slots if position == 5]
+    lengths = (length for each in slots for length in (each, each + 1, 2 * each))
+    return [Landmark(length, is_sentinel=True) for length in lengths if position == 5]
 
 
 #: Those of onnxruntime's own that are more to us than a `NETWORK`.
