@@ -68,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("model", metavar="MODEL", help="an ONNX file, which is never changed")
     command.add_argument("-o", "--out", type=Path, required=True, metavar="OUT.onnx")
     for name, metavar, purpose in (
-        ("dim", "N=1,4", "sizes to verify at. A dim that must be frozen gets its one size"),
+        ("dim", "N=1,4", "sizes or a range (0..2048) to verify. A frozen dim gets its one size"),
         ("input-shapes", "SHAPES", 'the same, as in "data:[1,3,224,224] mask:[1,8]"'),
     ):
         command.add_argument(f"--{name}", action="append", metavar=metavar, help=purpose)

@@ -22,6 +22,7 @@ from pytest_tvm.isolation.client import Worker
 from pytest_tvm.models.loading import ModelLike, as_proto
 from pytest_tvm.models.usage import Usage
 from pytest_tvm.models.values import make_value
+from pytest_tvm.zoo.settings import parse_range
 
 __all__ = ["graphs", "inputs", "shapes", "sizes"]
 
@@ -36,10 +37,13 @@ def sizes(max_size: int = 257) -> st.SearchStrategy[int]:
 def shapes(
     model: ModelLike,
     *,
-    dims: Mapping[str, int] | None = None,
+    dims: Mapping[str, int | str] | None = None,
     max_elements: int = draws.MAX_ELEMENTS,
 ) -> st.SearchStrategy[dict[str, list[int]]]:
-    """A shape for each input of a ModelProto, a path or ONNX text. `dims` fixes some sizes."""
+    """A shape for each input of a ModelProto, a path or ONNX text.
+
+    `dims` gives some dims a size, or a range such as "0..2048".
+    """
     usage = Usage(as_proto(model))
     return draws.shapes(usage, _fixed(usage, dims), max_elements)
 
@@ -47,7 +51,7 @@ def shapes(
 def inputs(
     model: ModelLike,
     *,
-    dims: Mapping[str, int] | None = None,
+    dims: Mapping[str, int | str] | None = None,
     max_elements: int = draws.MAX_ELEMENTS,
     nonfinite: bool = False,
 ) -> st.SearchStrategy[dict[str, Any]]:
@@ -108,10 +112,13 @@ def _named(argument: str, names: Collection[str]) -> list[str]:
     return sorted({known[name.strip().lower()] for name in names})
 
 
-def _fixed(usage: Usage, dims: Mapping[str, int] | None) -> ShapeSet:
+def _fixed(usage: Usage, dims: Mapping[str, int | str] | None) -> ShapeSet:
     for name, size in (dims or {}).items():
-        if not isinstance(size, Integral) or size < 0:
-            raise ValueError(f"dims takes one size for each dim, and {name!r} has {size!r}.")
+        if not isinstance(size, str) and (not isinstance(size, Integral) or size < 0):
+            raise ValueError(
+                f"dims takes one size or range for each dim, and {name!r} has {size!r}."
+            )
         if name not in usage.signature.dims:
             raise ValueError(f"The model has no dim {name!r}.{suggest(name, usage.signature.dims)}")
-    return ShapeSet(dict(dims or {}))
+    ranges = {name: parse_range(s) for name, s in (dims or {}).items() if isinstance(s, str)}
+    return ShapeSet({n: s for n, s in (dims or {}).items() if not isinstance(s, str)}, {}, ranges)

@@ -37,7 +37,7 @@ def write(source, out="out.onnx", force=False):
     output.refuse_unsafe()
     with output.staging_folder() as staging:
         output.stage(load_model(output.model), staging)
-        return list(map(str, output.publish(staging)))
+        return list(map(str, output.publish(staging, {})))
 
 
 def weight_in(name):

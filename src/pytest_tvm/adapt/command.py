@@ -8,8 +8,9 @@ from pathlib import Path
 
 from pytest_tvm.adapt import summary
 from pytest_tvm.adapt.output import Output
+from pytest_tvm.adapt.ranges import beyond_the_original, verified_ranges
 from pytest_tvm.adapt.search import Attempt, RewriteSearch
-from pytest_tvm.core.case import Case
+from pytest_tvm.core.case import Case, ShapeSet
 from pytest_tvm.core.errors import InvalidModelError, SourceError, UsageError
 from pytest_tvm.core.jobs import CheckToolchain, Prepare
 from pytest_tvm.core.result import Status
@@ -68,7 +69,10 @@ def adapt(
                 return False, summary.unverifiable(error.verdict)
             if found is None:
                 return False, summary.blocked(source, case, adapter.attempts)
-            return True, summary.written(output.publish(staging), case, found)
+            limits = beyond_the_original(judge, found.trial, judge.scratch / "adapt")
+            ranges = verified_ranges(found)
+            files = output.publish(staging, {} if case.toolchain.only_compiles else ranges)
+            return True, summary.written(files, case, found, ranges, limits)
 
 
 @contextlib.contextmanager
@@ -109,13 +113,14 @@ def _plan(source: str, options: Sequence[Layer], scratch: Path) -> Case:
 
 
 def _varied_dims(case: Case) -> list[str]:
-    """Those that were given several sizes, which must therefore stay symbolic."""
+    """Those that were given several sizes or a range, which must therefore stay symbolic."""
     signature, sizes = signature_of(load_model(case.path)), dict[str, set[int]]()
     for each in case.shape_sets:
         given = signature.sizes_in(each.shapes) | {dim: {n} for dim, n in each.dims.items()}
         for dim, more in given.items():
             sizes.setdefault(dim, set()).update(more)
-    return [dim for dim, each in sizes.items() if len(each) > 1 and len(case.shape_sets) > 1]
+    ranges = [dim for dim, each in case.shape_sets[0].ranges.items() if each.low != each.high]
+    return ranges + [d for d, each in sizes.items() if len(each) > 1 and len(case.shape_sets) > 1]
 
 
 class _Adapter:
@@ -127,7 +132,11 @@ class _Adapter:
         self._output = output
         self._staging = staging
         self._scratch = judge.scratch / "adapt"
-        self._search = RewriteSearch(judge, case, self._scratch, judge.tell)
+        # A dim's one size is for freezing it. If it stays symbolic, its edges must work too.
+        first, varied = case.shape_sets[0], _varied_dims(case)
+        listed = dict.fromkeys((dim for dim in varied if dim not in first.ranges), 0)
+        opened = replace(case, shape_sets=(ShapeSet(listed, ranges=first.ranges),))
+        self._search = RewriteSearch(judge, opened, self._scratch, judge.tell, preferred=first.dims)
 
     @property
     def attempts(self) -> tuple[Attempt, ...]:
@@ -158,7 +167,9 @@ class _Adapter:
                 return verified
             if not verified.verdict.finding:
                 return None
-            samples = [verified.verdict.finding.whole_sample, *start.trial.samples]
+            failing = verified.verdict.finding.whole_sample
+            usual = [each for each in start.trial.samples if not each.edge]
+            samples = [*usual, failing, *(each for each in start.trial.samples if each.edge)]
             data = store(replace(start.trial.data.value, samples=samples), self._scratch)
             start = replace(start, trial=replace(start.trial, data=data))
         return None
@@ -167,7 +178,7 @@ class _Adapter:
         self._judge.tell("verifying the written file on fresh inputs")
         staged = self._output.stage(found.trial.model.value, self._staging)
         written = store(load_model(staged), self._scratch / f"written-{seed}")
-        trial = replace(self._search.resampled(found, seed), model=written)
+        trial = replace(self._search.resampled(found, seed, is_thorough=True), model=written)
         verified = self._search.examined(replace(found, trial=trial))
         verdict = noting_downloaded_tolerance(
             self._case, verified.verdict, lambda case: self._judge.examine(held_to(trial, case))

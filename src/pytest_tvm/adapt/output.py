@@ -4,13 +4,14 @@ import contextlib
 import itertools
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from onnx import ModelProto
 
 from pytest_tvm.adapt.stamp import add_stamp, has_stamp, without_stamp
+from pytest_tvm.core.case import SizeRange
 from pytest_tvm.core.errors import InvalidModelError, UsageError
 from pytest_tvm.models.loading import data_locations, is_model_name
 from pytest_tvm.models.saving import save_model
@@ -58,19 +59,19 @@ class Output:
             yield Path(name).absolute()
 
     def stage(self, model: ModelProto, staging: Path) -> Path:
-        """Write the very files that `publish` moves. Gives the model's."""
+        """Write the files that `publish` stamps and moves. Gives the model's."""
         for earlier in staging.iterdir():
             earlier.unlink()
         staged = staging / self.path.name
         numbered = (f"{staged.name}.{number}.data" for number in itertools.count(2))
         data = next(filter(self._is_free, itertools.chain([f"{staged.name}.data"], numbered)))
         save_model(without_stamp(model), staged, data, apart=bool(data_locations(self.model)))
-        add_stamp(staged, self.origin)
         return staged
 
-    def publish(self, staging: Path) -> list[Path]:
+    def publish(self, staging: Path, ranges: Mapping[str, SizeRange]) -> list[Path]:
         """The model last, so that it never lacks its weights. Gives the files written."""
         self.refuse_unsafe()  # the search took a while
+        add_stamp(staging / self.path.name, self.origin, ranges)
         data = [file.name for file in staging.iterdir() if file.name != self.path.name]
         for name in itertools.filterfalse(self._is_free, data):
             raise UsageError(f"-o {self.path}: {name} appeared meanwhile. Run adapt again.")

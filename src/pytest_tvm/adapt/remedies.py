@@ -32,6 +32,9 @@ class Remedies:
         self._first = first
         self._start = start
         self._signature = signature_of(first.whole.model.value)
+        #: Nobody wants a dim frozen at an edge, such as an empty cache.
+        is_edge = first.whole_sample.edge and first.whole_sample.edge.dims
+        self._at = first.whole.samples[0] if is_edge else first.whole_sample
 
     def search(self, diagnosis: Diagnosis, scratch: Path, seconds: float) -> Diagnosis:
         """With what helps, or else with all that was tried."""
@@ -44,7 +47,8 @@ class Remedies:
 
         search = RewriteSearch(self._judge, self._case, scratch, tell, seconds)
         start = Attempt(trial, verdict=verdict_of(replace(first, seen_in=diagnosis.culprit)))
-        found = search.mend(start, first.whole_sample)
+        ranges = self._case.shape_sets[0].ranges
+        found = search.mend(start, self._at, [d for d, r in ranges.items() if r.low != r.high])
         own = opset_of(trial.original.value)
         if not found and self._case.opset and own and not parse_rewrite(trial.rewrite):
             unconverted = replace(trial, model=trial.original)
@@ -74,7 +78,7 @@ class Remedies:
     def _lines(self, found: Attempt) -> str:
         """For someone who does not have this plugin. Empty if it takes the plugin."""
         lines = [step.rewriter.line.format(step.opset) for step in found.steps]
-        shapes, trial = self._first.whole_sample.shapes, self._first.whole
+        shapes, trial = self._at.shapes, self._first.whole
         is_frozen = found.frozen is not None or trial.shape_mode == "static"
         if is_frozen and self._signature.is_symbolic:
             sizes = [f"{name}:{','.join(map(str, s))}" for name, s in shapes.items() if s]
@@ -98,11 +102,11 @@ class Remedies:
             return ""
         shown = path.relative_to(self._start) if path.is_relative_to(self._start) else path
         words = []
-        shapes, inputs = first.whole_sample.shapes, self._signature.inputs
+        shapes, inputs = self._at.shapes, self._signature.inputs
         sizes = {dim: min(each) for dim, each in self._signature.sizes_in(shapes).items()}
         if first.whole.shape_mode == "dynamic":
             sizes = found.frozen or {}
-        for dim, size in sizes.items():
+        for dim, size in (sizes | case.shape_sets[0].ranges).items():
             words += [f"--dim={dim}={size}"] if dim.startswith("-") else ["--dim", f"{dim}={size}"]
         if rankless := [f"{n}:{s}" for n, s in shapes.items() if inputs[n].dims is None]:
             words.append(f"--input-shapes={' '.join(rankless)}")

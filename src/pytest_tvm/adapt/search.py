@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_tvm.adapt.leads import leads
-from pytest_tvm.core.case import Case, ShapeSet
+from pytest_tvm.core.case import Case, SizeRange
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.jobs import Resample, Rewrite
 from pytest_tvm.core.result import Status
@@ -20,7 +20,7 @@ from pytest_tvm.models.graph import frozen
 from pytest_tvm.models.signature import signature_of
 
 _OUT_OF_TIME = "time ran out"
-_MOST_STEPS, _MOST_ATTEMPTS = 10, 80
+_MOST_STEPS, _MOST_ATTEMPTS, _MOST_FLOORS = 10, 80, 16
 #: How far TVM has come when it fails in this way. Any other failure lies further.
 _STAGES = {Status.UNSUPPORTED: 0, Status.IMPORT_ERROR: 1, Status.COMPILE_ERROR: 2}
 
@@ -35,6 +35,8 @@ class Attempt:
     frozen: dict[str, int] | None = None
     #: One that is neither red nor a pass says why the change could not be tried.
     verdict: Verdict = field(default_factory=lambda: Verdict(Status.SKIPPED))
+    #: The least size that is asked of each dim at whose smaller sizes TVM fails.
+    floors: dict[str, int] = field(default_factory=dict)
 
     @property
     def works(self) -> bool:
@@ -72,8 +74,13 @@ class RewriteSearch:
         scratch: Path,
         progress: Progress,
         seconds: float = math.inf,
+        preferred: Collection[str] = (),
     ) -> None:
-        """With no limit on `seconds`, it also tries what no finding suggests."""
+        """With no limit on `seconds`, it also tries what no finding suggests, and lower bounds.
+
+        The dims in `preferred` are the first choice where some must be frozen.
+        """
+        self._preferred = preferred
         self._attempts: list[Attempt] = []
         self._judge = judge
         self._case = case
@@ -99,7 +106,7 @@ class RewriteSearch:
 
     def mend(self, start: Attempt, at: Sample, keep: Collection[str] = ()) -> Attempt | None:
         """`start` fails. Dims are frozen at their sizes in `at`, but never those in `keep`."""
-        if found := self.rewritten(start):
+        if found := self._rewritten_or_bounded(start):
             return found
         signature = signature_of(start.trial.model.value)
         # Frozen dims bring no converter, but a rewrite may have been waiting for them.
@@ -111,11 +118,11 @@ class RewriteSearch:
             return None
         best = self.rewritten(self.tried(self.frozen(start.trial, at, dims)))
         # The batch comes first in a model and last here: it is the easiest to do without.
-        given = self._case.shape_sets[0].dims
+        given = {*self._case.shape_sets[0].dims, *self._preferred}
         for dim in sorted(dims, key=lambda dim: (dim in given, -dims.index(dim))):
             if best and best.frozen and (rest := [each for each in best.frozen if each != dim]):
                 thawed = self._applied(self.frozen(start.trial, at, rest), best.steps)
-                best = self.rewritten(self.tried(thawed), is_brief=True) or best
+                best = self._rewritten_or_bounded(self.tried(thawed), is_brief=True) or best
         return best
 
     def frozen(self, trial: Trial, at: Sample, dims: Collection[str]) -> Attempt:
@@ -139,17 +146,19 @@ class RewriteSearch:
         data = replace(data, samples=fitting)
         trial = replace(trial, model=store(model, self._scratch), data=store(data, self._scratch))
         attempt = Attempt(trial, frozen=sizes)
-        try:
-            has_open_dims = sizes.keys() < set(signature.dims)
-            return replace(attempt, trial=self.resampled(attempt)) if has_open_dims else attempt
-        except NoVerdictError as error:
-            return replace(attempt, verdict=error.verdict)
+        has_open_dims = sizes.keys() < set(signature.dims)
+        return replace(attempt, trial=self.resampled(attempt)) if has_open_dims else attempt
 
-    def resampled(self, attempt: Attempt, seed: int = 1) -> Trial:
-        """With further samples in front of its own. `seed` is added to the case's."""
-        case = replace(self._case, seed=self._case.seed + 100 * seed, shape_sets=(ShapeSet(),))
-        job = Resample(attempt.trial, self._scratch, case, tuple(attempt.frozen or ()))
-        return self._judge.make(job)
+    def resampled(self, attempt: Attempt, seed: int = 0, *, is_thorough: bool = False) -> Trial:
+        """With the edges of the dims that it leaves symbolic. `seed` is added to the case's."""
+        first, *others = self._case.shape_sets
+        ranges = first.ranges | {dim: SizeRange(low) for dim, low in attempt.floors.items()}
+        sets = (replace(first, ranges=ranges), *others)
+        case = replace(self._case, seed=self._case.seed + 100 * seed, shape_sets=sets)
+        frozen = tuple(attempt.frozen or ())
+        return self._judge.with_edges(
+            Resample(attempt.trial, self._scratch, case, frozen, is_thorough)
+        )
 
     def rewritten(self, start: Attempt, *, is_brief: bool = False) -> Attempt | None:
         """Depth first: a rewrite is kept if TVM then comes as far, and fails in another way."""
@@ -160,6 +169,9 @@ class RewriteSearch:
         plain = Attempt(start.trial, frozen=start.frozen)
         if start.frozen is None and found.frozen is not None and found.steps[1:]:
             plain = self.frozen(start.trial, at, found.frozen)
+        plain = replace(
+            plain, trial=replace(plain.trial, data=found.trial.data), floors=found.floors
+        )
         for index in reversed(range(len(found.steps) - 1)):
             fewer = self._applied(plain, found.steps[:index] + found.steps[index + 1 :])
             if (fewer := self.tried(fewer)).works:
@@ -179,6 +191,37 @@ class RewriteSearch:
             attempt = replace(attempt, verdict=self._probe(attempt.trial))
         self._attempts.append(attempt)
         return attempt
+
+    def _rewritten_or_bounded(self, start: Attempt, *, is_brief: bool = False) -> Attempt | None:
+        """If no rewrite works at every size, one that fails only below some size will do."""
+        earlier = len(self._attempts)
+        found = self.rewritten(start, is_brief=is_brief)
+        if found or not self._is_thorough:
+            return found
+        near = [each for each in (start, *self._attempts[earlier:]) if self._higher_floor(each)]
+        # The edges run from large to small, so the one that came furthest needs the lowest bound.
+        near.sort(key=lambda each: (-(each.verdict.stopped_at or 0), len(each.steps)))
+        for attempt in near[:1]:
+            for _ in range(_MOST_FLOORS):
+                if floor := self._higher_floor(attempt):
+                    bounded = replace(attempt, floors=attempt.floors | floor)
+                    attempt = self.tried(replace(bounded, trial=self.resampled(bounded)))
+            found = attempt if attempt.works else None
+        return found
+
+    def _higher_floor(self, attempt: Attempt) -> dict[str, int]:
+        """A lower bound that leaves out the failing edge, if that is below the ordinary sizes."""
+        finding = attempt.verdict.finding
+        if not finding or not (edge := finding.whole_sample.edge) or not edge.dims:
+            return {}
+        signature = signature_of(attempt.trial.original.value)
+        usual = [signature.sizes_in(s.shapes) for s in attempt.trial.samples if not s.edge]
+        sizes = signature.sizes_in(finding.whole_sample.shapes)
+        for dim in (*reversed(edge.dims), *reversed(sizes)):
+            size, least = min(sizes[dim]), min(min(each[dim]) for each in usual)
+            if size < least and dim not in self._case.shape_sets[0].ranges:
+                return {dim: min(size + 1 + size // 8, least)}
+        return {}
 
     def _follow(self, start: Attempt, seen: set[object], is_thorough: bool) -> Attempt | None:
         finding = start.verdict.finding
@@ -206,7 +249,7 @@ class RewriteSearch:
 
     def _applied(self, start: Attempt, steps: Steps) -> Attempt:
         """A step that changes nothing is left out."""
-        attempt = start if start.obstacle else Attempt(start.trial, start.steps, start.frozen)
+        attempt = start if start.obstacle else replace(start, verdict=Verdict(Status.SKIPPED))
         for step in steps if not start.obstacle else ():
             result = self._rewrite(attempt.trial, step)
             if isinstance(result, NoVerdictError):

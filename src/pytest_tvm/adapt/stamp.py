@@ -2,25 +2,29 @@
 
 It is one entry of the model's metadata: a SHA-256 of the source's path, the rest of the file and
 its data file. So the path cannot be read from it, and any later change to the model voids it.
+Another entry, before it, holds the range in which each symbolic dim was verified.
 """
 
 import hashlib
+import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from onnx import ModelProto, StringStringEntryProto
 
+from pytest_tvm.core.case import SizeRange
 from pytest_tvm.core.errors import InvalidModelError
 from pytest_tvm.models.graph import copy_of
 from pytest_tvm.models.loading import data_locations, file_digest
 
-_KEY = "pytest-tvm.adapt"
+_KEY, _RANGES_KEY = "pytest-tvm.adapt", "pytest-tvm.dims"
 _CHUNK = 2**24
 
 
 def without_stamp(model: ModelProto) -> ModelProto:
     """For a source that `adapt` wrote: ONNX allows each key once."""
-    others = [entry for entry in model.metadata_props if entry.key != _KEY]
+    others = [entry for entry in model.metadata_props if entry.key not in (_KEY, _RANGES_KEY)]
     if len(others) == len(model.metadata_props):
         return model
     model = copy_of(model)
@@ -29,8 +33,11 @@ def without_stamp(model: ModelProto) -> ModelProto:
     return model
 
 
-def add_stamp(path: Path, origin: str) -> None:
+def add_stamp(path: Path, origin: str, ranges: Mapping[str, SizeRange]) -> None:
     """protobuf merges what is appended to a message, so the file need not be written again."""
+    if ranges:
+        with path.open("ab") as file:
+            file.write(_entry(json.dumps(dict(ranges), default=str), _RANGES_KEY))
     entry = _entry(_digest(path, path.stat().st_size, origin))
     with path.open("ab") as file:
         file.write(entry)
@@ -47,8 +54,8 @@ def has_stamp(path: Path, origin: str) -> bool:
         return False
 
 
-def _entry(digest: str) -> bytes:
-    entry = StringStringEntryProto(key=_KEY, value=digest)
+def _entry(value: str, key: str = _KEY) -> bytes:
+    entry = StringStringEntryProto(key=key, value=value)
     return ModelProto(metadata_props=[entry]).SerializeToString()
 
 

@@ -1,10 +1,10 @@
 """What `adapt` says at the end."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pytest_tvm.adapt.search import Attempt
-from pytest_tvm.core.case import Case
+from pytest_tvm.core.case import Case, SizeRange
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.rewrites import spelled
 from pytest_tvm.core.text import (
@@ -23,7 +23,13 @@ from pytest_tvm.models.signature import signature_of
 _LISTED = 12
 
 
-def written(files: Sequence[Path], case: Case, found: Attempt) -> str:
+def written(
+    files: Sequence[Path],
+    case: Case,
+    found: Attempt,
+    ranges: Mapping[str, SizeRange],
+    limits: Sequence[str],
+) -> str:
     trial, frozen = found.trial, found.frozen or {}
     signature = signature_of(trial.original.value)
     before, after = count_nodes(trial.original.value), count_nodes(trial.model.value)
@@ -35,13 +41,10 @@ def written(files: Sequence[Path], case: Case, found: Attempt) -> str:
         given = case.shape_sets[0]
         if chosen := [d for d in frozen if d not in given.dims | signature.sizes_in(given.shapes)]:
             rows.append(("", f"the size of {listed(chosen)} was a guess: set yours with --dim"))
-    sizes = [signature.sizes_in(sample.shapes) for sample in trial.samples]
-    symbolic = [
-        f"{dim} (at {', '.join(map(str, sorted({n for s in sizes for n in s.get(dim, ())})))})"
-        for dim in signature.dims
-        if dim not in frozen
-    ]
-    rows += [("symbolic", "; ".join(symbolic))] if symbolic else []
+    rows += [("symbolic", ", ".join(f"{d} {each}" for d, each in ranges.items()))] * bool(ranges)
+    for dim, floor in found.floors.items():
+        rows.append(("limit", f"{dim} must be at least {floor}: TVM fails at a smaller size"))
+    rows += [("limit", each) for each in limits]
     inputs = f"{count(len(trial.samples), 'set')} of inputs"
     if found.verdict.status is Status.PASSED:
         rows.append(("verified", f"TVM gives the original's outputs on {inputs}"))
@@ -60,6 +63,8 @@ def blocked(source: str, case: Case, attempts: Sequence[Attempt]) -> str:
     verdict, finding = best.verdict, best.verdict.finding
     rows = [("furthest", best.name or "the model as it is")]
     rows.append(("blocked by", f"{verdict.status}: {shorten(verdict.message, 400)}"))
+    if finding and finding.sample.edge:
+        rows.append(("", f"it fails with {finding.sample.edge.what}"))
     if finding and finding.seen_in.op:
         rows.append(("culprit", f"{finding.seen_in.op} {quoted(finding.seen_in.node or '')}"))
     tried = dict.fromkeys(each.name for each in attempts if each.name and not each.obstacle)
@@ -69,7 +74,8 @@ def blocked(source: str, case: Case, attempts: Sequence[Attempt]) -> str:
     if finding:
         words = ["pytest", f"--tvm-models={source}"]
         words += [f"--tvm-rewrite={spelled(best.steps)}"] * bool(best.steps)
-        words += [f"--tvm-dim={dim}={size}" for dim, size in (best.frozen or {}).items()]
+        dims = case.shape_sets[0].ranges | (best.frozen or {})
+        words += [f"--tvm-dim={dim}={size}" for dim, size in dims.items()]
         words += [f"--tvm-{name}={value}" for name, value in case.toolchain.hardware.items()]
         rows.append(("every fault", shell_line(words)))
     return f"No change was found that makes TVM run it, so nothing was written.\n{_table(rows)}"

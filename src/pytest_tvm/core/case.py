@@ -34,14 +34,34 @@ class InputSetting(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 @dataclass(frozen=True)
+class SizeRange:
+    """The sizes from `low` to `high`, both included."""
+
+    low: int
+    #: None for no end.
+    high: int | None = None
+
+    def nearest(self, size: int) -> int:
+        return max(self.low, size if self.high is None else min(size, self.high))
+
+    def __contains__(self, size: int) -> bool:
+        return self.nearest(size) == size
+
+    def __str__(self) -> str:
+        return f"{self.low}..{'' if self.high is None else self.high}"
+
+
+@dataclass(frozen=True)
 class ShapeSet:
     """The sizes that the user fixed. The rest are chosen automatically."""
 
     dims: dict[str, int] = field(default_factory=dict)
     shapes: Shapes = field(default_factory=dict)
+    #: Dims whose sizes are chosen too, but only from these.
+    ranges: dict[str, SizeRange] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
-        return bool(self.dims or self.shapes)
+        return bool(self.dims or self.shapes or self.ranges)
 
 
 @dataclass(frozen=True)
@@ -129,6 +149,12 @@ class Case:
     settled: tuple[Status, str] | None = None
     #: Whether that verdict is a skip that the user asked for.
     is_skipped_by_user: bool = False
+
+    @property
+    def wants_size_edges(self) -> bool:
+        """One dynamic build runs them all. Drawn examples and given inputs stand as they are."""
+        is_given = self.is_example or bool(self.feeds)
+        return self.shape_mode == "dynamic" and not is_given and not self.toolchain.only_compiles
 
     @property
     def id(self) -> str:

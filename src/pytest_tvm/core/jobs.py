@@ -116,11 +116,15 @@ class Rewrite(TrialJob[Trial]):
 
 @dataclass(frozen=True)
 class Resample(TrialJob[Trial]):
-    """The trial with further samples, made by the case's settings, at other sizes."""
+    """The trial with further samples, made by the case's settings, at the edges of its sizes."""
 
     case: Case
     #: The dims that keep their size.
-    frozen: tuple[str, ...]
+    frozen: tuple[str, ...] = ()
+    #: Whether to add fresh inputs and long sizes, and to keep inputs that the reference refuses.
+    is_thorough: bool = False
+    #: No smaller sizes are tried: of a batch, and of any other dim.
+    least: tuple[int, int] = (0, 0)
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,8 @@ class Edge:
     what: str
     #: Whether nobody feeds such inputs, so that even a fault there is only a note.
     is_only_noted: bool = False
+    #: For an edge of sizes, the dims that are at one.
+    dims: tuple[str, ...] = ()
     #: Whether a mismatch on which the witnesses disagree is only a note.
     needs_proof: bool = False
     #: The model's own nodes that ONNX lets differ on such inputs, by operator and output.
@@ -120,6 +122,10 @@ class SampleSet:
     vacuity: str | None = None
     #: The outputs that differ from one run of the reference to the next.
     random_outputs: set[str] = field(default_factory=set)
+    #: Which edges of sizes were left out, and why.
+    size_notes: list[str] = field(default_factory=list)
+    #: Sizes that the reference refuses, such as "seq above 512", with inputs if TVM can try them.
+    refused: dict[str, Values | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

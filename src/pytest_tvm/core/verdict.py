@@ -40,6 +40,8 @@ class Verdict:
     pipeline_changed: bool | None = None
     #: The sample at which the run stopped, because it did not pass.
     stopped_at: int | None = None
+    #: The samples at edges that did not pass, and were only noted.
+    unproven: tuple[int, ...] = ()
     #: Each sample with TVM's outputs for it, if they were asked for. A failing one comes first.
     runs: tuple[tuple[Sample, Values], ...] = ()
     #: What was examined. None if nothing ran, or many trials did.

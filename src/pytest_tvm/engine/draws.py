@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from pytest_tvm.core.case import InputSetting, Pattern, Shapes, ShapeSet
 from pytest_tvm.models.compare import is_float
-from pytest_tvm.models.sizes import ShapeSpace
+from pytest_tvm.models.gauge import held_constants
+from pytest_tvm.models.sizes import ShapeSpace, Sizes
 from pytest_tvm.models.usage import Usage
 
 #: Every small size, then primes and the neighbours of vector widths.
@@ -26,22 +27,37 @@ def sizes(max_size: int) -> st.SearchStrategy[int]:
     return st.one_of(st.sampled_from(allowed[:8]), st.sampled_from(allowed))
 
 
-@st.composite
-def shapes(draw: st.DrawFn, usage: Usage, fixed: ShapeSet, max_elements: int) -> Shapes:
-    space = ShapeSpace(usage, fixed)
+def shapes(usage: Usage, fixed: ShapeSet, max_elements: int) -> st.SearchStrategy[Shapes]:
+    """Sizes also come from the ends of each range, and from round the graph's constants."""
+    edges = {number + step for number in held_constants(usage.model) for step in (-1, 0, 1)}
     most = _MAX_PRODUCT_FOR_IMAGES if usage.convolutions else _MAX_PRODUCT
-    chosen = dict.fromkeys(space.free, 1)
+    space = ShapeSpace(usage, fixed)
+    return _sizes_of_dims(space, edges, most, max_elements).filter(space.allows).map(space.shapes)
+
+
+@st.composite
+def _sizes_of_dims(
+    draw: st.DrawFn, space: ShapeSpace, edges: set[int], most: int, max_elements: int
+) -> Sizes:
+    chosen = {dim: space.nearest(dim, 1) for dim in space.free}
+    most *= math.prod(size or 1 for size in set(chosen.values()))
     for index, dim in enumerate(space.free):
 
         def fits(size: int, dim: str = dim) -> bool:
             trial = chosen | {dim: size}
             elements = sum(map(math.prod, space.shapes(trial).values()))
-            return elements <= max_elements and math.prod(set(trial.values())) <= most
+            is_modest = elements <= max_elements and math.prod(set(trial.values()) - {0}) <= most
+            return is_modest and space.nearest(dim, size) == size
 
-        fresh = sizes(max(filter(fits, SIZES), default=1))
+        wanted = space.ranges.get(dim)
+        ends = {wanted.low, wanted.high or wanted.low} if wanted else set()
+        usual = [size + max(chosen[dim] - 1, 0) for size in SIZES]
+        allowed = list(filter(fits, usual)) or [chosen[dim]]
+        pools = allowed[:8], allowed, sorted(filter(fits, edges | ends))
+        fresh = st.one_of(*(st.sampled_from(pool) for pool in pools if pool))
         earlier = [size for size in dict.fromkeys(list(chosen.values())[:index]) if fits(size)]
         chosen[dim] = draw(st.one_of(fresh, st.sampled_from(earlier)) if earlier else fresh)
-    return space.shapes(chosen)
+    return chosen
 
 
 @st.composite

@@ -55,6 +55,7 @@ class Explorer:
         self._nonfinite = nonfinite
         self._seen: dict[str, Verdict] = {}
         self._tally: Counter[Status] = Counter()
+        self._ranges = ShapeSet(ranges=case.shape_sets[0].ranges)
         self._first: Verdict | None = None
         self._deadline = float("inf")
 
@@ -102,9 +103,11 @@ class Explorer:
         """Passes treat a frozen 1 specially. Hypothesis would try it, but mostly with zeros."""
         is_frozen = self._case.shape_mode == "static"
         dims = signature_of(load_model(self._case.path)).dims if is_frozen else []
+        ranges = self._ranges.ranges
+        dims = [dim for dim in dims if dim not in ranges or 1 in ranges[dim]]
         choices = [tuple(dims), *((dim,) for dim in dims[:_MOST_DIMS_AT_ONE])]
         for ones in filter(None, dict.fromkeys(choices)):
-            sets = (ShapeSet(dims=dict.fromkeys(ones, 1)),)
+            sets = (replace(self._ranges, dims=dict.fromkeys(ones, 1)),)
             case = replace(self._case, shape_sets=sets, feeds=(), is_example=True)
             verdict = self._examine(case, is_probe=True)
             if verdict.finding:
@@ -138,8 +141,10 @@ class Explorer:
             return None
         usage = Usage(load_model(self._case.path))
         names = [name for name in usage.signature.inputs if name not in self._case.inputs]
+        shapes = draws.shapes(usage, self._ranges, draws.MAX_ELEMENTS)
+        edges = self._edges() if usage.signature.is_symbolic else []
         examples = st.tuples(
-            draws.shapes(usage, ShapeSet(), draws.MAX_ELEMENTS),
+            st.one_of(shapes, st.sampled_from(edges)) if edges else shapes,
             draws.patterns(usage, names, self._nonfinite),
         )
         settings = hypothesis.settings(
@@ -154,6 +159,15 @@ class Explorer:
             source = random.Random(self._case.seed)
             return hypothesis.find(examples, self._fails, settings=settings, random=source)
         return None
+
+    def _edges(self) -> list[Shapes]:
+        """The shapes at which a dynamic case can fail, the smallest first."""
+        try:
+            trial = self._trials.for_case(replace(self._case, shape_mode="dynamic"))
+        except NoVerdictError:
+            return []
+        edges = (s for s in trial.samples if s.edge and s.edge.dims and not s.edge.is_only_noted)
+        return [sample.shapes for sample in edges][::-1]
 
     def _fails(self, example: Example) -> bool:
         key = repr(example)
@@ -193,11 +207,13 @@ class Explorer:
             example: Example = msgspec.json.decode(stored, type=Example)
         except (OSError, msgspec.DecodeError):
             return None
-        inputs = Usage(load_model(self._case.path)).signature.inputs
+        signature = signature_of(load_model(self._case.path))
+        inputs = signature.inputs
         fits = example[0].keys() == inputs.keys() >= example[1].keys()
         if not fits or any(inputs[name].misfit(shape) for name, shape in example[0].items()):
             return None
-        return example if self._probe(example).status.is_fault else None
+        is_wanted = signature.meets(example[0], self._ranges)
+        return example if is_wanted and self._probe(example).status.is_fault else None
 
     def _remember(self, example: Example) -> None:
         if self._last_failure:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_tvm.core.case import Case
-from pytest_tvm.core.jobs import Prepare, Rewrite
+from pytest_tvm.core.jobs import Prepare, Resample, Rewrite
 from pytest_tvm.core.rewrites import RewriteStep, parse_rewrite
 from pytest_tvm.core.trial import Trial
 from pytest_tvm.isolation.pool import Pool
@@ -45,11 +45,15 @@ class Trials:
     def _make(self, case: Case, scratch: Path) -> Trial:
         # Rewrites, toolchains and limits change neither the inputs nor the expected outputs.
         settings = case.shape_mode, case.shape_sets, case.seed, case.inputs, case.feeds
-        facts = pickle.dumps((case.label, file_stamp(case.path), case.is_example, settings))
+        kind = case.is_example, case.wants_size_edges
+        facts = pickle.dumps((case.label, file_stamp(case.path), kind, settings))
         folder = scratch / hashlib.sha256(facts).hexdigest()
         if folder not in self._kept:
             self._make_room(case.label)
-            self._kept[folder] = self._judge.make(Prepare(case, folder))
+            trial = self._judge.make(Prepare(case, folder))
+            if case.wants_size_edges:
+                trial = self._judge.with_edges(Resample(trial, folder, case))
+            self._kept[folder] = trial
         self._kept[folder] = self._kept.pop(folder)  # the last used comes last
         trial = replace(
             self._kept[folder],

@@ -1,12 +1,13 @@
 """The one way from the engine to the workers."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from pytest_tvm.core.jobs import Job
+from pytest_tvm.core.jobs import Job, Resample
 from pytest_tvm.core.result import Status
-from pytest_tvm.core.trial import Trial
-from pytest_tvm.core.verdict import Verdict
+from pytest_tvm.core.trial import Trial, store
+from pytest_tvm.core.verdict import NoVerdictError, Verdict
 from pytest_tvm.isolation.pool import Pool
 from pytest_tvm.judging.acquittals import Acquittals
 from pytest_tvm.judging.own_comparison import OwnComparison
@@ -40,6 +41,18 @@ class Judge:
     def make(self, job: Job[Trial]) -> Trial:
         """A new trial. Raises NoVerdictError if none comes of the job."""
         return self._runs.make(job)
+
+    def with_edges(self, job: Resample) -> Trial:
+        """The job's trial. onnxruntime can crash at a tiny size, and then those are left out."""
+        for least in ((0, 0), (1, 0), (1, 1), (8, 8)):
+            try:
+                return self.make(replace(job, least=least))
+            except NoVerdictError as error:
+                note = f"no edges of sizes were tried: {error.verdict.message}"
+                if error.verdict.status is Status.TIMEOUT:
+                    break
+        data = replace(job.trial.data.value, size_notes=[note])
+        return replace(job.trial, data=store(data, job.folder))
 
     def ask(self, job: Job[T]) -> T:
         """The answer to any other job. Raises WorkerDiedError if it crashes or breaks a limit."""

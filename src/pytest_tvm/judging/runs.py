@@ -184,6 +184,7 @@ def _at_its_edge(verdict: Verdict, trial: Trial) -> Verdict:
         finding=None,
         is_rounding=False,
         shapes=trial.samples[0].shapes,
+        unproven=() if verdict.stopped_at is None else (verdict.stopped_at,),
         runs=verdict.runs[1:],
     )
 
@@ -197,6 +198,7 @@ def _joined(earlier: Verdict, later: Verdict) -> Verdict:
         notes=(*earlier.notes, *later.notes),
         is_approved=earlier.is_approved and later.is_approved,
         excuses=earlier.excuses | later.excuses,
+        unproven=(*earlier.unproven, *later.unproven),
         runs=(*graver.runs, *other.runs),
         seconds=dict(collections.Counter(earlier.seconds) + collections.Counter(later.seconds)),
         pipeline_changed=earlier.pipeline_changed or later.pipeline_changed,

@@ -70,7 +70,12 @@ class Signature:
         asked = self.sizes_in(wanted.shapes) | {dim: {size} for dim, size in wanted.dims.items()}
         given = self.sizes_in({name: shapes[name] for name in self.inputs if name in shapes})
         is_same = all(shapes.get(name, shape) == shape for name, shape in wanted.shapes.items())
-        return is_same and all(given.get(dim, sizes) == sizes for dim, sizes in asked.items())
+        is_within = all(s in each for d, each in wanted.ranges.items() for s in given.get(d, ()))
+        return (
+            is_same
+            and is_within
+            and all(given.get(dim, sizes) == sizes for dim, sizes in asked.items())
+        )
 
     def sizes_in(self, shapes: Shapes) -> dict[str, set[int]]:
         """The sizes that these shapes give to each dim."""

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator
 
-from pytest_tvm.core.case import Shapes, ShapeSet
+from pytest_tvm.core.case import Shapes, ShapeSet, SizeRange
 from pytest_tvm.models.usage import Usage
 
 Sizes = dict[str, int]
@@ -17,6 +17,8 @@ _COMMON_SIZES = (4, 8, 16, 32, 64, 128, 256, 512, 1024, 16000)
 _SWEPT_SIZES = (*range(2, 65), *range(72, 1025, 8))
 _DEEP_NET_CONVOLUTIONS = 6
 _MAX_PROPOSED_ELEMENTS = 2**24
+_ANY_SIZE = SizeRange(0)
+_CACHE = re.compile("past|cache", re.IGNORECASE)
 _ARITHMETIC = re.compile(r"\s*(\+|-|\*|//|/)\s*")
 
 
@@ -35,7 +37,9 @@ class ShapeSpace:
             if name not in fixed.shapes
         }
         implied = {dim: min(sizes) for dim, sizes in signature.sizes_in(fixed.shapes).items()}
-        self._fixed = {**usage.required_sizes(), **implied, **fixed.dims}
+        self.ranges = fixed.ranges
+        required = {dim: self.nearest(dim, size) for dim, size in usage.required_sizes().items()}
+        self._fixed = {**required, **implied, **fixed.dims}
         #: Each open dim, with the input, axis and rank of its first appearance.
         self._places: dict[str, tuple[str, int, int]] = {}
         for name, dims in self._axes.items():
@@ -55,11 +59,24 @@ class ShapeSpace:
         }
         return {name: (self._whole | shapes)[name] for name in self._usage.signature.inputs}
 
+    def nearest(self, dim: str, size: int) -> int:
+        """The size, or the nearest one in the dim's range."""
+        return self.ranges.get(dim, _ANY_SIZE).nearest(size)
+
+    def allows(self, sizes: Sizes) -> bool:
+        """Whether every dim is in its range, also one that is a formula of others."""
+        wanted = ShapeSet(ranges=self.ranges)
+        return not wanted or self._usage.signature.meets(self.shapes(sizes), wanted)
+
+    def is_context(self, name: str) -> bool:
+        """Whether an input only goes with the data, as a cache or a mask does."""
+        return bool(_CACHE.search(name)) or self._usage.is_mask(name)
+
     def proposals(self) -> Iterator[Sizes]:
         """The most telling sizes first: all different, none 1."""
         seen: list[Sizes] = []
-        for sizes in self._ladder():
-            if sizes not in seen and (not seen or self._is_modest(sizes)):
+        for sizes in map(self._within_ranges, self._ladder()):
+            if sizes not in seen and self.allows(sizes) and (not seen or self._is_modest(sizes)):
                 seen.append(sizes)
                 yield sizes
 
@@ -86,18 +103,24 @@ class ShapeSpace:
             yield {dim: bigger(s) if s == changed else s for dim, s in sizes.items()}
         for dim in list(sizes)[:8]:
             yield sizes | {dim: bigger(sizes[dim])}
+        yield from (sizes | {dim: sizes[dim] - 1} for dim in self.ranges if sizes.get(dim, 0) > 1)
 
     def enlarged(self, sizes: Sizes) -> Iterator[Sizes]:
         """All but the batch doubled, again and again, while the inputs stay modest."""
         growing = [dim for dim in self.free if not self.is_batch(dim)]
         for factor in (2**power for power in range(1, 11) if growing):
             larger = sizes | {dim: sizes[dim] * factor for dim in growing}
-            if self._is_modest(larger):
+            if self._is_modest(larger) and self.allows(larger):
                 yield larger
 
     def is_batch(self, dim: str) -> bool:
         _, axis, rank = self._places[dim]
         return "batch" in dim.lower() or (axis == 0 and rank > 1)
+
+    def _within_ranges(self, sizes: Sizes) -> Sizes:
+        """Dims of one size may be one dim under two names, so they stay equal."""
+        moved = {size: self.nearest(d, size) for d, size in sizes.items() if d in self.ranges}
+        return {dim: self.nearest(dim, moved.get(size, size)) for dim, size in sizes.items()}
 
     def _ladder(self) -> Iterator[Sizes]:
         images = _IMAGE_SIZES[self._usage.convolutions >= _DEEP_NET_CONVOLUTIONS :]
@@ -119,7 +142,8 @@ class ShapeSpace:
             yield from (aligned | {dim: size} for dim in self.free[:6])
         # A Flatten or a table of positions allows one size, which no constant need spell out.
         near = [size - 1 for size in self._usage.sizes_in_constants()]
-        for size in (*near, *_SWEPT_SIZES):
+        lows = [each.low + -each.low % step for each in self.ranges.values() for step in (8, 64)]
+        for size in (*lows, *near, *_SWEPT_SIZES):
             yield dict.fromkeys(self.free, size) | batch_one
 
     def _distinct(self, image: tuple[int, int]) -> Sizes:
@@ -148,11 +172,14 @@ class ShapeSpace:
     def _with_caches(self, sizes: Sizes) -> Iterator[Sizes]:
         """A decoder's mask covers the cached steps and the new ones. The cache may be empty."""
         owner = {dim: self._places[dim][0] for dim in self.free if not self.is_batch(dim)}
-        past = [d for d in owner if re.search("past|cache", f"{d} {owner[d]}", re.IGNORECASE)]
+        past = [d for d in owner if _CACHE.search(f"{d} {owner[d]}")]
         masked = [dim for dim in owner if self._usage.is_mask(owner[dim])]
         new = [dim for dim in owner if dim not in past + masked]
         past = [dim for dim in past if dim not in masked]
-        for cached, steps in ((3, 4), (3, 1), (0, 4)) if past else ():
+        for usual in ((3, 4), (3, 1), (0, 4)) if past else ():
+            cached = max(self.nearest(dim, usual[0]) for dim in past)
+            steps = max((self.nearest(dim, usual[1]) for dim in new), default=usual[1])
+            cached = max(cached, *(self.nearest(dim, 0) - steps for dim in (*masked, *past)))
             chosen = dict.fromkeys(past, cached) | dict.fromkeys(new, steps)
             yield sizes | chosen | dict.fromkeys(masked, cached + steps)
 

@@ -23,7 +23,7 @@ class Option(NamedTuple):
 OPTIONS = (
     Option("models", "linelist", "PATH", "a folder, model, archive or hf://org/repo[@rev][/path]"),
     Option("opsets", "linelist", "LIST", "opsets to convert to, such as native,13,21"),
-    Option("dim", "linelist", "NAME=SIZES", "sizes for a symbolic dim, such as N=1,4"),
+    Option("dim", "linelist", "NAME=SIZES", "sizes for a symbolic dim: N=1,4 or past=0..2048"),
     Option("input-shapes", "linelist", "SHAPES", 'one shape set: "data:[1,3,224,224] mask:[1,8]"'),
     Option("shape-modes", "linelist", "LIST", "static, dynamic or both (default: both)"),
     Option("target", "linelist", "TARGET", "a name, JSON or 'llvm -mcpu=…' (default: llvm)"),

@@ -26,10 +26,16 @@ def _modes(values: list[str]) -> list[str]:
     return modes
 
 
-def _dims(values: list[str]) -> dict[str, list[int]]:
-    dims: dict[str, list[int]] = {}
+def _dims(values: list[str]) -> dict[str, list[int] | str]:
+    dims: dict[str, list[int] | str] = {}
     for name, sizes in map(parse_dim, values):
-        dims.setdefault(name, []).extend(sizes)
+        earlier = dims.get(name, [])
+        if isinstance(sizes, list) and isinstance(earlier, list):
+            dims[name] = earlier + sizes
+        elif earlier in ([], str(sizes)):
+            dims[name] = str(sizes)
+        else:
+            raise ValueError(f"{name!r} comes twice. Give it either sizes or one range")
     return dims
 
 

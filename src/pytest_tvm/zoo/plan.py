@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pytest_tvm.core.case import Case, Limits, ShapeMode, Shapes, ShapeSet
+from pytest_tvm.core.case import Case, Limits, ShapeMode, Shapes, ShapeSet, SizeRange
 from pytest_tvm.core.errors import InvalidModelError, UsageError, suggest
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.rewrites import parse_rewrite, spelled
@@ -20,7 +20,7 @@ from pytest_tvm.models.signature import Signature, signature_of
 from pytest_tvm.models.weights import byte_size, is_external, location_of
 from pytest_tvm.zoo.downloads import own_layers, without_orders
 from pytest_tvm.zoo.labels import UNREADABLE
-from pytest_tvm.zoo.settings import SETTINGS_FILE, Layer, parse_target
+from pytest_tvm.zoo.settings import SETTINGS_FILE, Layer, parse_range, parse_target
 from pytest_tvm.zoo.sources import ModelFile
 
 MAX_CASES = 200_000
@@ -43,8 +43,8 @@ class Model:
 
 
 Planned = list[tuple[Model, list[Case]]]
-#: Whole shapes, with the sizes to try for each dim that they leave open.
-_ShapeChoice = tuple[Shapes, dict[str, list[int]]]
+#: Whole shapes, with the sizes to try and the ranges for the dims that they leave open.
+_ShapeChoice = tuple[Shapes, dict[str, list[int]], dict[str, SizeRange]]
 
 
 def read_model(file: ModelFile) -> Model:
@@ -69,7 +69,7 @@ def refuse_too_many(models: Iterable[tuple[Model, Sequence[Layer]]]) -> None:
     for model, layers in models:
         if signature := model.signature:
             choices = _shape_choices(signature, layers)
-            sets = sum(math.prod(map(len, sizes.values())) for _, sizes in choices)
+            sets = sum(math.prod(map(len, sizes.values())) for _, sizes, _ in choices)
             axes: tuple[Sized, ...] = _axes(signature, layers)[1:]
             counts[model.file.label] = sets * math.prod(map(len, axes))
     if sum(counts.values()) > MAX_CASES:
@@ -194,7 +194,7 @@ def _usable(shapes: Shapes, signature: Signature) -> Shapes:
 
 def _shape_choices(signature: Signature, layers: Sequence[Layer]) -> Iterator[_ShapeChoice]:
     whole: list[Shapes] = [{}]
-    dims: dict[str, list[int]] = {}
+    dims: dict[str, list[int] | str] = {}
     overriding: set[str] = set()  # dims set by a stronger layer than the whole shapes
     for layer in layers:
         for name, sizes in layer.settings.dims.items():
@@ -205,15 +205,22 @@ def _shape_choices(signature: Signature, layers: Sequence[Layer]) -> Iterator[_S
             whole, overriding = usable, set()
     for shapes in whole:
         decided = signature.sizes_in(shapes).keys() - overriding
-        yield shapes, {n: dims[n] for n in signature.dims if n in dims and n not in decided}
+        chosen = {n: dims[n] for n in signature.dims if n in dims and n not in decided}
+        listed = {name: each for name, each in chosen.items() if isinstance(each, list)}
+        ranges = {name: parse_range(each) for name, each in chosen.items() if isinstance(each, str)}
+        # A whole shape would hold a dim with a range to one size, so it only lists its other dims.
+        opened = {n: s for n, s in shapes.items() if ranges.keys() & signature.sizes_in({n: s})}
+        others = {n: [min(s)] for n, s in signature.sizes_in(opened).items() if n not in ranges}
+        yield {n: s for n, s in shapes.items() if n not in opened}, others | listed, ranges
 
 
 def _shape_sets(signature: Signature, layers: Sequence[Layer]) -> list[ShapeSet]:
     sets: dict[str, ShapeSet] = {}
-    for shapes, sizes in _shape_choices(signature, layers):
+    for shapes, sizes, ranges in _shape_choices(signature, layers):
         for combination in itertools.product(*sizes.values()):
             chosen = dict(zip(sizes, combination, strict=True))
-            each = ShapeSet(chosen, {n: _with_dims(signature, n, shapes, chosen) for n in shapes})
+            whole = {n: _with_dims(signature, n, shapes, chosen) for n in shapes}
+            each = ShapeSet(chosen, whole, ranges)
             sets.setdefault(repr((chosen, sorted(each.shapes.items()))), each)
     return list(sets.values())
 
@@ -248,7 +255,7 @@ def _named(cases: list[Case], signature: Signature) -> Iterator[Case]:
 
 
 def _shapes_label(chosen: ShapeSet) -> str:
-    parts = [f"{name}={size}" for name, size in chosen.dims.items()]
+    parts = [f"{name}={size}" for name, size in (chosen.dims | chosen.ranges).items()]
     parts += [f"{name}={'x'.join(map(str, s)) or 'scalar'}" for name, s in chosen.shapes.items()]
     return _id_safe("-".join(parts))
 

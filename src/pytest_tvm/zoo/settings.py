@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from pytest_tvm.core.case import InputSetting, ShapeMode, Shapes
+from pytest_tvm.core.case import InputSetting, ShapeMode, Shapes, SizeRange
 from pytest_tvm.core.device import parse_device
 from pytest_tvm.core.errors import UsageError, suggest
 from pytest_tvm.core.pipelines import BUILT_IN_PIPELINES
@@ -32,7 +32,7 @@ _NOT_EMPTY = Meta(min_length=1)
 #: Shown where a key's value has the wrong form.
 _EXAMPLES = {
     "opsets": '["native", 17]',
-    "dims": "{ N = [1, 4] }",
+    "dims": '{ N = [1, 4], past = "0..2048" }',
     "input-shapes": "[{ data = [1, 3, 224, 224] }]",
     "shape-modes": '["static", "dynamic"]',
     "targets": '["llvm"]',
@@ -50,6 +50,7 @@ _EXAMPLES = {
     "outputs": "{ logits = { tolerance = 1e-3 } }",
     "skip": '"needs 40 GB"',
 }
+_RANGE = re.compile(r"\s*([0-9]{1,18})\s*\.\.\s*([0-9]{1,18})?\s*")
 _PIPELINE = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 
 
@@ -61,7 +62,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     """None and empty mean "not set here"."""
 
     opsets: Annotated[list[_Opset], _NOT_EMPTY] | None = None
-    dims: dict[str, Size | Annotated[list[Size], _NOT_EMPTY]] = {}
+    dims: dict[str, Size | Annotated[list[Size], _NOT_EMPTY] | str] = {}
     input_shapes: list[dict[str, list[Size]]] = []
     shape_modes: Annotated[list[ShapeMode], _NOT_EMPTY] | None = None
     targets: Annotated[list[str], _NOT_EMPTY] | None = None
@@ -80,6 +81,9 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     skip: str | bool | None = None
 
     def __post_init__(self) -> None:
+        for sizes in self.dims.values():
+            if isinstance(sizes, str):
+                parse_range(sizes)
         for target in self.targets or ():
             parse_target(target)
         if self.device is not None:
@@ -177,10 +181,24 @@ def read_settings_file(path: Path) -> list[Layer]:
     return layers
 
 
-def parse_dim(text: str) -> tuple[str, list[int]]:
+def parse_range(text: str) -> SizeRange:
+    if not (match := _RANGE.fullmatch(text)):
+        raise ValueError(f"{text!r} is not a range of sizes, such as 0..2048, or 1.. with no end")
+    low, high = int(match[1]), int(match[2]) if match[2] else None
+    if high is not None and high < low:
+        raise ValueError(f"the range {text!r} is empty. Put the smaller size first: {high}..{low}")
+    return SizeRange(low, high)
+
+
+def parse_dim(text: str) -> tuple[str, list[int] | SizeRange]:
     name, _, sizes = text.rpartition("=")
+    if name.strip() and _RANGE.fullmatch(sizes):
+        return name.strip(), parse_range(sizes)
     if not name.strip() or not re.fullmatch(r"\s*[0-9]+\s*(,\s*[0-9]+\s*)*", sizes):
-        raise ValueError(f"{text!r} is not of the form NAME=SIZE[,SIZE…], such as N=1,4")
+        raise ValueError(
+            f"{text!r} is not of the form NAME=SIZE[,SIZE…] or NAME=LOW..HIGH, "
+            "such as N=1,4 or past=0..2048"
+        )
     return name.strip(), _sizes(sizes)
 
 

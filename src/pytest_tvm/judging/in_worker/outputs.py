@@ -26,7 +26,7 @@ def run(job: RunTrial, builds: Builds) -> Verdict:
     verdict = Verdict(Status.PASSED, shapes=data.samples[0].shapes)
     shared_before, was_changed = builds.shared, None
     runs: list[tuple[Sample, Values]] = []
-    notes = [] if trial.toolchain.only_compiles else list(data.notes)
+    notes = [] if trial.toolchain.only_compiles else [*data.notes, *data.size_notes]
     for index, sample in list(enumerate(data.samples))[job.first :]:
         marker.sample(index)
         actual: Values = {}

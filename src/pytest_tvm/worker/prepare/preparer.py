@@ -184,6 +184,7 @@ class _OpenModel:
                 ShapeSet(
                     {dim: size for dim, size in each.dims.items() if dim not in decided},
                     each.shapes if met else {},
+                    {dim: sizes for dim, sizes in each.ranges.items() if dim not in decided},
                 )
                 for each in met or case.shape_sets
             ]

@@ -1,52 +1,97 @@
-"""Further samples for a trial, at other sizes of the dims that stay symbolic."""
+"""Further samples for a trial, at the edges of the sizes of its symbolic dims."""
 
-import itertools
-import math
-from collections.abc import Iterable, Iterator
+import contextlib
+from collections.abc import Callable
 from dataclasses import replace
 
+from pytest_tvm.backends.onnxruntime_session import RefusalError, Session
 from pytest_tvm.backends.reference import Reference
-from pytest_tvm.core.case import ShapeSet
+from pytest_tvm.core.case import ShapeSet, Values
 from pytest_tvm.core.jobs import Resample
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.trial import Sample, Trial, store
+from pytest_tvm.models.gauge import Gauge, Reading
+from pytest_tvm.models.signature import Signature
+from pytest_tvm.models.size_edges import EdgeChooser
 from pytest_tvm.models.sizes import ShapeSpace, Sizes
 from pytest_tvm.models.usage import Usage
-from pytest_tvm.worker.prepare.search import Search
+from pytest_tvm.worker.prepare.search import Found, Search
 from pytest_tvm.worker.prepare.worth import Appraiser
-
-_MOST_SHRUNK = 4
 
 
 def resample(job: Resample) -> Trial:
-    """New inputs at the largest sizes so far, at larger ones, and with each dim at 1."""
+    """The new edges take the place of any earlier edges of sizes."""
     marker.stage("reference")
-    trial, model = job.trial, job.trial.original.value
-    usage, data = Usage(model), trial.data.value
-    if data.samples[0].computed is None:
-        return trial
-    search = Search(usage, Reference(model), Appraiser(model), job.case, {})
-    inputs = usage.signature.inputs
-    largest = max(trial.samples, key=lambda each: sum(map(math.prod, each.shapes.values())))
-    sizes = {dim: min(each) for dim, each in usage.signature.sizes_in(largest.shapes).items()}
-    rankless = {name: s for name, s in largest.shapes.items() if inputs[name].dims is None}
-    fixed = ShapeSet({dim: sizes[dim] for dim in job.frozen if dim in sizes}, rankless)
+    trial, model, data = job.trial, job.trial.original.value, job.trial.data.value
+    usage = Usage(model)
+    kept = [each for each in data.samples if not (each.edge and each.edge.dims)] or data.samples
+    start = max(kept, key=lambda each: (not each.edge, _distinct_sizes(usage.signature, each)))
+    sizes = {dim: min(each) for dim, each in usage.signature.sizes_in(start.shapes).items()}
+    fixed = _fixed(job, usage.signature, start, sizes)
     space = ShapeSpace(usage, fixed)
-    free = {dim: sizes.get(dim, 2) for dim in space.free}
+    if start.computed is None or not (space.free or job.is_thorough):
+        return trial
+    reference = Reference(model)
+    search = Search(usage, reference, Appraiser(model), job.case, {})
+    ordinary = {dim: sizes.get(dim, 2) for dim in space.free}
+    if not (exact := search.find(ShapeSet(fixed.dims | ordinary, fixed.shapes))):
+        return trial
+    found = replace(exact, space=space, sizes=ordinary)
+    measure = _measuring(Gauge(model), reference, search, found, job.least)
+    choice = EdgeChooser(usage, space, ordinary, measure, is_thorough=job.is_thorough).choose()
+    drawn = ((search.at_sizes(found, each), edge) for each, edge in choice.edges)
+    edges = [replace(sample, edge=edge) for sample, edge in drawn if sample]
+    fresh = [found.sample] if job.is_thorough else []
+    data = replace(
+        data,
+        samples=sorted([*kept, *fresh, *edges], key=_rank),
+        size_notes=choice.notes,
+        refused={
+            each.what: each.sizes and search.feed(space, each.sizes, found.fills)
+            for each in choice.refusals
+        },
+    )
+    return replace(trial, data=store(data, job.folder))
 
-    def first_accepted(proposals: Iterable[Sizes]) -> list[Sample]:
-        tries = (search.find(ShapeSet(fixed.dims | each, rankless)) for each in proposals)
-        return [found.sample for found in itertools.islice(filter(None, tries), 1)]
 
-    new = first_accepted([free])
-    new += first_accepted(each for each in space.variations(free) if each != free)
-    for size in sorted(set(free.values()) - {0, 1})[:_MOST_SHRUNK]:
-        new += first_accepted(_shrunk(free, size))
-    return replace(trial, data=store(replace(data, samples=[*new, *trial.samples]), job.folder))
+def _fixed(job: Resample, signature: Signature, start: Sample, sizes: Sizes) -> ShapeSet:
+    """What is frozen or listed keeps the size that it has in `start`."""
+    sets = job.case.shape_sets
+    listed = {dim for each in sets for dim in (*each.dims, *signature.sizes_in(each.shapes))}
+    rankless = {n: s for n, s in start.shapes.items() if signature.inputs[n].dims is None}
+    stated = {
+        name: start.shapes[name]
+        for name, setting in job.case.inputs.items()
+        if isinstance(setting.value, list) and name in start.shapes
+    }
+    dims = {dim: size for dim, size in sizes.items() if dim in listed or dim in job.frozen}
+    return ShapeSet(dims, rankless | stated, sets[0].ranges)
 
 
-def _shrunk(sizes: Sizes, size: int) -> Iterator[Sizes]:
-    """The dims of this size at 1. A mask that covers the cache and the new steps shrinks along."""
-    ones = {dim: 1 if each == size else each for dim, each in sizes.items()}
-    sums = {dim: each - size + 1 for dim, each in sizes.items() if each - size in sizes.values()}
-    yield from [ones | sums, ones] if sums else [ones]
+def _measuring(
+    gauge: Gauge, reference: Reference, search: Search, found: Found, least: tuple[int, int]
+) -> Callable[[Sizes], Reading | None]:
+    run: Callable[[Values], Values] = reference.run
+    if found.space.free:
+        with contextlib.suppress(RefusalError):  # then only inputs and outputs are measured
+            run = Session(gauge.measuring_model()).run
+
+    def measure(sizes: Sizes) -> Reading | None:
+        floors = {dim: least[not found.space.is_batch(dim)] for dim in sizes}
+        if any(size < min(floors[dim], found.sizes[dim]) for dim, size in sizes.items()):
+            return None
+        feed = search.feed(found.space, sizes, found.fills)
+        try:
+            return gauge.read(feed, run(feed))
+        except RefusalError:
+            return None
+
+    return measure
+
+
+def _distinct_sizes(signature: Signature, sample: Sample) -> int:
+    return len(set().union(*signature.sizes_in(sample.shapes).values()) - {0, 1})
+
+
+def _rank(sample: Sample) -> tuple[bool, bool]:
+    return bool(sample.edge), bool(sample.edge and sample.edge.is_only_noted)

@@ -69,9 +69,26 @@ class Search:
 
     def other_sizes(self, found: Found) -> Sample | None:
         for sizes in found.space.variations(found.sizes):
-            if sizes != found.sizes and (sample := self._try(found.space, sizes, found.fills)):
-                return self._best_values(Found(found.space, sizes, found.fills, sample)).sample
+            if sizes != found.sizes and (sample := self.at_sizes(found, sizes)):
+                return sample
         return None
+
+    def at_sizes(self, found: Found, sizes: Sizes) -> Sample | None:
+        """A sample with values of the same kind as `found`'s, at these sizes."""
+        sample = self._try(found.space, sizes, found.fills)
+        if not sample or not all(map(math.prod, sample.shapes.values())):
+            return sample
+        return self._best_values(Found(found.space, sizes, found.fills, sample)).sample
+
+    def feed(self, space: ShapeSpace, sizes: Sizes, fills: Fills, draw: int = 0) -> Values:
+        shapes, seed = space.shapes(sizes), self._case.seed + draw
+        ways: dict[str, Fill | InputSetting] = {**fills, **self._case.inputs}
+        return {
+            name: self._given[name]
+            if name in self._given
+            else make_value(self._usage, name, shapes, seed, ways[name])
+            for name in shapes
+        }
 
     def other_branches(self, found: Found) -> list[Sample]:
         """The same inputs with each switch set otherwise, so that both sides of an If run."""
@@ -109,7 +126,8 @@ class Search:
         return self._try(found.space, found.sizes, found.fills, found.draw + 1)
 
     def explain_refusal(self) -> str:
-        assert self._first_refusal
+        if not self._first_refusal:
+            return "no sizes were found that lie in all the ranges that are set"
         shapes, reason = self._first_refusal
         names = self._usage.inputs_behind(reason)
         names = [name for name in names if name in self._integers] or names
@@ -130,7 +148,7 @@ class Search:
         inputs = self._usage.signature.inputs
         shapes = {n: shape for n, shape in shapes.items() if not inputs[n].misfit(shape)}
         given = {n: list(getattr(value, "shape", ())) for n, value in self._given.items()}
-        return ShapeSet(fixed.dims, shapes | fixed.shapes | given)
+        return replace(fixed, shapes=shapes | fixed.shapes | given)
 
     def _find_shapes(self, fixed: ShapeSet) -> Found | None:
         inputs = self._usage.signature.inputs
@@ -221,15 +239,9 @@ class Search:
         return found
 
     def _try(self, space: ShapeSpace, sizes: Sizes, fills: Fills, draw: int = 0) -> Sample | None:
-        shapes, seed = space.shapes(sizes), self._case.seed + draw
-        ways: dict[str, Fill | InputSetting] = {**fills, **self._case.inputs}
-        feed = {
-            name: self._given[name]
-            if name in self._given
-            else make_value(self._usage, name, shapes, seed, ways[name])
-            for name in shapes
-        }
-        return self._run(feed, shapes)
+        if not space.allows(sizes):
+            return None
+        return self._run(self.feed(space, sizes, fills, draw), space.shapes(sizes))
 
     def _run(self, feed: Values, shapes: Shapes, *not_drawn: str) -> Sample | None:
         settings = self._case.inputs.items()
