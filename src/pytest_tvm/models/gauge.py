@@ -56,6 +56,8 @@ class Reading:
     #: ONNX gives no result for a window that is larger than its padded input.
     windows_fit: bool
     has_empty_output: bool
+    #: The condition of each If that the sizes decide.
+    branches: tuple[bool, ...]
 
 
 class Gauge:
@@ -67,6 +69,8 @@ class Gauge:
         self._moving = data_dependent(graph, through_shapes=True)
         self._data = data_dependent(graph, through_shapes=False)
         self._nodes = [node for node in graph.node if self._moving.intersection(writes(node))]
+        conditions = (node.input[0] for node in self._nodes if node.op_type == "If")
+        self._conditions = [name for name in conditions if name not in self._data]
 
     def measuring_model(self) -> ModelProto:
         model, used = copy_of(self._model), set(used_values(self._model.graph))
@@ -81,6 +85,7 @@ class Gauge:
         tensors = sorted(used - doubtful - self._weights.keys())
         model.graph.node.extend(helper.make_node("Shape", [n], [_SHAPE + n]) for n in tensors)
         operands = dict.fromkeys(name for node in self._nodes for name in self._operands(node))
+        operands |= dict.fromkeys(self._conditions)
         del model.graph.output[:]
         model.graph.output.extend(
             ValueInfoProto(name=name) for name in (*(_SHAPE + n for n in tensors), *operands)
@@ -102,6 +107,7 @@ class Gauge:
             np.array(rows, float),
             all(_window_fits(node, shapes) for node in self._nodes if node.op_type in _WINDOWED),
             any(0 in shapes.get(output.name, ()) for output in self._model.graph.output),
+            tuple(bool(np.all(outputs.get(name))) for name in self._conditions),
         )
 
     def _operands(self, node: NodeProto) -> list[str]:

@@ -41,6 +41,8 @@ class Choice:
 
     #: Large before small, so that memory from an earlier run shows. Those only noted come last.
     edges: list[tuple[Sizes, Edge]] = field(default_factory=list)
+    #: Those of their sizes at which an If first takes a branch that the ordinary sizes do not.
+    other_branches: list[Sizes] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -81,7 +83,7 @@ class EdgeChooser:
             if key in chosen or sizes == self._ordinary or not self._space.allows(sizes):
                 continue
             if not is_asked and not self._fits(point, left):
-                if len(dims) == 1 and point[dims[0]] in bounds[dims[0]][0]:
+                if len(dims) == 1 and point[dims[0]] in bounds[dims[0]][0][:-1]:
                     skipped.setdefault(dims[0], point[dims[0]])
             elif len(chosen) < _MOST_EDGES and self._limits.read(point):
                 left -= 0 if is_asked else self._work(point)
@@ -92,6 +94,7 @@ class EdgeChooser:
         noted.sort(key=lambda each: self._dims.index(each[1].dims[0]))
         choice.edges = [each for each in edges if not each[1].is_only_noted]
         choice.edges += noted[: 3 if self._nodes <= _SMALL_MODEL_NODES else 1]
+        choice.other_branches = self._other_branches([point for point, _ in ordered])
         choice.refusals = [each for d in self._dims for each in self._refusals(d, bounds[d][1])]
         choice.notes += [
             f"the graph holds {dim} against a constant near {size}, which was too much work to "
@@ -99,6 +102,13 @@ class EdgeChooser:
             for dim, size in skipped.items()
         ]
         return choice
+
+    def _other_branches(self, points: list[Point]) -> list[Sizes]:
+        ways: dict[tuple[bool, ...], Point] = {}
+        for point in ({}, *reversed(points)):
+            if all(point.values()) and (reading := self._limits.read(point)):
+                ways.setdefault(reading.branches, point)
+        return [self._limits.sizes(point) for point in ways.values() if point]
 
     def _wanted(
         self, bounds: dict[str, tuple[list[int], int | None]]
@@ -154,6 +164,8 @@ class EdgeChooser:
         held = (limits.snapped(dim, number) for number in self._held)
         middles = [*limits.crossings(dim, can_run), *held]
         sizes = [middle + each for middle in middles for each in (0, step, -step)]
+        # One element past a table's end is often a zero, which a sum does not notice.
+        sizes += [limits.snapped(dim, 2 * middle + 3) for middle in sorted(middles)[-1:]]
         sizes = [size for size in dict.fromkeys(sizes) if size > 1]
         far = [self._long(dim, None), limits.snapped(dim, self._space.nearest(dim, 2**40))]
         greatest = limits.greatest(dim, [size for size in (*sizes, *far) if can_run(size)])

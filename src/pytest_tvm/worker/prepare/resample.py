@@ -39,8 +39,11 @@ def resample(job: Resample) -> Trial:
     found = replace(exact, space=space, sizes=ordinary)
     measure = _measuring(Gauge(model), reference, search, found, job.least)
     choice = EdgeChooser(usage, space, ordinary, measure, is_thorough=job.is_thorough).choose()
-    drawn = ((search.at_sizes(found, each), edge) for each, edge in choice.edges)
-    edges = [replace(sample, edge=edge) for sample, edge in drawn if sample]
+    edges = []
+    for each, edge in choice.edges:
+        if sample := search.at_sizes(found, each):
+            edges.append(replace(sample, edge=edge))
+            edges += search.edge_values(edges[-1]) if each in choice.other_branches else []
     fresh = [found.sample] if job.is_thorough else []
     data = replace(
         data,

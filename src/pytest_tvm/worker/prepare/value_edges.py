@@ -107,6 +107,7 @@ class ValueEdges:
         edge = Edge(
             " and ".join([*around, *(kind.value for kind in changed)]),
             is_only_noted=bool(ordinary.edge and ordinary.edge.is_only_noted),
+            dims=ordinary.edge.dims if ordinary.edge else (),
             needs_proof=True,
             excused=frozenset(excused),
         )
