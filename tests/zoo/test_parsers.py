@@ -86,6 +86,7 @@ def test_any_text_is_parsed_or_quoted_in_the_error(parse, text):
     ("parse", "texts"),
     [
         (parse_dim, ["N", "N=", "=1", "N=-1", "N=1.5", "N=1 2", "N=1,,2"]),
+        (parse_dim, ["N=..8", "N=0...8", "N=0-8", "N=1,4..8", "N=0..2,048", "N=-1..4", "=0..8"]),
         (parse_shapes, ["", "x", "x:[1", "x:[-1]", "x:[?,3]", "x:[1 2]", "x:[1] y", "x:[1] x:[2]"]),
         (parse_target, ["", "{", "llvm skylake", "-mcpu=skylake", "llvm '", "llvm -"]),
     ],

@@ -123,7 +123,7 @@ class EdgeChooser:
         yield self._odd(lengths), lengths
         yield least, dims
         caches = [dim for dim in empty if not self._is_only_noted({dim: 0}, dim)]
-        yield least | dict.fromkeys(caches, 0), dims
+        yield from ((least | {dim: 0}, dims) for dim in caches)  # as on a decoder's first step
         yield from (({dim: least[dim]}, [dim]) for dim in reversed(dims))
         near = [(limits.rest | {dim: size}, [dim]) for dim in dims for size in bounds[dim][0]]
         near.sort(key=lambda each: self._work(each[0]))
