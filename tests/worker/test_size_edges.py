@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from harness_kit import BATCHED_RELU, ZOOS, proto
-from hypothesis import find, settings
+from hypothesis import Phase, find, settings
 
 from pytest_tvm import strategies
 from pytest_tvm.core.case import ShapeSet, SizeRange
@@ -98,7 +98,7 @@ def test_a_crash_of_onnxruntime_at_an_empty_batch_costs_only_that_edge(lab):
 def test_the_strategies_draw_the_constants_and_keep_to_a_range():
     model = proto("""(float[S] x) => (float[A] y) <int64[1] z = {0}, int64[1] e = {500}> {
       y = Slice (x, z, e, z) }""")
-    seeded = settings(derandomize=True, database=None)
+    seeded = settings(derandomize=True, database=None, phases=[Phase.generate], max_examples=300)
     assert find(strategies.shapes(model), lambda s: s["x"][0] > 500, settings=seeded)["x"] == [501]
     within = strategies.shapes(model, dims={"S": "40..90"})
     assert find(within, lambda s: True, settings=seeded)["x"] == [40]

@@ -35,6 +35,17 @@ class Refusal:
     sizes: Sizes | None
 
 
+@dataclass(frozen=True)
+class _Bounds:
+    """What the graph holds one dim against."""
+
+    #: The sizes at which it meets a constant, and those to try on both sides of them.
+    constants: list[int]
+    around: list[int]
+    #: The last size that the reference accepts, if there is one.
+    greatest: int | None
+
+
 @dataclass
 class Choice:
     """The edges of one model's sizes."""
@@ -83,7 +94,7 @@ class EdgeChooser:
             if key in chosen or sizes == self._ordinary or not self._space.allows(sizes):
                 continue
             if not is_asked and not self._fits(point, left):
-                if len(dims) == 1 and point[dims[0]] in bounds[dims[0]][0][:-1]:
+                if len(dims) == 1 and point[dims[0]] in bounds[dims[0]].constants:
                     skipped.setdefault(dims[0], point[dims[0]])
             elif len(chosen) < _MOST_EDGES and self._limits.read(point):
                 left -= 0 if is_asked else self._work(point)
@@ -95,7 +106,9 @@ class EdgeChooser:
         choice.edges = [each for each in edges if not each[1].is_only_noted]
         choice.edges += noted[: 3 if self._nodes <= _SMALL_MODEL_NODES else 1]
         choice.other_branches = self._other_branches([point for point, _ in ordered])
-        choice.refusals = [each for d in self._dims for each in self._refusals(d, bounds[d][1])]
+        choice.refusals = [
+            each for d in self._dims for each in self._refusals(d, bounds[d].greatest)
+        ]
         choice.notes += [
             f"the graph holds {dim} against a constant near {size}, which was too much work to "
             f"try. A range for {dim} that ends there has it tried"
@@ -110,9 +123,7 @@ class EdgeChooser:
                 ways.setdefault(reading.branches, point)
         return [self._limits.sizes(point) for point in ways.values() if point]
 
-    def _wanted(
-        self, bounds: dict[str, tuple[list[int], int | None]]
-    ) -> Iterator[tuple[Point, list[str]]]:
+    def _wanted(self, bounds: dict[str, _Bounds]) -> Iterator[tuple[Point, list[str]]]:
         """Each point with the dims that are at an edge in it, the most telling first."""
         limits, dims = self._limits, self._dims
         least = {dim: self._least(dim) for dim in dims}
@@ -125,9 +136,9 @@ class EdgeChooser:
         caches = [dim for dim in empty if not self._is_only_noted({dim: 0}, dim)]
         yield from ((least | {dim: 0}, dims) for dim in caches)  # as on a decoder's first step
         yield from (({dim: least[dim]}, [dim]) for dim in reversed(dims))
-        near = [(limits.rest | {dim: size}, [dim]) for dim in dims for size in bounds[dim][0]]
+        near = [(limits.rest | {dim: size}, [dim]) for dim in dims for size in bounds[dim].around]
         near.sort(key=lambda each: self._work(each[0]))
-        long = [(limits.rest | {d: self._long(d, bounds[d][1])}, [d]) for d in dims]
+        long = [(limits.rest | {d: self._long(d, bounds[d].greatest)}, [d]) for d in dims]
         yield from long * self._is_thorough
         yield from near
         if odd := [dim for dim in lengths if self._ordinary[dim] % 2]:
@@ -153,8 +164,7 @@ class EdgeChooser:
                 else:
                     notes.append(f"onnxruntime refuses {dim} = {end}, an end of its range")
 
-    def _bounds(self, dim: str) -> tuple[list[int], int | None]:
-        """The sizes on both sides of each constant, and the greatest size if there is one."""
+    def _bounds(self, dim: str) -> _Bounds:
         limits, step = self._limits, self._limits.leaders[dim].step
         work = self._budget * (_REFERENCE_SPEED if self._is_thorough else 1)
 
@@ -171,7 +181,7 @@ class EdgeChooser:
         greatest = limits.greatest(dim, [size for size in (*sizes, *far) if can_run(size)])
         if greatest is not None:
             sizes = [greatest, *(size for size in sizes if size < greatest)]
-        return sizes, greatest
+        return _Bounds(middles, sizes, greatest)
 
     def _least(self, dim: str) -> int:
         least = self._space.nearest(dim, self._limits.leaders[dim].least)
