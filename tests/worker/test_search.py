@@ -72,7 +72,10 @@ def test_an_empty_cache_works(lab):
 
 def test_dynamic_mode_runs_two_sizes_if_it_may_choose(lab):
     automatic = lab.check(BATCHED_RELU, shape_mode="dynamic")
-    assert [sample.shapes["x"] for sample, _ in automatic.runs] == [[2, 3], [3, 3]]
+    assert [sample.shapes["x"] for sample, _ in automatic.runs if not sample.edge] == [
+        [2, 3],
+        [3, 3],
+    ]
     chosen = lab.check(BATCHED_RELU, shape_mode="dynamic", shape_sets=(ShapeSet({"N": 5}),))
     assert [sample.shapes["x"] for sample, _ in chosen.runs] == [[5, 3]]
 

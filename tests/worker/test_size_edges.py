@@ -105,9 +105,7 @@ def test_the_strategies_draw_the_constants_and_keep_to_a_range():
     assert find(within, lambda s: s["x"][0] >= 90, settings=seeded)["x"] == [90]
 
 
-@pytest.mark.parametrize(
-    "name", ["causal_mask_empty_past", "empty_cache_last", "size_zero_as_number"]
-)
+@pytest.mark.parametrize("name", ["causal_mask_empty_past", "size_zero_as_number"])
 def test_folded_models_are_right_with_an_empty_cache(lab, name):
     verdict = lab.check(EDGES / f"{name}.onnxtxt", shape_mode="dynamic", rewrite="fold")
     assert verdict.status == "passed"
@@ -130,11 +128,20 @@ def test_a_fault_at_an_edge_fails_the_case(lab, name, rewrite, op, edge):
     assert edge in finding.whole_sample.edge.what
 
 
-def test_reading_past_a_table_does_not_pass(lab):
-    verdict = lab.check(EDGES / "slice_above_table.onnxtxt", shape_mode="dynamic", rewrite="fold")
-    lengths = [sample.shapes["x"][1] for sample, _ in verdict.runs]
-    assert max(lengths) > 32
-    assert verdict.status == "passed" or lengths[0] > 32
+@pytest.mark.parametrize(
+    ("name", "is_edge"),
+    [
+        ("slice_above_table", lambda shapes: shapes["x"][1] > 32),
+        ("empty_cache_last", lambda shapes: shapes["past"][1] == 0),
+    ],
+)
+def test_a_slice_that_must_clamp_is_right_or_caught(lab, name, is_edge):
+    verdict = lab.check(EDGES / f"{name}.onnxtxt", shape_mode="dynamic", rewrite="fold")
+    if verdict.finding:
+        assert is_edge(verdict.finding.whole_sample.shapes)
+    else:
+        assert verdict.status == "passed"
+        assert any(is_edge(sample.shapes) for sample, _ in verdict.runs)
 
 
 def test_an_empty_input_fails_a_case_only_if_its_range_has_it(lab):

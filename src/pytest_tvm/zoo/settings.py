@@ -183,10 +183,12 @@ def read_settings_file(path: Path) -> list[Layer]:
 
 def parse_range(text: str) -> SizeRange:
     if not (match := _RANGE.fullmatch(text)):
-        raise ValueError(f"{text!r} is not a range of sizes, such as 0..2048, or 1.. with no end")
+        raise ValueError(f"{text!r} is not a range for a dim, such as 0..2048, or 1.. with no end")
     low, high = int(match[1]), int(match[2]) if match[2] else None
     if high is not None and high < low:
-        raise ValueError(f"the range {text!r} is empty. Put the smaller size first: {high}..{low}")
+        raise ValueError(
+            f"the range {text!r} leaves its dim no size. Put the smaller size first: {high}..{low}"
+        )
     return SizeRange(low, high)
 
 
