@@ -135,6 +135,14 @@ def tanh_gelu_among_others(module):
     return tvm.transform.Sequential([*passes, transform.LegalizeOps()])(module)
 
 
+def fused_with_few_outputs(module):
+    """Erf is a little wrong, and neither fusion nor more outputs let inner values be seen."""
+    assert str(module["main"].script()).partition("->")[2].partition("\n")[0].count("Tensor") <= 2
+    shy = relax.const(0.99, "float32")
+    wrong = rewriting("Shy", lambda op, call, _: call * shy if op == "relax.erf" else None)
+    return relax.get_pipeline("zero")(wrong(module))
+
+
 def unchanged(module):
     return module
 

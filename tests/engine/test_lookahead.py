@@ -55,6 +55,7 @@ def test_a_build_runs_equal_inputs_once_wherever_they_are_stored(lab, tmp_path):
     from pytest_tvm.backends.builds import Build  # it imports TVM
 
     trial, build = lab.check(BATCHED_RELU).trial, Build(source=None, program=mock.Mock())
+    build.program.watched.return_value = None, None
     for folder in ("one", "other"):
         build.run(replace(trial, data=store(trial.data.value, tmp_path / folder)), 0)
-    assert build.program.run.call_count == 1
+    assert build.program.watched.call_count == 1

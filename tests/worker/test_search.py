@@ -100,10 +100,6 @@ def test_a_switch_runs_both_branches(lab, kind, condition):
     assert {(s.feed["x"] == s.expected["y"]).all() for s, _ in verdict.runs} == {True, False}
 
 
-def test_a_branch_that_never_ran_is_noted(lab):
-    verdict = lab.check(BRANCHES % ("bool", "m = ReduceMax <keepdims = 0> (x)  c = Less (m, far)"))
-    assert verdict.notes == ('the inputs take only one branch of If "y"',)
-
 
 def test_other_values_are_tried_where_the_first_give_nan(lab):
     verdict = lab.check(

@@ -246,6 +246,8 @@ class Result(Struct, frozen=True, kw_only=True):
     searched: Searched = "first"
     #: The share of the model's nodes whose results in TVM were compared.
     checked: float = 0.0
+    #: Whether only a check that pytest-tvm 0.1 lacked, such as of an inner value, gives the status.
+    closer_look: bool = False
     #: The causes that the baseline has for this case and that are gone, while others remain.
     mended: list[str] = []
     #: Whether something outside the check decided: pytest, a kill, or a swap of the model's file.

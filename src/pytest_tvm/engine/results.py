@@ -1,5 +1,6 @@
 """A case's entry in report.json, from its verdict and its faults."""
 
+from pytest_tvm.models.compare import STORED_PRECISION, arrays_in, compare, is_coarse
 from msgspec import structs
 
 from pytest_tvm.core.case import Case
@@ -47,6 +48,7 @@ def result_of(
         log=verdict.log,
         operators=list(case.operators),
         provisional=model.has_changed(),
+        closer_look=_took_a_closer_look(verdict),
         checked=round(verdict.checked, 4)
         * (verdict.status in (Status.PASSED, Status.INCONCLUSIVE)),
     )
@@ -93,6 +95,18 @@ def broken(result: Result, log: str) -> Result:
         gravity=None,
         cause=None,
     )
+
+
+def _took_a_closer_look(verdict: Verdict) -> bool:
+    if (finding := verdict.finding) is None:
+        return verdict.is_past_bound
+    sample, first = finding.whole_sample, finding.whole.samples[0]
+    if finding.hidden or finding.is_stale or sample.edge or (first.stored and not sample.stored):
+        return True
+    # The stored outputs could outvote the reference, and float16 was given more room.
+    is_outvoted = sample.stored and compare(sample.stored, sample.expected, STORED_PRECISION)
+    is_coarse_one = any(is_coarse(each.dtype) for each in arrays_in(sample.expected))
+    return finding.status is Status.MISMATCH and bool(is_outvoted or is_coarse_one)
 
 
 def _entry(model: Model, diagnosis: Diagnosis) -> Fault:

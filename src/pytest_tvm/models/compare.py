@@ -17,6 +17,8 @@ Array = NDArray[Any]
 
 #: Allowed error as a share of the output's scale. Every other dtype must agree exactly.
 TOLERANCES = {"float64": 1e-9, "float32": 3e-5, "float16": 4e-3, "bfloat16": 3e-2}
+#: Stored outputs were often written with few digits; ONNX's own runner allows this much.
+STORED_PRECISION = 1e-3
 #: A value is an outlier if it is at least this large, and this many times all smaller ones.
 OUTLIER_SIZE, OUTLIER_GAP = 1e3, 100
 #: Below this share of the scale, a value may be nothing but rounding.

@@ -100,7 +100,11 @@ class Baseline:
             history = self._history(result.tvm)
             if model := self._model(history.old_paths.get(result.model, result.model), result.tvm):
                 moved += changes.model_changes(history, model.sha256, model.inputs, result)
-            moved += changes.library_changes(self._file.libraries.get(release, {}), environment)
+            libraries = self._file.libraries.get(release, {})
+            moved += changes.library_changes(libraries, environment)
+            had_passed = line and line.status is Status.PASSED
+            if had_passed and result.closer_look and libraries.get("tvm") == result.tvm:
+                moved.append("TVM did not change: pytest-tvm checks more since its version 0.2")
         notes = [*result.notes, *(self._file.notes.get(old_id, ()) if verdict else ())]
         return msgspec.structs.replace(
             result,

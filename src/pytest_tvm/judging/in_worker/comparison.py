@@ -1,5 +1,6 @@
 """Comparing TVM's outputs for one sample with the expected ones."""
 
+from pytest_tvm.models.compare import STORED_PRECISION
 from dataclasses import replace
 
 from pytest_tvm.backends.reference import second_opinion
@@ -17,8 +18,7 @@ from pytest_tvm.models.compare import (
     lost_small_values,
 )
 
-#: Stored outputs were often written with few digits; ONNX's own runner allows this much.
-STORED_PRECISION = 1e-3
+
 
 
 def judge_sample(trial: Trial, sample: Sample, actual: Values) -> Verdict:
