@@ -37,7 +37,9 @@ def buried(model, gate):
                 value = helper.get_attribute_value(node.attribute[0])
                 kind = TensorProto.INT64 if isinstance(value, list) else TensorProto.FLOAT
                 tensor = helper.make_tensor(
-                    node.output[0], kind, *(([1], value) if isinstance(value, list) else ([], [value]))
+                    node.output[0],
+                    kind,
+                    *(([1], value) if isinstance(value, list) else ([], [value])),
                 )
                 graph.initializer.append(tensor)
             else:

@@ -13,7 +13,9 @@ from pytest_tvm.core.inside import Cover
 
 ERF = "(float[3,5] x) => (float[3,5] y) { y = Erf (x) }"
 WRONG_ERF = {"pipeline": "faulty_passes:tanh_gelu"}
-CLOSED = "(float[3,5] x) => (float[3,5] y) <float k = {9}> { e = Erf (x)  t = Sub (e, k)  y = Relu (t) }"
+CLOSED = (
+    "(float[3,5] x) => (float[3,5] y) <float k = {9}> { e = Erf (x)  t = Sub (e, k)  y = Relu (t) }"
+)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +38,9 @@ def test_a_gate_hides_no_fault_and_makes_none(lab, gate):
 
 
 def test_a_right_model_is_built_once(lab, tmp_path):
-    (tmp_path / "counting.py").write_text("def count(m):\n    open('builds', 'a').write('x')\n    return m")
+    (tmp_path / "counting.py").write_text(
+        "def count(m):\n    open('builds', 'a').write('x')\n    return m"
+    )
     lab.engine = lab.new_engine(cwd=tmp_path)
     assert lab.check(CLOSED, pipeline="counting:count").checked == 1
     assert (tmp_path / "builds").read_text() == "x"
@@ -57,7 +61,8 @@ def test_the_users_tolerance_and_comparison_have_the_last_word(lab):
     [
         # TVM's Relu drops a NaN, which only arises where the mask is shut.
         """(float[40] x) => (float[40] y) <float z = {0}> { n = Neg (x)  m = Max (n, x)
-            s = Sub (x, z)  p = Sqrt (s)  r = Relu (p)  c = Greater (x, z)  y = Where (c, r, m) }""",
+            s = Sub (x, z)  p = Sqrt (s)  r = Relu (p)  c = Greater (x, z)
+            y = Where (c, r, m) }""",
         # Only the slice of it that is cut away is computed on anything but zeros.
         """(float[2,4] x) => (float[2,1] y)
             <float[4] m = {0, 1, 1, 1}, int64[1] a = {0}, int64[1] b = {1}> { s = Mul (x, m)
@@ -103,7 +108,11 @@ def test_without_inner_values_each_part_of_an_output_has_its_own_scale(lab):
 def test_a_hidden_fault_is_news_that_says_tvm_did_not_change(project):
     project.add("m.onnx", CLOSED)
     project.pytester.syspathinsert(ZOOS.parent)
-    options = ["--tvm-pipeline=faulty_passes:tanh_gelu", "--tvm-baseline=b.toml", "--tvm-findings=1"]
+    options = [
+        "--tvm-pipeline=faulty_passes:tanh_gelu",
+        "--tvm-baseline=b.toml",
+        "--tvm-findings=1",
+    ]
     project.run(*options, "--tvm-update-baseline", "--tvm-tolerance=1e-4").assert_outcomes(passed=1)
     result = project.run(*options)
     result.stdout.fnmatch_lines(["*TVM did not change*"])

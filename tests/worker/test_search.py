@@ -100,7 +100,6 @@ def test_a_switch_runs_both_branches(lab, kind, condition):
     assert {(s.feed["x"] == s.expected["y"]).all() for s, _ in verdict.runs} == {True, False}
 
 
-
 def test_other_values_are_tried_where_the_first_give_nan(lab):
     verdict = lab.check(
         "(float[9] x) => (float[9] y) { a = Mul (x, x)  b = Mul (a, x)  y = Log (b) }"

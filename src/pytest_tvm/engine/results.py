@@ -1,6 +1,5 @@
 """A case's entry in report.json, from its verdict and its faults."""
 
-from pytest_tvm.models.compare import STORED_PRECISION, arrays_in, compare, is_coarse
 from msgspec import structs
 
 from pytest_tvm.core.case import Case
@@ -9,6 +8,7 @@ from pytest_tvm.core.errors import OUR_BUG
 from pytest_tvm.core.result import Fault, Result, Status
 from pytest_tvm.core.verdict import Verdict
 from pytest_tvm.diagnosis.search import Faults
+from pytest_tvm.models.compare import STORED_PRECISION, arrays_in, compare, is_coarse
 from pytest_tvm.zoo.plan import Model
 
 _STAGES = ("import", "compile", "run")
@@ -99,7 +99,7 @@ def broken(result: Result, log: str) -> Result:
 
 def _took_a_closer_look(verdict: Verdict) -> bool:
     if (finding := verdict.finding) is None:
-        return verdict.is_past_bound
+        return False  # PAST_BOUND
     sample, first = finding.whole_sample, finding.whole.samples[0]
     if finding.hidden or finding.is_stale or sample.edge or (first.stored and not sample.stored):
         return True

@@ -1,6 +1,5 @@
 """Comparing TVM's outputs for one sample with the expected ones."""
 
-from pytest_tvm.models.compare import STORED_PRECISION
 from dataclasses import replace
 
 from pytest_tvm.backends.reference import second_opinion
@@ -13,12 +12,11 @@ from pytest_tvm.core.text import count, quoted
 from pytest_tvm.core.trial import ONNX_REFERENCE, Sample, Trial
 from pytest_tvm.core.verdict import Verdict, verdict_of
 from pytest_tvm.models.compare import (
+    STORED_PRECISION,
     compare,
     describe,
     lost_small_values,
 )
-
-
 
 
 def judge_sample(trial: Trial, sample: Sample, actual: Values) -> Verdict:

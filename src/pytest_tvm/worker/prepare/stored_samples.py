@@ -7,8 +7,7 @@ from pytest_tvm.backends.reference import second_opinion
 from pytest_tvm.core.errors import InvalidModelError
 from pytest_tvm.core.text import shorten
 from pytest_tvm.core.trial import Sample
-from pytest_tvm.judging.in_worker.comparison import STORED_PRECISION
-from pytest_tvm.models.compare import compare
+from pytest_tvm.models.compare import STORED_PRECISION, compare
 from pytest_tvm.models.cutting import exposing, used_values
 from pytest_tvm.models.operators import operator_of
 from pytest_tvm.models.traits import view_in
