@@ -150,6 +150,16 @@ def tvm_threads(threads: int) -> Iterator[None]:
         configure(_FASTEST_CORES, 0)
 
 
+def is_kernel(call: str) -> bool:
+    """Whether the VM's call of that name computes something. If these names change, no inner value
+    is seen in the plain build, and each case takes a second one."""
+    return not call.startswith("vm.builtin.") or call.endswith("call_tir_dyn")
+
+
+def is_allocation(call: str) -> bool:
+    return call.endswith("alloc_tensor")
+
+
 def with_short_operators(message: str) -> str:
     return _PRINTED_OPERATOR.sub(r"\1", message)
 

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import tvm
 
+from pytest_tvm.backends.internals import is_allocation, is_kernel
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.trial import DIRT, MALLOC_PERTURB
 from pytest_tvm.models.compare import Array
 from pytest_tvm.models.sketches import Sketch, sketch
 
-_BUILTIN, _ALLOCATES, _CALLS_KERNEL = "vm.builtin.", "alloc_tensor", "call_tir_dyn"
 _DTYPES = frozenset(
     "bool float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
 )
@@ -57,9 +57,9 @@ class Watcher:
         if is_before:
             if self._watch.names_kernels:
                 marker.step(str(name))
-        elif not name.startswith(_BUILTIN) or name.endswith(_CALLS_KERNEL):
+        elif is_kernel(name):
             self._after_kernel(result, given)
-        elif name.endswith(_ALLOCATES) and _is_plain(result):
+        elif is_allocation(name) and _is_plain(result):
             result.copyfrom(np.full(result.shape, DIRT * self._watch.dirties, str(result.dtype)))
             self._unwritten.append(result)
         return 0  # let the call go ahead
