@@ -6,6 +6,7 @@ import os
 import signal
 import time
 
+import numpy as np
 import tvm
 from tvm import relax
 
@@ -101,6 +102,31 @@ def _narrow_range(op, call, _):
 
 
 narrow_range = rewriting("NarrowRange", _narrow_range)
+
+
+def _no_mean(op, call, _):
+    if op != "relax.nn.layer_norm":
+        return None
+    x, scale, bias = call.args
+    return relax.op.nn.rms_norm(x, scale, axes=[-1], epsilon=1e-5) + bias
+
+
+def _drop_tail(op, call, _):
+    """Skips the last 8 of 1024 terms, as a wrong vector tail would."""
+    keep = relax.const((np.arange(1024) < 1016).astype("float16"))
+    return relax.op.matmul(call.args[0] * keep, call.args[1]) if op == "relax.matmul" else None
+
+
+def _via_half(op, call, _):
+    if op not in ("relax.matmul", "relax.nn.conv2d"):
+        return None
+    rounded = [relax.op.astype(relax.op.astype(each, "float16"), "float32") for each in call.args]
+    return relax.Call(call.op, rounded, call.attrs)
+
+
+no_mean = rewriting("NoMean", _no_mean)
+drop_tail = rewriting("DropTail", _drop_tail)
+via_half = rewriting("ViaHalf", _via_half)
 
 
 def raises_for_a_named_cpu(module):

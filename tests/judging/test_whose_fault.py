@@ -72,9 +72,11 @@ def test_the_mean_of_many_equal_values_is_not_blamed(lab):
     assert lab.check(graph, inputs={"x": InputSetting(value=0.1)}).status == "inconclusive"
 
 
-def test_a_sum_that_stops_growing_is_no_rounding(lab):
+def test_a_sum_that_stops_growing_is_past_the_bound(lab):
     graph = "(float16[1,2,128,128] x) => (float16[1,2,1,1] y) { y = GlobalAveragePool (x) }"
-    assert lab.check(graph, inputs={"x": InputSetting(value=0.5)}).status == "mismatch"
+    verdict = lab.check(graph, inputs={"x": InputSetting(value=0.5)})
+    assert (verdict.status, verdict.is_rounding) == ("inconclusive", False)
+    assert 'compute GlobalAveragePool "y" in float32' in verdict.message
 
 
 def test_a_cast_out_of_range_is_called_undefined(lab):

@@ -62,7 +62,7 @@ def blocked(source: str, case: Case, attempts: Sequence[Attempt]) -> str:
     best = max(attempts, key=lambda each: (each.stage, -_lacking(each), len(each.steps)))
     verdict, finding = best.verdict, best.verdict.finding
     rows = [("furthest", best.name or "the model as it is")]
-    rows.append(("blocked by", f"{verdict.status}: {shorten(verdict.message, 400)}"))
+    rows.append(("blocked by", f"{verdict.status}: {shorten(verdict.message, 600)}"))
     if finding and finding.sample.edge:
         rows.append(("", f"it fails with {finding.sample.edge.what}"))
     if finding and finding.seen_in.op:

@@ -19,8 +19,11 @@ class Verdict:
     caveats: tuple[str, ...] = ()
     #: Each reason why outputs that differ are no fault, with the difference that it excuses.
     excuses: dict[str, str] = field(default_factory=dict)
-    #: Whether it is inconclusive because the outputs differ, though no node is at fault.
+    #: Whether it is inconclusive because the outputs differ, though no node is at fault and no
+    #: output is further off than rounding excuses.
     is_rounding: bool = False
+    #: Whether it is inconclusive, and would pass if rounding excused a difference of any size.
+    is_past_bound: bool = False
     #: Whether the user's comparison has accepted every sample.
     is_approved: bool = False
     #: The share of the nodes in which a fault would have shown, if the outputs were compared.
@@ -49,7 +52,17 @@ class Verdict:
 
     def charging(self, finding: Finding) -> "Verdict":
         status, message = finding.status, finding.message
-        return replace(self, status=status, message=message, finding=finding, is_rounding=False)
+        return replace(self.decided(status), message=message, finding=finding)
+
+    def decided(self, status: Status) -> "Verdict":
+        """With another status, and without the reasons for its present one."""
+        return replace(self, status=status, finding=None, is_rounding=False, is_past_bound=False)
+
+    @property
+    def weight(self) -> tuple[bool, ...]:
+        """Of the verdicts on several outputs or samples, the heaviest stands for all."""
+        is_open = self.status.is_skip and not self.is_rounding
+        return self.status.is_red, self.status.is_skip, is_open, not self.is_past_bound
 
     def noting(self, *notes: str) -> "Verdict":
         return replace(self, notes=(*self.notes, *notes))

@@ -39,6 +39,6 @@ def overruled(verdict: Verdict, trial: Trial, own: OwnComparison) -> Verdict:
     # The first of the runs is the one that did not pass.
     if opinions[0] is True and not objections and verdict.status is not Status.PASSED:
         note = f"pytest_tvm_compare accepts this: {verdict.message}"
-        accepted = replace(verdict, status=Status.PASSED, finding=None, is_rounding=False)
+        accepted = verdict.decided(Status.PASSED)
         return replace(accepted, message="").noting(note)
     return verdict

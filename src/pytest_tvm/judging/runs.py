@@ -146,6 +146,7 @@ class Runs:
             finding=judged.finding,
             excuses=judged.excuses,
             is_rounding=judged.is_rounding,
+            is_past_bound=judged.is_past_bound,
         )
 
 
@@ -178,11 +179,8 @@ def _at_its_edge(verdict: Verdict, trial: Trial) -> Verdict:
     noted = verdict.noting(f"with {edge.what}, {outcome}: {shorten(verdict.message, 200)}")
     status = Status.INCONCLUSIVE if trial.data.value.vacuity else Status.PASSED
     return replace(
-        noted,
-        status=status,
+        noted.decided(status),
         message=trial.data.value.vacuity or "",
-        finding=None,
-        is_rounding=False,
         shapes=trial.samples[0].shapes,
         unproven=() if verdict.stopped_at is None else (verdict.stopped_at,),
         runs=verdict.runs[1:],
@@ -191,7 +189,7 @@ def _at_its_edge(verdict: Verdict, trial: Trial) -> Verdict:
 
 def _joined(earlier: Verdict, later: Verdict) -> Verdict:
     """The graver of two verdicts on samples of one trial, with all that both have to say."""
-    is_graver = later.status.is_red or (earlier.status is Status.PASSED and later.status.is_skip)
+    is_graver = later.status.is_red or later.weight > earlier.weight
     graver, other = (later, earlier) if is_graver else (earlier, later)
     return replace(
         graver,

@@ -17,6 +17,7 @@ from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.result import Culprit, Difference, Status
 from pytest_tvm.core.symptom import DECLARED_SHAPE, ONLY_NAN, Differs, Symptom
 from pytest_tvm.core.verdict import Verdict, verdict_of
+from pytest_tvm.judging.in_worker.bound import is_past_bound, what_would_settle
 from pytest_tvm.judging.in_worker.nodes import (
     Ruling,
     Rulings,
@@ -34,6 +35,7 @@ from pytest_tvm.models.compare import (
     compare_value,
     describe,
     is_coarse,
+    is_float,
     name_outputs,
 )
 from pytest_tvm.models.cutting import ancestors
@@ -60,15 +62,17 @@ def judge_mismatch(finding: Finding, builds: Builds) -> Verdict:
     judged = judge_nodes(trial, finding.model, sample, failing, known, builds.exposing)
     if judged and (culprit := judged.culprit(failing[0])):
         return verdict_of(_charged(finding, culprit, judged))
+    if judged and (overflow := _overflow_from_a_rewrite(finding, judged)):
+        return verdict_of(overflow)
     if judged and not isinstance(actual, Difference):
         actual = {name: as_array_like(sample.expected[name], actual[name]) for name in failing}
         verdicts = _excuses(finding, judged, actual, builds)
         pairs = zip(finding.differences, verdicts, strict=True)
         if not (unexplained := [difference for difference, verdict in pairs if not verdict]):
-            return max(filter(None, verdicts), key=lambda v: (v.status.is_red, v.status.is_skip))
+            return max(filter(None, verdicts), key=lambda verdict: verdict.weight)
         finding = _about(finding, unexplained)
     if reason := _noise_in_the_reference(finding):
-        return _put_down_to_rounding(finding, reason)
+        return _put_down_to_rounding(finding, reason, judged)
     return verdict_of(finding)
 
 
@@ -115,6 +119,29 @@ def _charged(finding: Finding, found: Ruling, judged: Rulings) -> Finding:
         is_disputed=is_disputed,
         former_symptoms=tuple(dict.fromkeys(each for each in former if each != symptom)),
     )
+
+
+def _overflow_from_a_rewrite(finding: Finding, judged: Rulings) -> Finding | None:
+    """A model that overflows float16 has itself to blame, but a rewrite must not make it so."""
+    graph, original = finding.model.graph, finding.trial.original.value.graph
+    own = {(node.op_type, *node.output) for node in all_nodes(original)}
+    for difference in finding.differences:
+        expected = arrays_in([finding.sample.expected[difference.output]])
+        undefined = judged.behind(graph, difference.output).having(Standing.UNDEFINED)
+        if not undefined or not all(np.isfinite(a).all() for a in expected if is_float(a.dtype)):
+            continue
+        node = (undefined[0].inner or undefined[0]).node
+        made = arrays_in([judged.values.get(name) for name in writes(node)])
+        is_half = any(each.dtype == np.float16 for each in (*made, *arrays_in(undefined[0].feed)))
+        is_overflow = is_half and not all(np.isfinite(a).all() for a in made if is_float(a.dtype))
+        if is_overflow and (node.op_type, *node.output) not in own:
+            blame = f"{undefined[0].name}, which the rewrite brought, overflows float16"
+            return replace(
+                finding.noting("the original model is finite here, so the rewrite is at fault"),
+                message=f"{finding.message}; {blame}",
+                seen_in=Culprit(node.op_type, label_of(node)),
+            )
+    return None
 
 
 def _symptom(ruling: Ruling, *, reads_feed: bool = True) -> Symptom:
@@ -192,6 +219,8 @@ def _excuse(
     is_near = (difference.error or math.inf) <= _NEAR * (difference.allowed or 0)
     is_shown_right = is_same_program and not judged.having(Standing.UNLUCKY)
     if is_shown_right and (steps or coarse or is_near) and not is_users:
+        if unsettled := _unsettled(finding, judged):
+            return replace(unsettled, is_past_bound=True)
         why = (
             f"{min(coarse)} rounds differently in TVM" if coarse else "the model magnifies rounding"
         )
@@ -204,7 +233,7 @@ def _excuse(
     if measured := [each for each in judged.rulings if each.accuracy]:
         worst = max(measured, key=lambda each: (each.accuracy and each.accuracy.tvm) or 0)
         reason += f". The furthest off is {worst.name}: {worst.accuracy}"
-    return _put_down_to_rounding(finding, reason)
+    return _put_down_to_rounding(finding, reason, judged)
 
 
 def _fusion_is_wrong(
@@ -222,9 +251,18 @@ def _fusion_is_wrong(
     return False
 
 
-def _put_down_to_rounding(finding: Finding, reason: str) -> Verdict:
+def _put_down_to_rounding(finding: Finding, reason: str, judged: Rulings | None) -> Verdict:
     message = f"{finding.message}. Rounding explains it: {reason}"
-    return Verdict(Status.INCONCLUSIVE, message, is_rounding=True)
+    return _unsettled(finding, judged) or Verdict(Status.INCONCLUSIVE, message, is_rounding=True)
+
+
+def _unsettled(finding: Finding, judged: Rulings | None) -> Verdict | None:
+    """The verdict if an output is further off than rounding excuses."""
+    for difference in finding.differences:
+        if is_past_bound(finding, difference, judged):
+            advice = what_would_settle(finding, difference, judged)
+            return Verdict(Status.INCONCLUSIVE, f"{describe([difference])}. {advice}")
+    return None
 
 
 def _noise_in_the_reference(finding: Finding) -> str | None:

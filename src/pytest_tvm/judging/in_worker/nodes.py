@@ -22,7 +22,7 @@ from pytest_tvm.core.text import quoted
 from pytest_tvm.core.trial import Sample, Trial
 from pytest_tvm.judging.in_worker.exact import why_undefined
 from pytest_tvm.judging.in_worker.rounding import Accuracy, accuracy_of
-from pytest_tvm.judging.in_worker.witnesses import testimony_on
+from pytest_tvm.judging.in_worker.witnesses import differ_only_at_ties, testimony_on
 from pytest_tvm.models.compare import arrays_in, as_array_like, compare_value, name_outputs
 from pytest_tvm.models.cutting import (
     Cutter,
@@ -258,9 +258,15 @@ def _rule(single: ModelProto, local: Sample, name: str, actual: Value) -> Ruling
         return (
             ruling if is_harmless else replace(ruling, standing=Standing.UNDEFINED, reason=reason)
         )
+    if off and off.total and differ_only_at_ties(single, feed, expected, actual):
+        reason = "at a tie, TVM follows ONNX's formula, and the reference rounds to the other side"
+        return replace(ruling, standing=Standing.OUTVOTED, reason=reason)
     if off and off.total and isinstance(recast, np.ndarray):
         accuracy = accuracy_of(single, local, name, recast)
         ruling = replace(ruling, accuracy=accuracy if accuracy.tvm is not None else None)
+        if accuracy.is_possible and _has_infinity(recast) and not _has_infinity(expected):
+            reason = "a sum overflows float16, which onnxruntime may hide by using float32"
+            return replace(ruling, standing=Standing.UNDEFINED, reason=reason)
         if accuracy.is_possible:
             off = None
             ruling = ruling if accuracy.is_usual else replace(ruling, standing=Standing.UNLUCKY)

@@ -1,9 +1,9 @@
 """How far one node's result is from the exact one, and how far rounding could take it."""
 
+import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import ml_dtypes
 import numpy as np
 from onnx import ModelProto
 
@@ -12,6 +12,7 @@ from pytest_tvm.backends.reference import Reference
 from pytest_tvm.core.case import Values
 from pytest_tvm.core.trial import ONNX_REFERENCE, Sample
 from pytest_tvm.judging.in_worker.exact import in_wider_floats
+from pytest_tvm.judging.in_worker.summing import Measured, measure, smallest_step
 from pytest_tvm.models.compare import (
     TOLERANCES,
     Array,
@@ -23,10 +24,11 @@ from pytest_tvm.models.compare import (
     widen,
 )
 from pytest_tvm.models.operators import operator_of
+from pytest_tvm.models.operators.formulas import stash_type
 from pytest_tvm.models.operators.operator import Operator, Rounding
 from pytest_tvm.models.traits import view_in
 
-#: A sum that strays further, as a float16 one that has stopped growing, is a fault.
+#: For an operator whose sums cannot be measured: the share that they may lose at most.
 _MOST_DRIFT = 0.05
 _SLACK = 4
 #: Units in the last place that an approximated function may lose.
@@ -41,7 +43,7 @@ class Accuracy:
 
     #: Within what careful code loses to rounding.
     is_usual: bool
-    #: Within what the worst order of summing could lose.
+    #: Within what a likely order of summing loses on these inputs.
     is_possible: bool
     #: The distances from the exact result, as shares of its scale. None if that is not known.
     tvm: float | None = None
@@ -74,9 +76,12 @@ def accuracy_of(single: ModelProto, local: Sample, name: str, actual: Array) -> 
     operator = operator_of(node)
     floats = [a.dtype for a in (*arrays_in(feed), expected) if is_float(a.dtype)]
     # onnx.reference writes the constants of its formulas in float32.
-    is_rough = local.source == ONNX_REFERENCE and _has_formula(operator)
+    is_rough = local.source == ONNX_REFERENCE and _is_composite(operator)
     if not floats or is_rough or operator.has_float32_parts:
         floats.append(np.dtype("f"))
+    view = view_in(single, node, feed)
+    if (stash := stash_type(view)) is not None and is_float(stash):
+        floats.append(stash)
     unit = max(map(epsilon, floats))
     if not is_float(expected.dtype) or (operator.rounding is Rounding.QUANTIZING and expected.ndim):
         is_flip = (
@@ -85,15 +90,50 @@ def accuracy_of(single: ModelProto, local: Sample, name: str, actual: Array) -> 
             and _lies_on_ties(single, feed, name, actual)
         )
         return Accuracy(is_flip, is_flip)
-    # Numbers too small for a normal float may be flushed to zero, or rounded coarsely.
-    floor = max(
-        float(ml_dtypes.finfo(expected.dtype).smallest_subnormal), float(np.finfo("f").tiny)
-    )
-    last_digits = _SLACK * (unit * _finite_size(expected) + floor)
+    last_digits = _SLACK * (unit * _finite_size(expected) + smallest_step(expected.dtype))
     if (distance(expected, actual) <= last_digits).all():
         return Accuracy(True, True)
     if operator.rounding is Rounding.NONE:
         return Accuracy(False, False)
+    if operator.formula and name == node.output[0]:
+        # Or each element would unpack the weights again.
+        view = replace(view, value_of=functools.cache(view.value_of))
+        measured = measure(operator.formula, view, expected, actual)
+        return _as_measured(
+            measured, expected, actual, last_digits + _steps(operator, expected, unit)
+        )
+    return _as_estimated(single, feed, name, expected, actual, unit, last_digits)
+
+
+def _as_measured(measured: Measured, expected: Array, actual: Array, besides: Array) -> Accuracy:
+    """`besides` is what each element may lose outside its sums."""
+    reference, tvm, besides, scale = (
+        widen(np.ravel(each)[measured.places])
+        for each in (expected, actual, besides, scale_of(expected))
+    )
+    usual, possible = measured.usual + besides, measured.possible + besides
+    # Where the reference itself strays from the formula, only the witnesses can say who is right.
+    is_exact = distance(measured.exact, reference) <= possible
+    exact = np.where(is_exact, measured.exact, reference)
+    gap = np.minimum(distance(exact, tvm), distance(reference, tvm))
+    verdicts = bool((gap <= usual).all()), bool((gap <= possible).all())
+    if not is_exact.all() or expected.itemsize == 8:
+        return Accuracy(*verdicts)
+    return Accuracy(*verdicts, *_distances(exact, scale, tvm, reference))
+
+
+def _as_estimated(
+    single: ModelProto,
+    feed: Values,
+    name: str,
+    expected: Array,
+    actual: Array,
+    unit: float,
+    last_digits: Array,
+) -> Accuracy:
+    """For an operator with no formula in the table, by the number of its terms."""
+    node = single.graph.node[0]
+    operator = operator_of(node)
     exact = (in_wider_floats(single, feed) or {}).get(name)
     # No type is wider than float64.
     is_exact = exact is not None and exact.shape == expected.shape and expected.itemsize < 8
@@ -104,7 +144,7 @@ def accuracy_of(single: ModelProto, local: Sample, name: str, actual: Array) -> 
     usual, possible = _allowances(single, feed, name, expected, unit, terms)
     # Without an exact result, the reference's own error is part of the gap.
     usual, possible = ((each + last_digits) * (1 if is_exact else 2) for each in (usual, possible))
-    if _has_formula(operator) and (gap > usual).any():
+    if _is_composite(operator) and (gap > usual).any():
         conditioning = _SLACK * _sensitivity(single, feed, name, expected)
         usual, possible = usual + conditioning, possible + conditioning
     verdicts = bool((gap <= usual).all()), bool((gap <= np.maximum(usual, possible)).all())
@@ -113,11 +153,12 @@ def accuracy_of(single: ModelProto, local: Sample, name: str, actual: Array) -> 
         verdicts = False, False
     if not is_exact:
         return Accuracy(*verdicts)
+    return Accuracy(*verdicts, *_distances(exact, scale_of(expected), actual, expected))
+
+
+def _distances(exact: Array, scale: Array, *results: Array) -> list[float]:
     with np.errstate(over="ignore"):
-        tvm, other = (
-            (distance(exact, each) / scale_of(expected)).max() for each in (actual, expected)
-        )
-    return Accuracy(*verdicts, float(tvm), float(other))
+        return [float((distance(exact, each) / scale).max()) for each in results]
 
 
 def _allowances(
@@ -140,16 +181,23 @@ def _allowances(
         # In the worst order, all terms of one sign come first. Usually errors partly cancel.
         possible = worst * (total + size) / 2 + unit * total
         return np.minimum(unit * (math.sqrt(terms) * size + total), possible), possible
+    usual = _steps(operator, expected, unit) + min(math.sqrt(terms) * unit, worst) * scale
+    possible = _steps(operator, expected, unit, _FUNCTION_ULPS)
+    return usual, possible + worst * (scale + operator.ends_in_logarithm)
+
+
+def _steps(operator: Operator, expected: Array, unit: float, ulps: int | None = None) -> Array:
+    """What the steps of a formula lose, apart from its sums."""
+    if not _is_composite(operator):
+        return np.zeros(())
+    # Sixteen units of a float16 are too much to call a result right.
+    ulps = ulps or (_SLACK if unit > epsilon(np.dtype("f")) else _FUNCTION_ULPS)
     # Approximations have an absolute error near one unit, however small the result.
     is_approximated = operator.rounding is Rounding.FUNCTION or operator.ends_in_logarithm
-    base = unit * (scale + (_SLACK / _FUNCTION_ULPS if is_approximated else 0))
-    # Sixteen units of a float16 are too much to call a result right.
-    ulps = _SLACK if unit > epsilon(np.dtype("f")) else _FUNCTION_ULPS
-    usual = ulps * base + min(math.sqrt(terms) * unit, worst) * scale
-    return usual, _FUNCTION_ULPS * base + worst * (scale + operator.ends_in_logarithm)
+    return ulps * unit * (scale_of(expected) + (_SLACK / _FUNCTION_ULPS if is_approximated else 0))
 
 
-def _has_formula(operator: Operator) -> bool:
+def _is_composite(operator: Operator) -> bool:
     return operator.rounding in (Rounding.FUNCTION, Rounding.NONLINEAR)
 
 

@@ -99,6 +99,19 @@ def _testimony_in_float32(
     return Testimony("reference", "in float32, onnxruntime agrees with onnx.reference")
 
 
+def differ_only_at_ties(single: ModelProto, feed: Values, expected: Value, actual: Value) -> bool:
+    """Whether TVM has the exact result, and the reference too except where rounding decides."""
+    node = single.graph.node[0]
+    if not isinstance(expected, np.ndarray):
+        return False
+    found = operator_of(node).with_ties(view_in(single, node, feed), list(expected.shape))
+    if found is None:
+        return False
+    exact, is_tie = found
+    is_exact = not compare_value("", exact, actual, 0.0)
+    return is_exact and not compare_value("", exact[~is_tie], expected[~is_tie], 0.0)
+
+
 def _is_float64(value: Value) -> bool:
     return isinstance(value, np.ndarray) and value.dtype == np.float64
 

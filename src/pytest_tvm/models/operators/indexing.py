@@ -73,7 +73,9 @@ def _count_along(attribute: str, default_axis: int) -> Callable[[NodeView], Role
 
 # With a reduction, a scatter adds up what lands in one place.
 _SCATTER = Operator(
-    Rounding.LINEAR, lambda view, output: max(view.shape(1), default=1), undefined=_repeats_a_place
+    Rounding.LINEAR,
+    terms=lambda view, output: max(view.shape(1), default=1),
+    undefined=_repeats_a_place,
 )
 
 OPERATORS = table(

@@ -6,49 +6,19 @@ from dataclasses import replace
 import numpy as np
 from onnx import NodeProto, helper
 
+from pytest_tvm.models.operators import formulas
 from pytest_tvm.models.operators.elementwise import ABOVE_ONE, POSITIVE
 from pytest_tvm.models.operators.indexing import index_into
+from pytest_tvm.models.operators.nearest import nearest_with_ties
 from pytest_tvm.models.operators.operator import Landmark, NodeView, Operator, Role, Rounding, table
 from pytest_tvm.models.operators.reductions import SUM, inputs_per_output, longest_axis
 from pytest_tvm.models.operators.shaping import SIZES
 
 #: Many layers in one node. It gets as much room as one long sum, about the usual tolerance.
-NETWORK = Operator(Rounding.NONLINEAR, lambda view, output: max(512, longest_axis(view, output)))
+NETWORK = Operator(
+    Rounding.NONLINEAR, terms=lambda view, output: max(512, longest_axis(view, output))
+)
 SCALINGS = _LEADING, _FRACTIONAL = "scales the first two axes", "fractional scale"
-
-
-def _filter_size(view: NodeView, output: list[int]) -> float:
-    return math.prod(view.shape(1)) / max(output[1], 1) + 1
-
-
-def _window_size(view: NodeView, output: list[int]) -> float:
-    return float(math.prod(view.attributes["kernel_shape"]))
-
-
-def _from_axis(axis: int) -> Operator:
-    """A norm. It takes the root of its sum, which halves that sum's error."""
-
-    def terms(view: NodeView, output: list[int]) -> float:
-        return math.prod(view.shape(0)[view.attributes.get("axis", axis) :]) / 2
-
-    return Operator(Rounding.NONLINEAR, terms)
-
-
-def _cancelling_terms(view: NodeView, output: list[int]) -> float:
-    """ONNX defines its variance as E[x²] - E[x]², which loses digits where the mean is large."""
-    size, x = math.prod(view.shape(0)), view.value(0)
-    if x is None or not x.size:
-        return size
-    x, axes = x.astype(float), tuple(view.attributes.get("axes", (0, 2, 3))) or None
-    with np.errstate(all="ignore"):
-        loss = np.nan_to_num(np.square(x).mean(axes) / x.var(axes), nan=1, posinf=1)
-    return float(size * loss.max())
-
-
-def _softmax_terms(view: NodeView, output: list[int]) -> float:
-    if view.opset and view.opset < 13:  # it flattened every axis from `axis` on
-        return math.prod(view.shape(0)[view.attributes.get("axis", 1) :])
-    return view.size_along(view.attributes.get("axis", -1))
 
 
 def with_explicit_pads(view: NodeView) -> NodeProto | None:
@@ -120,8 +90,12 @@ def _sequence_lengths(view: NodeView) -> Role:
 
 
 # A coordinate's last digit grows with the size of the image, and moves the interpolation.
-_RESAMPLING = Operator(Rounding.NONLINEAR, lambda view, output: 4 * longest_axis(view, output))
-_POOL = Operator(terms=_window_size, spelled_out=with_explicit_pads, specified_shape=_pooled_shape)
+_RESAMPLING = Operator(
+    Rounding.NONLINEAR, terms=lambda view, output: 4 * longest_axis(view, output)
+)
+# Its other outputs are its statistics.
+_STASHING = Operator(Rounding.NONLINEAR, terms=inputs_per_output, has_float32_parts=True)
+_POOL = Operator(spelled_out=with_explicit_pads, specified_shape=_pooled_shape)
 
 
 def _end_of_the_cache(view: NodeView, position: int) -> list[Landmark]:
@@ -134,39 +108,51 @@ def _end_of_the_cache(view: NodeView, position: int) -> list[Landmark]:
 #: Those of onnxruntime's own that are more to us than a `NETWORK`.
 CONTRIB = table(("GroupQueryAttention", replace(NETWORK, landmarks=_end_of_the_cache)))
 OPERATORS = table(
-    ("Conv ConvInteger", replace(SUM, terms=_filter_size, spelled_out=with_explicit_pads)),
-    ("ConvTranspose", Operator(Rounding.LINEAR, _filter_size)),
-    ("Col2Im", Operator(Rounding.LINEAR, longest_axis)),
-    ("AveragePool", replace(_POOL, rounding=Rounding.LINEAR)),
-    ("LpPool", replace(_POOL, rounding=Rounding.NONLINEAR)),
+    ("Conv", replace(SUM, formula=formulas.conv, spelled_out=with_explicit_pads)),
+    ("ConvInteger", replace(SUM, spelled_out=with_explicit_pads)),
+    ("ConvTranspose", Operator(Rounding.LINEAR, formulas.conv_transpose)),
+    ("Col2Im", Operator(Rounding.LINEAR, terms=longest_axis)),
+    ("AveragePool", replace(_POOL, rounding=Rounding.LINEAR, formula=formulas.average_pool)),
+    ("LpPool", replace(_POOL, rounding=Rounding.NONLINEAR, formula=formulas.lp_pool)),
     ("MaxPool", _POOL),
     ("GlobalMaxPool MaxRoiPool MaxUnpool NonMaxSuppression", Operator()),
-    ("GlobalAveragePool", Operator(Rounding.LINEAR, inputs_per_output)),
-    ("GlobalLpPool", Operator(Rounding.NONLINEAR, inputs_per_output)),
-    ("Softmax", Operator(Rounding.NONLINEAR, _softmax_terms, is_scale_free=True)),
+    ("GlobalAveragePool", Operator(Rounding.LINEAR, formulas.global_pool(formulas.mean))),
+    ("GlobalLpPool", Operator(Rounding.NONLINEAR, formulas.global_pool(formulas.p_norm))),
+    ("Softmax", Operator(Rounding.NONLINEAR, formulas.softmax, is_scale_free=True)),
     (
         "LogSoftmax",
-        Operator(Rounding.NONLINEAR, _softmax_terms, ends_in_logarithm=True, is_scale_free=True),
+        Operator(
+            Rounding.NONLINEAR, formulas.log_softmax, ends_in_logarithm=True, is_scale_free=True
+        ),
     ),
     ("BatchNormalization", Operator(Rounding.NONLINEAR, roles={4: POSITIVE})),
-    ("LayerNormalization RMSNormalization", replace(_from_axis(-1), has_float32_parts=True)),
-    ("LpNormalization", _from_axis(-1)),
-    ("InstanceNormalization", _from_axis(2)),
-    ("GroupNormalization", replace(_from_axis(1), has_float32_parts=True)),
-    ("MeanVarianceNormalization", Operator(Rounding.NONLINEAR, _cancelling_terms)),
+    ("LayerNormalization", replace(_STASHING, formula=formulas.layer_norm)),
+    ("RMSNormalization", replace(_STASHING, formula=formulas.rms_norm)),
+    ("GroupNormalization", replace(_STASHING, formula=formulas.group_norm)),
+    ("LpNormalization", Operator(Rounding.NONLINEAR, formulas.lp_norm)),
+    ("InstanceNormalization", Operator(Rounding.NONLINEAR, formulas.group_norm)),
+    ("MeanVarianceNormalization", Operator(Rounding.NONLINEAR, formulas.mean_variance_norm)),
     ("LRN RotaryEmbedding", Operator(Rounding.NONLINEAR)),
     ("Attention", replace(NETWORK, landmarks=_nan_in_a_query)),
     ("FlexAttention LinearAttention CausalConvWithState DeformConv", NETWORK),
     ("LSTM GRU RNN", replace(NETWORK, roles={4: _sequence_lengths})),
     ("AffineGrid GridSample", _RESAMPLING),
-    ("Resize", replace(_RESAMPLING, roles={2: ABOVE_ONE, 3: SIZES}, traits=_scale_traits)),
+    (
+        "Resize",
+        replace(
+            _RESAMPLING,
+            roles={2: ABOVE_ONE, 3: SIZES},
+            traits=_scale_traits,
+            with_ties=nearest_with_ties,
+        ),
+    ),
     ("Upsample", replace(_RESAMPLING, roles={1: ABOVE_ONE}, traits=_scale_traits)),
     ("RoiAlign", replace(_RESAMPLING, roles={1: _boxes, 2: index_into(0)})),
     (
         "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss",
         Operator(
             Rounding.NONLINEAR,
-            inputs_per_output,
+            terms=inputs_per_output,
             roles={1: index_into(1)},
             landmarks=_ignored_label,
         ),

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,6 +55,33 @@ class NodeView:
         return self.node.input[position] if position < len(self.node.input) else ""
 
 
+class Adder(Protocol):
+    """Adds up terms and a bias, in the result's type unless ONNX names another."""
+
+    def __call__(
+        self, terms: NDArray[Any], bias: float = 0.0, dtype: np.dtype[Any] | None = None
+    ) -> float: ...
+
+
+@dataclass(frozen=True)
+class Element:
+    """One element of the first output of a node whose inputs are all known."""
+
+    view: NodeView
+    #: Of the output.
+    shape: tuple[int, ...]
+    place: tuple[int, ...]
+    add: Adder
+
+    def input(self, position: int) -> NDArray[Any]:
+        value = self.view.value(position)
+        assert value is not None
+        return value
+
+
+Formula = Callable[[Element], float]
+
+
 @dataclass(frozen=True)
 class Role:
     """The values that make sense for one input of an operator."""
@@ -101,9 +128,9 @@ class Rounding(enum.Enum):
     ARITHMETIC = enum.auto()
     #: An approximation or a short formula for each element, as in Tanh.
     FUNCTION = enum.auto()
-    #: Each element is a sum of `terms` products of inputs, as in MatMul.
+    #: Each element is a sum of products of inputs, as in MatMul.
     LINEAR = enum.auto()
-    #: A formula around sums of `terms` values, as in Softmax.
+    #: A formula around sums of values, as in Softmax.
     NONLINEAR = enum.auto()
     #: It rounds to integer steps, so a last digit can move a result by one.
     QUANTIZING = enum.auto()
@@ -114,7 +141,10 @@ class Operator:
     """All that the plugin knows of one operator."""
 
     rounding: Rounding = Rounding.NONE
-    #: How many values are added up for one element of an output of the given shape.
+    #: How it computes one element, so that what its sums lose can be measured.
+    formula: Formula | None = None
+    #: Where there is no formula: about how many values are added up for one element of an output
+    #: of the given shape.
     terms: Callable[[NodeView, list[int]], float] = lambda view, output: 1
     #: Whether ONNX defines it with float32 constants or statistics, whatever its inputs are.
     has_float32_parts: bool = False
@@ -148,6 +178,10 @@ class Operator:
     spelled_out: Callable[[NodeView], NodeProto | None] = lambda view: None
     #: The output's shape by the specification's formula, where onnx's inference strays from it.
     specified_shape: Callable[[NodeView], list[int] | None] = lambda view: None
+    #: The result of the given shape in exact arithmetic, and where rounding could pick another.
+    with_ties: Callable[[NodeView, list[int]], tuple[NDArray[Any], NDArray[Any]] | None] = (
+        lambda view, output: None
+    )
     #: A name for operators that TVM treats with the same code, or with copies of it.
     family: str | None = None
     #: Ways of using it that its attributes do not show. They keep two bugs two causes.

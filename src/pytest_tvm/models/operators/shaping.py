@@ -45,6 +45,9 @@ OPERATORS = table(
     ("ConstantOfShape", Operator(roles={0: SIZES})),
     ("CenterCropPad DepthToSpace EyeLike SpaceToDepth Pack Unpack", Operator()),
     # One may multiply the step, and another add it again and again.
-    ("Range", Operator(Rounding.NONLINEAR, lambda view, out: out[0], roles={1: SIZES, 2: NONZERO})),
+    (
+        "Range",
+        Operator(Rounding.NONLINEAR, terms=lambda view, out: out[0], roles={1: SIZES, 2: NONZERO}),
+    ),
     ("BlackmanWindow HammingWindow HannWindow MelWeightMatrix", Operator(Rounding.FUNCTION)),
 )
