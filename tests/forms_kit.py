@@ -15,7 +15,8 @@ from pytest_tvm.rewrites.recurrent import unroll_recurrent
 #: By name, each family's rewrite and the function that draws one of its models.
 FAMILIES = {}
 MICROSOFT, ML = "com.microsoft", "ai.onnx.ml"
-SIZES = {"N": 3, "S": 4, "P": 2, "T": 6}
+#: Batch, sequence and cache. T is the sum of the last two.
+SIZES = {"N": 3, "S": 4, "P": 2}
 
 
 class Fed:
@@ -28,9 +29,11 @@ class Fed:
 class Draw(random.Random):
     """The choices and numbers of one model."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, sizes=SIZES, floats=np.float32):
+        """The model depends on the seed and the type of floats, and its feed on the sizes too."""
         super().__init__(seed)
-        self.numbers = np.random.default_rng(seed)
+        self.numbers, self.inputs = np.random.default_rng(seed).spawn(2)
+        self.sizes, self.dtype = sizes | {"T": sizes["S"] + sizes["P"]}, floats
 
     def pick(self, *options):
         return self.choice(options)
@@ -39,7 +42,7 @@ class Draw(random.Random):
         return self.pick(value, None)
 
     def floats(self, *shape):
-        return np.asarray(self.numbers.normal(size=shape), np.float32)
+        return np.asarray(self.numbers.normal(size=shape), self.dtype)
 
     def list(self, count):
         return self.floats(count).tolist()
@@ -48,8 +51,10 @@ class Draw(random.Random):
         return np.asarray(self.numbers.integers(low, high, shape), dtype)
 
     def fed(self, *dims, within=None, dtype=np.int32):
-        shape = [SIZES.get(dim, dim) for dim in dims]
-        return Fed(self.ints(*within, *shape, dtype=dtype) if within else self.floats(*shape), dims)
+        shape = [self.sizes.get(dim, dim) for dim in dims]
+        if within:
+            return Fed(np.asarray(self.inputs.integers(*within, shape), dtype), dims)
+        return Fed(np.asarray(self.inputs.normal(size=shape), self.dtype), dims)
 
 
 def one_node(op, operands, outputs="y", opset=17, domain="", **attributes):
@@ -76,10 +81,10 @@ def one_node(op, operands, outputs="y", opset=17, domain="", **attributes):
     return model, {name: each.array for name, each in fed.items()}
 
 
-def drawn(name, seed):
+def drawn(name, seed, sizes=SIZES, floats=np.float32):
     """The family's rewrite, a model and its feed."""
     rewrite, draw = FAMILIES[name]
-    return rewrite, *draw(Draw(zlib.crc32(name.encode()) + seed), name)
+    return rewrite, *draw(Draw(zlib.crc32(name.encode()) + seed, sizes, floats), name)
 
 
 def typed(model):
@@ -121,17 +126,18 @@ def _(d, op):
     return one_node(op, operands, outputs, d.pick(9, 12, 14, 22), **attributes)
 
 
-def _mask(d, keys, *kinds):
-    """Each query sees the first key, or the result would depend on rounding."""
-    match d.pick(None, "lengths", "keys", "pairs", *kinds):
+def _mask(d, keys):
+    """The first sequence is empty, and the second padded on the left."""
+    match d.pick(None, "lengths", "keys", "pairs"):
         case None:
             return None
         case "lengths":
-            return d.fed("N", within=(1, 5))
+            mask = d.fed("N", within=(0, d.sizes[keys] + 1))
         case kind:
             mask = d.fed("N", *["S"] * (kind == "pairs"), keys, within=(0, 2))
-            mask.array[..., 0] = 1
-            return mask
+            mask.array[1:2] = np.arange(d.sizes[keys]) >= d.sizes[keys] - 2
+    mask.array[:1] = 0
+    return mask
 
 
 @family(unfuse_contrib, "Attention")
@@ -142,6 +148,7 @@ def _(d, op):
     operands = [d.fed("N", "S", 8), d.floats(8, width) / 3, d.floats(width), _mask(d, keys), past]
     operands.append(None if past else d.maybe(d.fed(1, 2, "S", keys)))
     attributes = {"unidirectional": d.maybe(1), "scale": d.maybe(0.3), "qkv_hidden_sizes": widths}
+    attributes["mask_filter_value"] = d.maybe(-3.4028234e38)
     outputs = "yp" if past else "y"
     return one_node(op, operands, outputs, d.pick(12, 17), MICROSOFT, num_heads=2, **attributes)
 
@@ -155,24 +162,28 @@ def _(d, op):
     bias = None if is_split else d.maybe(d.floats(24))
     operands = [d.fed("N", "S", 8), d.fed(*dims), d.fed(*dims), bias, _mask(d, keys)]
     operands += [d.maybe(d.fed(1, 2, "S", keys)), *(past or [])]
-    attributes = {"unidirectional": None if is_split else d.maybe(1), "scale": d.maybe(0.3)}
+    attributes = {"unidirectional": d.maybe(1), "scale": d.maybe(0.3)}
+    attributes["mask_filter_value"] = d.maybe(-3.4028234e38)
     return one_node(op, operands, "ykv" if past else "y", 18, MICROSOFT, num_heads=2, **attributes)
 
 
 @family(unfuse_contrib, "GroupQueryAttention")
 def _(d, op):
-    past, (new, total) = d.maybe("P"), ("S", 4)
-    last = d.fed("N", within=(3, 4))
-    if past:
-        new, total, last = 1, 3, d.fed("N", within=(1, 3))
+    past, (batch, new, room) = d.maybe("P"), (d.sizes[dim] for dim in "NSP")
+    # The cache is full, or has room to spare. Only one sequence may add several tokens to it.
+    cached = max(room - d.pick(0, 0, 1, 5), 0) * bool(past and 1 in (new, batch))
+    total = cached + new
+    last = d.fed("N", within=(0, max(total, 1)))
     operands = d.pick([128, None, None], [64, 32, 32])
-    operands = [width and d.fed("N", new, width) for width in operands]
+    operands = [width and d.fed("N", "S", width) for width in operands]
     operands += [past and d.fed("N", 2, past, 16) for _ in "kv"]
-    last.array[0] = total - 1
+    last.array[:1] = total - 1
     operands += [last, Fed(scalar(total, np.int32), [])]
     attributes = {"softcap": d.maybe(2.0), "local_window_size": d.maybe(2), "scale": d.maybe(0.1)}
+    if attributes["local_window_size"] and new > 1:  # onnxruntime's kernels differ on padding
+        last.array[:] = total - 1
     if d.maybe(True):
-        operands += [d.floats(9, 8), d.floats(9, 8)]
+        operands += [d.floats(16, 8), d.floats(16, 8)]
         attributes |= {"do_rotary": 1, "rotary_interleaved": d.maybe(1)}
     return one_node(op, operands, "ykv", 21, MICROSOFT, num_heads=4, kv_num_heads=2, **attributes)
 
@@ -291,9 +302,9 @@ def _(d, op):
 
 def _table(d, with_nan=False):
     """Whole numbers, so that features fall on thresholds and categories."""
-    x = d.fed("N", 4, within=(-1, 3), dtype=np.float32)
+    x = d.fed("N", 4, within=(-1, 3), dtype=d.dtype)
     if with_nan:
-        x.array[0, ::2] = np.nan
+        x.array[:1, ::2] = np.nan
     return x
 
 
@@ -326,6 +337,7 @@ def _(d, op):
     columns = d.pick(1, 2, 3)
     attributes = {"coefficients": d.list(4 * columns), "intercepts": d.list(columns)}
     if op == "LinearRegressor":
+        attributes["post_transform"] = d.pick("NONE", "LOGISTIC", "SOFTMAX")
         return one_node(op, [_table(d)], domain=ML, targets=columns, **attributes)
     attributes |= {"classlabels_ints": [7, 4, 5][: max(columns, 2)]}
     transform = d.pick("NONE", "LOGISTIC", "SOFTMAX")
@@ -372,6 +384,7 @@ def _(d, op):
     if prefix == "target":
         attributes |= {
             "n_targets": columns,
+            "post_transform": d.pick("NONE", "LOGISTIC", "SOFTMAX"),
             "aggregate_function": d.pick("SUM", "AVERAGE", "MIN", "MAX"),
         }
         return one_node(op, [_table(d, True)], domain=ML, **attributes)
@@ -380,13 +393,18 @@ def _(d, op):
     return one_node(op, [_table(d, True)], "ls", d.pick(9, 17), ML, **attributes)
 
 
-@family(expand_function_bodies, "Celu HardSwish Softmax LayerNormalization:body")
+@family(expand_function_bodies, "Celu HardSigmoid HardSwish Mish Softmax LayerNormalization:body")
 def _(d, op):
     op = op.removesuffix(":body")
     if op == "LayerNormalization":
         return one_node(op, [d.fed(3, 4), d.floats(4)], d.pick("y", "ym", "y r"), d.pick(17, 18))
     attributes = {"Celu": {"alpha": d.maybe(0.5)}, "Softmax": {"axis": d.maybe(0)}}.get(op, {})
-    return one_node(op, [d.fed("N", 4)], opset=d.pick(14, 18), **attributes)
+    return one_node(
+        op,
+        [d.fed("N", 4)],
+        opset=18 if op in ("HardSigmoid", "Mish") else d.pick(14, 18),
+        **attributes,
+    )
 
 
 @family(apply_equivalents, "Attention:onnx")
@@ -486,11 +504,12 @@ def _(d, op):
     if op == "QLinearMatMul":
         x, w, channels, attributes = _fed_bytes(d, "N", 4), _bytes(d, 4, 2), d.pick([], [2]), {}
     else:
-        x, w, channels = _fed_bytes(d, "N", 2, 4, 4), _bytes(d, 2, 2, 3, 3), d.pick([], [2])
-        attributes = {"pads": d.maybe([1, 0, 1, 2]), "strides": d.maybe([2, 1])}
+        depth, groups, channels = d.pick(2, 60), d.pick(1, 2), d.pick([], [2])
+        x, w = _fed_bytes(d, "N", depth * groups, 4, 4), _bytes(d, 2, depth, 3, 3)
+        attributes = {"pads": d.maybe([1, 0, 1, 2]), "strides": d.maybe([2, 1]), "group": groups}
     if op == "ConvInteger":
         return one_node(op, [x, w, d.maybe(_bytes(d)), d.maybe(_bytes(d))], **attributes)
-    operands = [x, scalar(0.013), _bytes(d), w, np.asarray(np.abs(d.floats(*channels)) / 9)]
+    operands = [x, scalar(0.013), _bytes(d), w, scalar(np.abs(d.floats(*channels)) / 9)]
     operands += [np.full(channels, d.randrange(256), np.uint8), scalar(0.7), _bytes(d)]
     bias = d.maybe(d.ints(-999, 999, 2, dtype=np.int32)) if attributes else None
     return one_node(op, [*operands, bias], **attributes)
@@ -542,6 +561,6 @@ def _(d, op):
 @family(every_equivalent, "IsInf Max Min Relu")
 def _(d, op):
     operands = [d.fed("N", 4) for _ in range(d.pick(2, 3) if op[0] == "M" else 1)]
-    d.choice(operands).array[0, :3] = np.nan, np.inf, -np.inf
+    d.choice(operands).array[:1, :3] = np.nan, np.inf, -np.inf
     signs = d.pick((0, 1), (1, 0), (0, 0)) if op == "IsInf" else (None, None)
     return one_node(op, operands, detect_negative=signs[0], detect_positive=signs[1])

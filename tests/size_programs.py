@@ -70,12 +70,15 @@ class Program:
     def sliced(self, x):
         axis = self.axis()
         half = self.op("Div", self.op("Add", self.dim(x, axis), 1), 2)
-        end = 2**63 - 1
+        end, other = 2**63 - 1, self.dim("x", self.axis())
         start, stop, step = self.random.choice(
             [
                 *[(0, half, 1), (self.op("Neg", half), end, 1), (-1, end, 1), (0, 1, 1)],
                 *[(0, end, 2), (-2, end, 1), (0, 3, 1), (-1, -end, -1)],
                 (self.op("Sub", self.dim(x, axis), half), self.dim(x, axis), 1),
+                # These may lie past either end of the axis.
+                *[(0, other, 1), (other, end, 1), (self.op("Neg", other), end, 1)],
+                *[(1, self.op("Sub", other, 2), 1), (1, end, 1), (0, -1, 1)],
             ]
         )
         return self.op("Slice", x, self.vector(start), self.vector(stop), [axis], [step])
@@ -147,3 +150,12 @@ def size_program(seed, steps=3):
 def feeds(seed):
     numbers = np.random.default_rng(seed)
     return [{"x": numbers.standard_normal((n, m, 4), "f")} for n, m in ((2, 5), (1, 1), (6, 3))]
+
+
+def edge_sizes(step):
+    """Feeds by name, for a program of that one step."""
+    sizes = [(13, 7), (2, 5), (1, 22), (1, 1)]
+    # Reshape reads a size of 0 as "keep this dim", and TVM leaves the sum of nothing unwritten.
+    sizes += [(0, 3), (2, 0)] * (step not in ("reshaped", "expanded"))
+    numbers = np.random.default_rng(0)
+    return {str(size): {"x": numbers.standard_normal((*size, 4), "f")} for size in sizes}

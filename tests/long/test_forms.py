@@ -1,14 +1,18 @@
 """TVM gets the plain forms right: each against onnxruntime's result for the original."""
 
+import numpy as np
 import onnx
-import onnxruntime
 import pytest
-from forms_kit import FAMILIES, drawn, typed
+from edge_feeds import edge_pair, faults_in_tvm
+from forms_kit import FAMILIES
 from harness_kit import ZOOS
-from onnx import numpy_helper
+from rewrite_traps import FOLDER, TRAPS, feeds_of, trap
+from size_programs import STEPS, edge_sizes, size_program
 
+from pytest_tvm.cli import main
 from pytest_tvm.models.graph import frozen
 from pytest_tvm.rewrites.classical import lower_classical
+from pytest_tvm.rewrites.fold.folding import fold
 from pytest_tvm.rewrites.fused import unfuse_contrib
 from pytest_tvm.rewrites.recurrent import unroll_recurrent
 
@@ -20,21 +24,33 @@ def _on_the_release_that_the_forms_are_written_for(lab):
         pytest.skip("older releases have faults in the plain operators too")
 
 
-@pytest.mark.parametrize(("seed", "mode"), [(3, "dynamic"), (4, "dynamic"), (5, "static")])
-def test_each_family(seed, mode, project):
-    for family in FAMILIES:
-        rewrite, model, feed = drawn(family, seed)
-        outputs = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
-        data = project.zoo / family.replace(":", "_") / "test_data_set_0"
-        data.mkdir(parents=True)
-        onnx.save(typed(rewrite(model)), data.parent / "model.onnx")
-        for kind, arrays in ("input", feed.values()), ("output", outputs):
-            for index, array in enumerate(arrays):
-                onnx.save_tensor(numpy_helper.from_array(array), data / f"{kind}_{index}.pb")
-    project.run(f"--tvm-shape-modes={mode}", "--tvm-findings=1")
-    statuses = project.statuses()
-    assert len(statuses) == len(FAMILIES)
-    assert not {case: status for case, status in statuses.items() if status != "passed"}
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_on_edge_feeds(family, lab):
+    types = [np.float32, np.float16, np.float32, np.float64]
+    pairs = {str(seed): edge_pair(family, seed, floats) for seed, floats in enumerate(types)}
+    pairs = {seed: pair for seed, pair in pairs.items() if pair[0] != pair[1]}
+    for seed, found in faults_in_tvm(lab, pairs).items():
+        assert not any(found.values()), f"seed {seed}: {found}"
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_fold_on_edge_sizes(step, lab):
+    pairs = {}
+    for seed in range(STEPS.index(step), 4 * len(STEPS), len(STEPS)):
+        model = size_program(seed, 1)
+        pairs[str(seed)] = model, fold(model), edge_sizes(step)
+    for seed, found in faults_in_tvm(lab, pairs).items():
+        assert found and not any(found.values()), f"seed {seed}: {found}"
+
+
+@pytest.mark.parametrize("name", TRAPS)
+def test_adapt_writes_a_right_file_or_none(name, lab):
+    out = lab.folder / "adapted.onnx"
+    status = main(["adapt", str(FOLDER / f"{name}.onnxtxt"), "-o", str(out)])
+    assert (status, out.exists()) in [(0, True)] + [(1, False)] * (TRAPS[name][0] is None)
+    if out.exists():
+        found = faults_in_tvm(lab, {name: (trap(name), onnx.load(out), feeds_of(name))})
+        assert found == {name: dict.fromkeys(feeds_of(name))}
 
 
 @pytest.mark.parametrize(

@@ -150,7 +150,7 @@ def test_weights_on_disk_are_neither_read_nor_moved(family, tmp_path):
                 num_heads=1,
                 do_rotary=1,
             )[0],
-            "do_rotary has no plain form",
+            "attribute .do_rotary. has no plain form",
         ),
         (
             lower_classical,

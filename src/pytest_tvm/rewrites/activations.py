@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from pytest_tvm.core.text import quoted
-from pytest_tvm.rewrites.lowering import Builder, NoFormError
+from pytest_tvm.rewrites.lowering import DROP_NAN, Builder, NoFormError
 
 #: Each activation's parameters, in order, with their defaults.
 _PARAMETERS: dict[str, dict[str, float]] = {
@@ -47,5 +47,7 @@ class Activation:
                 tanh = build.op("Tanh", build.op("Mul", x, given["beta"]))
                 return build.op("Mul", tanh, given["alpha"])
             case "Clip":
-                return build.clip(x, given["min"], given["max"])
-        return build.op(self.name, x, **given)
+                y = build.clip(x, given["min"], given["max"])
+            case _:
+                y = build.op(self.name, x, **given)
+        return build.keeping_nan(x, y) if self.name in DROP_NAN else y

@@ -8,14 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from pytest_tvm.rewrites.lowering import Builder, NoFormError, Outputs
+from pytest_tvm.rewrites.lowering import Builder, Outputs
 
 
 def standard_attention(build: Builder) -> Outputs:
     op, (query, key, value, mask, past_key, past_value) = build.op, build.inputs(6)
-    known = ("is_causal", "kv_num_heads", "q_num_heads", "scale", "softcap", "softmax_precision")
-    if build.settings(*known) or any(build.node.inputs[6:]):
-        raise NoFormError("it has an attribute or an input without a plain form")
+    # The first two only repeat what four dims say. The last is for an output that is refused.
+    build.ignore("q_num_heads", "kv_num_heads", "softmax_precision", "qk_matmul_output_mode")
     size, value_size = (build.size(each, -1, "the width") for each in (key, value))
     if is_merged := len(build.dims(query)) == 3:
         heads, shared = build.attribute("q_num_heads"), build.attribute("kv_num_heads")
@@ -27,16 +26,17 @@ def standard_attention(build: Builder) -> Outputs:
     if past_key is not None:
         key, value = build.concat([past_key, key], 2), build.concat([past_value, value], 2)
     scores = capped(build, scores_of(build, query, repeat_heads(build, key, shared, heads), size))
+    bias = mask
     if mask is not None:
-        is_boolean = build.element(mask) == ir.DataType.BOOL
-        mask = by_key(build, mask, key) if past_key else mask
-        scores = hide(build, op("Not", mask), scores) if is_boolean else op("Add", scores, mask)
+        bias = by_key(build, mask, key) if past_key else mask
+        if build.element(mask) == ir.DataType.BOOL:
+            bias = hide(build, op("Not", bias), None)
     if build.attribute("is_causal"):
-        scores = hide(build, future(build, query, key, past_key), scores)
-    weights = op("Softmax", scores, axis=3)
+        bias = hide(build, future(build, query, key, past_key), bias)
+    weights = op("Softmax", build.add(scores, bias), axis=3)
     if mask is not None:  # a query that sees no key gives zeros
-        best = op("ReduceMax", scores, axes=[3])
-        weights = op("Where", op("Greater", best, float(build.float_type.min)), weights, 0.0)
+        seen = op("Where", op("LessOrEqual", bias, float(build.float_type.min)), 0.0, 1.0)
+        weights = op("Where", op("Greater", op("ReduceMax", seen, axes=[-1]), 0.0), weights, 0.0)
     y = op("MatMul", weights, repeat_heads(build, value, shared, heads))
     return [merge_heads(build, y, heads * value_size) if is_merged else y, key, value]
 
@@ -44,6 +44,7 @@ def standard_attention(build: Builder) -> Outputs:
 def standard_rotary_embedding(build: Builder) -> Outputs:
     op, (x, *angles, places) = build.op, build.inputs(4)
     size = width = build.size(x, -1, "the width")
+    build.ignore("num_heads")
     if is_merged := len(build.dims(x)) == 3:
         size //= build.attribute("num_heads")
         x = split_heads(build, x, width // size, size)
@@ -106,8 +107,9 @@ def capped(build: Builder, scores: ir.Value) -> ir.Value:
     return op("Mul", op("Tanh", op("Div", scores, cap)), cap) if cap else scores
 
 
-def hide(build: Builder, is_hidden: ir.Value, scores: ir.Value) -> ir.Value:
-    return build.op("Where", is_hidden, float(build.float_type.min), scores)
+def hide(build: Builder, is_hidden: ir.Value, scores: ir.Value | None) -> ir.Value:
+    """The lowest number where a key is hidden, and else the scores or 0."""
+    return build.op("Where", is_hidden, float(build.float_type.min), scores or 0.0)
 
 
 def future(build: Builder, query: ir.Value, key: ir.Value, past_key: ir.Value | None) -> ir.Value:

@@ -18,6 +18,7 @@ from pytest_tvm.rewrites.classical_scores import (
     floats,
     label,
     numbers,
+    precision,
     samples,
     transformed,
 )
@@ -108,7 +109,7 @@ def _binarizer(build: Builder) -> Outputs:
 
 def _feature_vectorizer(build: Builder) -> Outputs:
     columns = []
-    for x, width in zip(build.node.inputs, build.attribute("inputdimensions"), strict=True):
+    for x, width in zip(build.inputs(), build.attribute("inputdimensions"), strict=True):
         if x is None or build.dims(x)[1:] != [width]:
             raise NoFormError("its inputs are not tables of the widths that it states")
         columns.append(build.cast(x, ir.DataType.FLOAT))
@@ -126,6 +127,7 @@ def _matches(build: Builder, x: ir.Value, keys: NDArray[Any]) -> ir.Value:
 def _imputer(build: Builder) -> Outputs:
     x, dtype = _numeric_input(build)
     kind = "float" if dtype.kind == "f" else "int64"
+    build.ignore("replaced_value_float", "replaced_value_int64")
     missing = np.array(build.attribute(f"replaced_value_{kind}", 0), dtype)
     filling = np.array(build.attribute(f"imputed_value_{kind}s"), dtype)
     return [build.op("Where", _matches(build, x, missing), filling, x)]
@@ -137,39 +139,57 @@ def _one_hot(build: Builder, x: ir.Value, keys: NDArray[Any], element: ir.DataTy
 
 
 def _one_hot_encoder(build: Builder) -> Outputs:
-    x = build.cast(_numeric_input(build)[0], ir.DataType.INT64)
+    x, dtype = _numeric_input(build)
+    build.ignore("zeros")  # without it, an unknown category is an error
     keys = np.array(build.attribute("cats_int64s"), np.int64)
-    return [_one_hot(build, x, keys, ir.DataType.FLOAT)]
+    if dtype.kind == "f":  # TVM casts NaN and infinity to 0, which may be a category
+        x, limit = build.cast(x, ir.DataType.DOUBLE), np.array(2.0**63)
+        is_small = build.op("Less", build.op("Abs", x), limit)
+        x = build.op("Where", is_small, x, np.array(-limit))
+    return [_one_hot(build, build.cast(x, ir.DataType.INT64), keys, ir.DataType.FLOAT)]
+
+
+def _listed(build: Builder, name: str) -> NDArray[Any]:
+    """A LabelEncoder's keys or values."""
+    if (tensor := build.attribute(f"{name}_tensor")) and tensor.dtype != ir.DataType.STRING:
+        return np.array(tensor.numpy())
+    for kind, dtype in ("int64s", np.int64), ("floats", np.float32):
+        if listed := build.attribute(f"{name}_{kind}"):
+            return np.array(listed, dtype)
+    raise NoFormError("its keys and values are not lists of numbers")
 
 
 def _label_encoder(build: Builder) -> Outputs:
     x, dtype = _numeric_input(build)
-    keys = build.attribute("keys_int64s") or build.attribute("keys_floats")
-    table: NDArray[Any]
-    if keys and (values := build.attribute("values_int64s")):
-        table = np.array([build.attribute("default_int64", -1), *values], np.int64)
-    elif keys and (values := build.attribute("values_floats")):
-        table = floats([build.attribute("default_float", -0.0), *values])
-    else:
-        raise NoFormError("its keys and values are not lists of numbers")
+    keys, values = _listed(build, "keys"), _listed(build, "values")
+    if len(np.unique(keys)) < len(keys):
+        raise NoFormError("ONNX and onnxruntime disagree on a key that is listed twice")
+    build.ignore("default_float", "default_int64", "default_string")
+    default = build.attribute(
+        *(("default_float", -0.0) if values.dtype.kind == "f" else ("default_int64", -1))
+    )
+    if tensor := build.attribute("default_tensor"):
+        default = tensor.numpy().item()
+    table = np.insert(values, 0, default)
     hits = _one_hot(build, x, np.array(keys, dtype), ir.DataType.INT64)
     places = build.op("Mul", hits, np.arange(1, len(table), dtype=np.int64))
     return [build.op("Gather", table, build.op("ReduceMax", places, axes=[-1], keepdims=0))]
 
 
 def _scaler(build: Builder) -> Outputs:
-    centred = build.op(
-        "Sub",
-        build.cast(build.inputs(1)[0], ir.DataType.FLOAT),
-        floats(build.attribute("offset", 0)),
-    )
-    return [build.op("Mul", centred, floats(build.attribute("scale", 1)))]
+    op, element = build.op, precision(build)
+    offset, scale = (numbers(build, name).astype(element.numpy()) for name in ("offset", "scale"))
+    y = op("Mul", op("Sub", build.cast(build.inputs(1)[0], element), offset), scale)
+    return [op("Cast", y, to=ir.DataType.FLOAT)]
 
 
 def _normalizer(build: Builder) -> Outputs:
     op, x = build.op, build.cast(build.inputs(1)[0], ir.DataType.FLOAT)
-    reduction = {"MAX": "ReduceMax", "L1": "ReduceL1", "L2": "ReduceL2"}
-    norm = op(reduction[build.attribute("norm", "MAX")], x, axes=[-1])
+    if (kind := build.attribute("norm", "MAX")) == "MAX":  # which passes over a NaN
+        lowest = floats(np.finfo(np.float32).min)
+        norm = op("ReduceMax", op("Where", op("Greater", x, lowest), x, lowest), axes=[-1])
+    else:
+        norm = op(f"Reduce{kind}", x, axes=[-1])
     return [op("Div", x, op("Where", op("Equal", norm, floats(0)), floats(1), norm))]
 
 
@@ -189,6 +209,7 @@ def _linear_classifier(build: Builder) -> Outputs:
     classes = len(build.attribute("classlabels_ints") or build.attribute("classlabels_strings", ()))
     columns = len(build.attribute("intercepts", ())) or classes
     scores = _linear(build, columns)
+    build.ignore("multi_class")  # it tells how the model was trained
     if columns > 1:
         return [
             label(build, best(build, scores)),
@@ -197,7 +218,7 @@ def _linear_classifier(build: Builder) -> Outputs:
     if classes != 2:
         raise NoFormError("it has one score, but not two classes")
     # One score decides between two classes.
-    chosen = label(build, exceeds(build, scores, 0))
+    chosen = label(build, exceeds(build, scores, floats(0)))
     return [chosen, both_classes(build, scores, 1)]
 
 
@@ -222,6 +243,7 @@ def _kernels(build: Builder, count: int) -> ir.Value:
 
 def _svm_regressor(build: Builder) -> Outputs:
     op, count = build.op, build.attribute("n_supports", 0)
+    build.ignore("kernel_params", "kernel_type")  # without support vectors it is linear
     weights = numbers(build, "coefficients")[:, None]
     score = op("MatMul", _kernels(build, count) if count else samples(build), weights)
     score = op("Add", score, numbers(build, "rho"))
@@ -239,8 +261,12 @@ def _svm_classifier(build: Builder) -> Outputs:
     owners = np.repeat(range(len(counts)), counts)
     given = numbers(build, "coefficients").reshape(len(counts) - 1, -1)
     pairs = list(itertools.combinations(range(len(counts)), 2))
-    weights = [given[j - 1] * (owners == i) + given[i] * (owners == j) for i, j in pairs]
-    scores = op("Add", op("MatMul", kernels, floats(weights).T.copy()), numbers(build, "rho"))
+    weights = floats([np.where(owners == i, given[j - 1], given[i]) for i, j in pairs])
+    # Another class's vectors are left out and not weighted by 0, since a kernel may be infinite.
+    takes_part = np.array([np.isin(owners, pair) for pair in pairs])
+    terms = op("Where", takes_part, op("Unsqueeze", kernels, axes=[1]), floats(0))
+    scores = op("ReduceSum", op("Mul", terms, weights), axes=[2], keepdims=0)
+    scores = op("Add", scores, numbers(build, "rho"))
     wins = op("Cast", op("Greater", scores, floats(0)), to=ir.DataType.FLOAT)
     first, second = np.eye(len(counts), dtype=np.float32)[np.transpose(pairs)]
     votes = op("Add", op("MatMul", wins, first - second), second.sum(0))

@@ -19,6 +19,12 @@ def numbers(build: Builder, name: str) -> NDArray[Any]:
     return floats(build.attribute(name, ())) if tensor is None else np.array(tensor.numpy())
 
 
+def precision(build: Builder) -> ir.DataType:
+    """What trees and Scaler compute in. The other operators take doubles as float32."""
+    is_double = build.element(build.inputs(1)[0]) == ir.DataType.DOUBLE
+    return ir.DataType.DOUBLE if is_double else ir.DataType.FLOAT
+
+
 def samples(build: Builder, element: ir.DataType = ir.DataType.FLOAT) -> ir.Value:
     """The input as [samples, features]. A vector is one sample."""
     x = build.cast(build.inputs(1)[0], element)
@@ -45,16 +51,20 @@ def both_classes(build: Builder, score: ir.Value, total: float) -> ir.Value:
 
 def label(build: Builder, index: ir.Value) -> ir.Value | None:
     labels = build.attribute("classlabels_ints") or build.attribute("classlabels_int64s")
+    build.ignore("classlabels_strings")
     if not labels and build.uses(0):
         raise NoFormError("its labels are strings, which TVM lacks. Train it on numbered classes")
     return build.op("Gather", np.array(labels, np.int64), index) if labels else None
 
 
-def best(build: Builder, scores: ir.Value) -> ir.Value:
+def best(build: Builder, scores: ir.Value, dtype: Any = np.float32) -> ir.Value:
+    """The first column with the highest score. TVM's ArgMax finds none among NaN or the lowest."""
+    floor = np.array(np.finfo(dtype).min / 2, dtype)
+    scores = build.op("Where", build.op("Greater", scores, floor), scores, floor)
     return build.op("ArgMax", scores, axis=1, keepdims=0)
 
 
-def exceeds(build: Builder, score: ir.Value, limit: float) -> ir.Value:
+def exceeds(build: Builder, score: ir.Value, limit: NDArray[Any]) -> ir.Value:
     """1 or 0 for each row of a single column."""
-    above = build.op("Greater", build.op("Squeeze", score, axes=[1]), floats(limit))
+    above = build.op("Greater", build.op("Squeeze", score, axes=[1]), limit)
     return build.op("Cast", above, to=ir.DataType.INT64)

@@ -13,6 +13,7 @@ from pytest_tvm.rewrites.classical_scores import (
     floats,
     label,
     numbers,
+    precision,
     samples,
     transformed,
 )
@@ -34,6 +35,8 @@ class _Forest:
 
     def __init__(self, build: Builder) -> None:
         self.build = build
+        self.dtype = precision(build).numpy()
+        build.ignore("nodes_hitrates", "nodes_hitrates_as_tensor")  # hints for speed
         trees = build.attribute("nodes_treeids")
         keys = zip(trees, build.attribute("nodes_nodeids"), strict=True)
         self.rows = {key: row for row, key in enumerate(keys)}
@@ -68,10 +71,8 @@ class _Forest:
     def leaves(self) -> ir.Value:
         """The rows at which the samples end, as [samples, trees]."""
         build, op = self.build, self.build.op
-        is_double = build.inferred(build.inputs(1)[0]).element == ir.DataType.DOUBLE
-        element = ir.DataType.DOUBLE if is_double else ir.DataType.FLOAT
-        x = samples(build, element)
-        thresholds = build.constant(numbers(build, "nodes_values").astype(element.numpy()))
+        x = samples(build, precision(build))
+        thresholds = build.constant(numbers(build, "nodes_values").astype(self.dtype))
         features, successors = map(build.constant, (self.features, self.successors.ravel()))
         below, at, above, nan, width = (build.constant(np.array(i, np.int64)) for i in range(5))
         rows = build.constant(self.roots)
@@ -87,13 +88,13 @@ class _Forest:
             rows = op("Gather", successors, op("Add", op("Mul", rows, width), outcome))
         return rows
 
-    def votes(self, prefix: str, columns: int) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+    def votes(self, prefix: str, columns: int) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """Each row's weight for each target or class, and whether it gives one."""
         trees, nodes, ids = (
             self.build.attribute(f"{prefix}_{name}") for name in ("treeids", "nodeids", "ids")
         )
         places = [self.rows[key] for key in zip(trees, nodes, strict=True)], list(ids)
-        weights = np.zeros((len(self.rows), columns), np.float32)
+        weights = np.zeros((len(self.rows), columns), self.dtype)
         given = np.zeros(weights.shape, np.bool_)
         np.add.at(weights, places, numbers(self.build, f"{prefix}_weights"))
         given[places] = True
@@ -104,24 +105,31 @@ def _over_trees(build: Builder, reduction: str, table: NDArray[Any], leaves: ir.
     return build.op(reduction, build.op("Gather", table, leaves), axes=[1], keepdims=0)
 
 
-def _base(build: Builder) -> NDArray[np.float32] | None:
+def _base(build: Builder) -> NDArray[Any] | None:
     base = numbers(build, "base_values")
-    return floats(base) if base.size else None
+    return base.astype(precision(build).numpy()) if base.size else None
+
+
+def _as_floats(build: Builder, scores: ir.Value) -> ir.Value:
+    return build.op("Cast", scores, to=ir.DataType.FLOAT)
 
 
 def tree_regressor(build: Builder) -> Outputs:
-    forest = _Forest(build)
+    op, forest = build.op, _Forest(build)
     weights, given = forest.votes("target", build.attribute("n_targets"))
     function = build.attribute("aggregate_function", "SUM")
     if function in ("SUM", "AVERAGE"):
         reduction = "ReduceSum" if function == "SUM" else "ReduceMean"
         scores = _over_trees(build, reduction, weights, forest.leaves())
     else:  # a leaf without a weight does not compete, and a target without any gets zero
-        absent = np.finfo(np.float32).max * (1 if function == "MIN" else -1)
-        table = floats(np.where(given, weights, absent))
+        absent = np.array(np.finfo(np.float32).max * (1 if function == "MIN" else -1), forest.dtype)
+        table = np.where(given, weights, absent)
         scores = _over_trees(build, f"Reduce{function.title()}", table, forest.leaves())
-        scores = build.op("Where", build.op("Equal", scores, floats(absent)), floats(0), scores)
-    return [transformed(build, build.add(scores, _base(build)))]
+        scores = op("Where", op("Equal", scores, absent), np.zeros_like(absent), scores)
+    scores = _as_floats(build, build.add(scores, _base(build)))
+    if weights.shape[1] == 1 and build.attribute("post_transform") != "PROBIT":
+        return [scores]  # onnxruntime gives a single target no other transform
+    return [transformed(build, scores)]
 
 
 def tree_classifier(build: Builder) -> Outputs:
@@ -133,11 +141,9 @@ def tree_classifier(build: Builder) -> Outputs:
         scores = ranked = build.add(_over_trees(build, "ReduceSum", weights, leaves), base)
         if base is None:  # a class for which no leaf voted cannot win
             voted = op("Greater", _over_trees(build, "ReduceSum", floats(given), leaves), floats(0))
-            ranked = op("Where", voted, scores, floats(np.finfo(np.float32).min))
-        return [
-            label(build, best(build, ranked)),
-            transformed(build, scores),
-        ]
+            ranked = op("Where", voted, scores, np.array(-np.inf, forest.dtype))
+        chosen = label(build, best(build, ranked, forest.dtype))
+        return [chosen, transformed(build, _as_floats(build, scores))]
 
     # ONNX leaves two classes open. Converters write one score, which onnxruntime reads as the
     # second class's probability if no weight is negative, and as its margin otherwise.
@@ -146,5 +152,5 @@ def tree_classifier(build: Builder) -> Outputs:
         raise NoFormError("with two classes, only one score with at most one base value is defined")
     score = build.add(_over_trees(build, "ReduceSum", weights[:, :1].copy(), leaves), base)
     is_probability = bool((numbers(build, "class_weights") >= 0).all())
-    chosen = label(build, exceeds(build, score, 0.5 * is_probability))
-    return [chosen, both_classes(build, score, is_probability)]
+    chosen = label(build, exceeds(build, score, np.array(0.5 * is_probability, forest.dtype)))
+    return [chosen, both_classes(build, _as_floats(build, score), is_probability)]

@@ -12,7 +12,15 @@ from onnx import ModelProto
 
 from pytest_tvm.rewrites.attention import standard_attention, standard_rotary_embedding
 from pytest_tvm.rewrites.loops import unroll_loop, unroll_scan
-from pytest_tvm.rewrites.lowering import Builder, Form, NoFormError, Operand, Outputs, lower
+from pytest_tvm.rewrites.lowering import (
+    Builder,
+    Form,
+    NoFormError,
+    Operand,
+    Outputs,
+    in_float32,
+    lower,
+)
 from pytest_tvm.rewrites.normalization import layer_norm, lp_norm
 from pytest_tvm.rewrites.quantized import conv_integer, qlinear_conv, qlinear_matmul
 from pytest_tvm.rewrites.resizing import resize, upsample
@@ -38,12 +46,16 @@ def _pow(build: Builder) -> Outputs | None:
     element, exponent_type = (build.inferred(each).element for each in (x, exponent))
     if not element or not exponent_type:
         return None
+    known = build.known(exponent)
     if build.element(x).is_floating_point():
         if element == exponent_type:
             return None
-        return [build.op("Pow", x, build.cast(exponent, build.element(x)))]
-    known = build.known(exponent)
-    if known is not None and known.ndim == 0 and known.item() in range(1, 64):
+        if (
+            known is not None
+            and (known.astype(build.element(x).numpy()).astype(float) == known).all()
+        ):
+            return [build.op("Pow", x, build.cast(exponent, build.element(x)))]
+    elif known is not None and known.ndim == 0 and known.item() in range(1, 64):
         # Products are exact, where float64 has only 53 bits.
         return [functools.reduce(functools.partial(build.op, "Mul"), [x] * int(known))]
     power = build.op("Pow", *(build.cast(each, ir.DataType.DOUBLE) for each in (x, exponent)))
@@ -52,7 +64,7 @@ def _pow(build: Builder) -> Outputs | None:
 
 def _constant(build: Builder) -> Outputs | None:
     """TVM reads only the attribute `value`."""
-    is_numbers = any(n.startswith(("value_int", "value_float")) for n in build.node.attributes)
+    is_numbers = any(name.startswith(("value_int", "value_float")) for name in build.settings())
     return [build.constant(build.fixed(build.node.outputs[0], "it"))] if is_numbers else None
 
 
@@ -71,6 +83,7 @@ def _dropout(build: Builder) -> Outputs | None:
         return None
     if training is not None and build.fixed(training, "its training mode"):
         raise NoFormError("it is random")
+    build.ignore("seed")
     return [x, build.op("ConstantOfShape", build.op("Shape", x), value=ir.tensor([True]))]
 
 
@@ -84,6 +97,7 @@ def _gather(build: Builder) -> Outputs | None:
     # Most other operators take the tensor that Gather gives, and refuse a sliced shape.
     if build.opset < 10 or not known.size or not length or not _is_target(build.node.outputs[0]):
         return None
+    build.ignore("axis")  # a shape has only one
     places = (known % length[0]).tolist()
     return [build.concat([build.slice(x, 0, place, place + 1) for place in places], 0)]
 
@@ -141,7 +155,7 @@ def _reduce_mean(build: Builder) -> Outputs | None:
     x = build.inputs(1)[0]
     if build.inferred(x).element != ir.DataType.INT32:
         return None
-    wide = [build.op("Cast", x, to=_INT64), *build.node.inputs[1:]]
+    wide = [build.op("Cast", x, to=_INT64), *build.inputs()[1:]]
     return [
         build.op("Cast", build.op("ReduceMean", *wide, **build.settings()), to=ir.DataType.INT32)
     ]
@@ -203,7 +217,7 @@ def _top_k(build: Builder) -> Outputs | None:
     """Where any order will do, so will the sorted one, which alone TVM has."""
     if build.attribute("sorted", 1):
         return None
-    build.op("TopK", *build.node.inputs, **build.settings("sorted"))
+    build.op("TopK", *build.inputs(), **build.settings("sorted"))
     build.nodes[-1].resize_outputs(2)
     return build.nodes[-1].outputs
 
@@ -216,7 +230,7 @@ def _relu(build: Builder) -> Outputs | None:
 
 
 def _extreme(beats: str, build: Builder) -> Outputs | None:
-    op, (best, *others) = build.op, build.inputs(len(build.node.inputs))
+    op, (best, *others) = build.op, build.inputs()
     if not build.element(best).is_floating_point():
         return None
     for other in others:
@@ -225,7 +239,7 @@ def _extreme(beats: str, build: Builder) -> Outputs | None:
 
 
 EQUIVALENTS: dict[str, Form] = {
-    "Attention": standard_attention,
+    "Attention": in_float32(standard_attention),
     "AveragePool": explicit_pads,
     "Constant": _constant,
     "ConstantOfShape": _constant_of_shape,
@@ -236,7 +250,7 @@ EQUIVALENTS: dict[str, Form] = {
     "IsInf": _is_inf,
     "LayerNormalization": _layer_norm,
     "Loop": unroll_loop,
-    "LpNormalization": lp_norm,
+    "LpNormalization": in_float32(lp_norm),
     "MaxPool": explicit_pads,
     "OneHot": _one_hot,
     "Pow": _pow,
@@ -244,8 +258,8 @@ EQUIVALENTS: dict[str, Form] = {
     "QLinearMatMul": qlinear_matmul,
     "ReduceMean": _reduce_mean,
     "Resize": resize,
-    "RotaryEmbedding": standard_rotary_embedding,
-    "STFT": stft,
+    "RotaryEmbedding": in_float32(standard_rotary_embedding),
+    "STFT": in_float32(stft),
     "Scan": unroll_scan,
     "ScatterElements": _scatter_elements,
     "Slice": _slice,

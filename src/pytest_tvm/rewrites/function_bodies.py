@@ -9,9 +9,12 @@ from onnx import FunctionProto, ModelProto, TypeProto, helper
 from onnx_ir.convenience import get_const_tensor
 from onnx_ir.passes.common import InlinePass
 
-from pytest_tvm.rewrites.lowering import Builder, NoFormError, Outputs, lower
+from pytest_tvm.rewrites.lowering import DROP_NAN, Builder, NoFormError, Outputs, in_float32, lower
+from pytest_tvm.rewrites.normalization import layer_norm
 
 _DOMAIN = "pytest_tvm.body"
+#: Their bodies overflow, or subtract squares that are nearly equal, where onnxruntime does not.
+_UNSTABLE = ("MeanVarianceNormalization", "ReduceLogSumExp", "Softplus")
 
 
 def expand_function_bodies(model: ModelProto, only: Collection[str] | None = None) -> ModelProto:
@@ -21,7 +24,7 @@ def expand_function_bodies(model: ModelProto, only: Collection[str] | None = Non
     """
     if only is None:
         only = {each.name for each in onnx.defs.get_all_schemas() if any(_versions(each))}
-    return lower(model, {("", op_type): _expand for op_type in only}, partly=True)
+    return lower(model, {("", op_type): in_float32(_expand) for op_type in only}, partly=True)
 
 
 def _versions(schema: Any) -> tuple[list[int], list[int]]:
@@ -33,7 +36,13 @@ def _expand(build: Builder) -> Outputs:
     node = build.node
     if not onnx.defs.has(node.op_type, build.opset):
         raise NoFormError(f"opset {build.opset} does not define it")
+    if node.op_type in _UNSTABLE:
+        raise NoFormError("ONNX's body for it is wrong on large values")
+    if node.op_type == "LayerNormalization":  # its body is unstable too
+        return layer_norm(build)
     schema = onnx.defs.get_schema(node.op_type, build.opset)
+    build.ignore(*schema.attributes)  # the body reads them
+    operands = build.inputs()
     body = _body(build, schema)
     # A body may list outputs that it does not make, since the node omits them.
     made = {name for each in body.node for name in each.output}
@@ -63,10 +72,13 @@ def _expand(build: Builder) -> Outputs:
             each.attributes.add(ir.AttrTensor("value", tensor))
     graph.outputs.clear()
     graph.remove(nodes)
-    for stand_in, actual in zip(stand_ins, node.inputs, strict=True):
+    for stand_in, actual in zip(stand_ins, operands, strict=True):
         if stand_in and actual:
             stand_in.replace_all_uses_with(actual)
     build.nodes += nodes
+    is_activation = len(operands) == len(outputs) == 1 and any(n.op_type in DROP_NAN for n in nodes)
+    if is_activation and outputs[0] and build.element(operands[0]).is_floating_point():
+        return [build.keeping_nan(operands[0], outputs[0])]
     # A body lists either all of the operator's outputs, or only those that the node names.
     if len(outputs) < len(node.outputs):
         named = iter(outputs)
@@ -89,7 +101,7 @@ def _body(build: Builder, schema: Any) -> FunctionProto:
             encoded = schema.get_context_dependent_function_with_opset_version(
                 version,
                 ir.serde.serialize_node(build.node).SerializeToString(),
-                [_type_of(build, each).SerializeToString() for each in build.node.inputs],
+                [_type_of(build, each).SerializeToString() for each in build.inputs()],
             )
         body = FunctionProto.FromString(encoded)
         del body.opset_import[:]

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 from onnx import ModelProto
 
@@ -17,7 +18,7 @@ from pytest_tvm.rewrites.fused_attention import (
     quantized_attention,
     rotary_embedding,
 )
-from pytest_tvm.rewrites.lowering import Builder, Form, Outputs, lower
+from pytest_tvm.rewrites.lowering import Builder, Form, Outputs, in_float32, lower
 from pytest_tvm.rewrites.normalization import layer_norm, normalize
 from pytest_tvm.rewrites.quantized import (
     dynamic_quantize_matmul,
@@ -52,7 +53,10 @@ def unfuse_contrib(model: ModelProto) -> ModelProto:
         "FusedConv": _fused_conv,
         "FusedGemm": _fused_gemm,
     }
-    table = {("com.microsoft", name): form for name, form in forms.items()}
+    table = {
+        ("com.microsoft", name): in_float32(form, integer_outputs=[1] * ("Embed" in name))
+        for name, form in forms.items()
+    }
     # onnxruntime writes these into the standard domain, where ONNX does not define them.
     table["", "SimplifiedLayerNormalization"] = partial(layer_norm, centred=False)
     if (opset_of(model) or 0) < 17:
@@ -94,6 +98,7 @@ def _quantized_embed_layer_norm(build: Builder) -> Outputs:
 
 def _embed(build: Builder, *operands: Any) -> Outputs:
     op = build.op
+    build.ignore("mask_index_type")  # onnxruntime counts in any case
     ids, segment_ids, words, places, segments, gamma, beta, mask, place_ids = operands
     total = build.add(
         op("Gather", words, ids),
@@ -142,13 +147,15 @@ def _fused_matmul(build: Builder) -> Outputs:
     return [product if alpha == 1 else build.op("Mul", product, alpha)]
 
 
-def _without_activation(build: Builder, op_type: str) -> ir.Value:
-    settings = build.settings(*(n for n in build.node.attributes if n.startswith("activation")))
+def _without_activation(build: Builder, op_type: str, *parameters: str) -> ir.Value:
+    settings = build.settings("activation", *(f"activation_{each}" for each in parameters))
+    if unknown := settings.keys() - onnx.defs.get_schema(op_type).attributes.keys():
+        build.assume(**dict.fromkeys(sorted(unknown)))
     return build.op(op_type, *filter(None, build.inputs(3)), **settings)
 
 
 def _fused_conv(build: Builder) -> Outputs:
-    y = build.add(_without_activation(build, "Conv"), build.inputs(4)[3])
+    y = build.add(_without_activation(build, "Conv", "params"), build.inputs(4)[3])
     if not (name := build.attribute("activation")):
         return [y]
     given = iter(build.attribute("activation_params", ()))
@@ -156,7 +163,7 @@ def _fused_conv(build: Builder) -> Outputs:
 
 
 def _fused_gemm(build: Builder) -> Outputs:
-    y = _without_activation(build, "Gemm")
+    y = _without_activation(build, "Gemm", "alpha", "beta", "gamma")
     if not (name := build.attribute("activation")):
         return [y]
     given = {

@@ -31,12 +31,6 @@ def quantized_attention(build: Builder) -> Outputs:
     return _self_attention(build, build.add(product, bias), mask, past, None)
 
 
-def _refuse(build: Builder, *features: str) -> None:
-    for feature in features:
-        if build.attribute(feature, 0) > 0:
-            raise NoFormError(f"{feature} has no plain form")
-
-
 def _self_attention(
     build: Builder,
     projected: ir.Value,
@@ -44,7 +38,8 @@ def _self_attention(
     past: ir.Value | None,
     score_bias: ir.Value | None,
 ) -> Outputs:
-    _refuse(build, "do_rotary", "past_present_share_buffer")
+    build.assume(do_rotary=0, past_present_share_buffer=0)
+    build.ignore("rotary_embedding_dim")
     weights, heads = build.inputs(2)[1], build.attribute("num_heads")
     widths = build.attribute("qkv_hidden_sizes") or [build.size(weights, 1, "the width") // 3] * 3
     query, key, value = (
@@ -61,9 +56,7 @@ def _self_attention(
 
 
 def multi_head_attention(build: Builder) -> Outputs:
-    *given, bias, mask, score_bias, past_key, past_value, past_length, beams = build.inputs(10)
-    if past_length or beams:
-        raise NoFormError("a cache that is updated in place has no plain form")
+    *given, bias, mask, score_bias, past_key, past_value = build.inputs(8)
     if None in given:
         raise NoFormError("a packed query, key and value have no plain form")
     # In cross attention, key and value may come already split into heads and with their bias.
@@ -85,12 +78,14 @@ def multi_head_attention(build: Builder) -> Outputs:
 
 
 def group_query_attention(build: Builder) -> Outputs:
-    """For a cache that grows with each call, and not one with room to spare."""
+    """The cache may grow with each call, or have room to spare."""
     op, heads, shared = build.op, build.attribute("num_heads"), build.attribute("kv_num_heads")
     *given, past_key, past_value, last, total, cos, sin, places, score_bias = build.inputs(11)
-    _refuse(build, "smooth_softmax")
-    if any(build.node.inputs[11:]):
-        raise NoFormError("its inputs after attention_bias have no plain form")
+    build.assume(causal=1, sliding_window_cache=0, qk_output=0, kv_cache_bit_width=0)
+    build.assume(k_quant_type="NONE", v_quant_type="NONE")
+    build.ignore("rotary_interleaved", "q_norm_epsilon", "k_norm_epsilon", "qk_norm_epsilon")
+    if build.attribute("smooth_softmax", 0) > 0:
+        raise NoFormError("its smooth softmax has no plain form")
     counts, is_packed = (heads, shared, shared), given[1] is None
     size = build.size(given[0], -1, "the width") // (sum(counts) if is_packed else heads)
     if is_packed:
@@ -111,7 +106,8 @@ def group_query_attention(build: Builder) -> Outputs:
         query, key = (rotate(build, x, angles, size, turned, is_interleaved) for x in (query, key))
     if past_key is not None:
         key, value = (
-            _append(build, *pair, cached, now) for pair in ((past_key, key), (past_value, value))
+            _append(build, past_key, key, cached),
+            _append(build, past_value, value, cached),
         )
 
     scores = capped(build, scores_of(build, query, repeat_heads(build, key, shared, heads), size))
@@ -122,23 +118,36 @@ def group_query_attention(build: Builder) -> Outputs:
         oldest = op("Sub", now, np.array(window - 1, np.int32))
         is_hidden = op("Or", is_hidden, op("Less", keys, oldest))
     values = repeat_heads(build, value, shared, heads)
-    return [mix(build, hide(build, is_hidden, scores), values, heads * size), key, value]
+    y = mix(build, hide(build, is_hidden, scores), values, heads * size)
+    if past_key is None:
+        return [y, key, value]
+    # The cache grows only where the tokens do not fit into it.
+    room = build.length(past_key, 2)
+    growth = op("Where", op("Less", room, total), op("Sub", total, room), np.array(0, np.int32))
+    end = op("Cast", op("Add", room, growth), to=ir.DataType.INT64)
+    start, axis = np.array([0], np.int64), np.array([2], np.int64)
+    return [y, *(op("Slice", each, start, end, axis) for each in (key, value))]
 
 
-def _append(
-    build: Builder, past: ir.Value, new: ir.Value, cached: ir.Value, now: ir.Value
-) -> ir.Value:
+def _append(build: Builder, past: ir.Value, new: ir.Value, cached: ir.Value) -> ir.Value:
     """Each sequence's cached tokens, then its new ones, then zeros."""
     op, both = build.op, build.concat([past, new], 2)
     slots = op("Unsqueeze", build.positions(both, 2), axes=[1])
-    goes_to = op("Equal", slots, op("Transpose", now, perm=[0, 1, 3, 2]))
-    placed = op("MatMul", op("Cast", goes_to, to=build.float_type), new)
-    return op("Where", op("Less", slots, cached), both, placed)
+    among_new = op("Sub", slots, cached)
+    is_new = op("Not", op("Less", slots, cached))
+    is_filled = op("Less", among_new, build.length(new, 2))
+    sources = op(
+        "Where", op("And", is_new, is_filled), op("Add", among_new, build.length(past, 2)), slots
+    )
+    sources = op("Cast", op("Squeeze", sources, axes=[1]), to=ir.DataType.INT64)
+    moved = op("GatherND", op("Transpose", both, perm=[0, 2, 1, 3]), sources, batch_dims=1)
+    return op("Where", is_filled, op("Transpose", moved, perm=[0, 2, 1, 3]), 0.0)
 
 
 def rotary_embedding(build: Builder) -> Outputs:
     op, (x, places, cos, sin) = build.op, build.inputs(4)
-    _refuse(build, "is_packed_batching")
+    build.assume(is_packed_batching=0, scale=1.0)
+    build.ignore("num_heads")
     turned = build.attribute("rotary_embedding_dim") or 2 * build.size(cos, 1, "the cache's width")
     size = width = build.size(x, -1, "the width")
     if is_merged := len(build.dims(x)) == 3:
@@ -170,12 +179,13 @@ def _attend(
     op = build.op
     scores = scores_of(build, query, key, widths[0] // build.attribute("num_heads"))
     scores = build.add(scores, score_bias and by_key(build, score_bias, key))
-    if mask is not None:
-        penalty = build.attribute("mask_filter_value", -10000.0)
-        scores = build.add(scores, op("Where", _visible(build, mask, key), 0.0, penalty))
-    if build.attribute("unidirectional"):
-        scores = hide(build, future(build, query, key, past_key), scores)
-    return mix(build, scores, value, widths[2])
+    penalty = build.attribute("mask_filter_value", -10000.0)
+    bias = mask and op("Where", _visible(build, mask, key), 0.0, penalty)
+    if build.attribute("unidirectional"):  # for onnxruntime, the last query sees every key
+        following = op("Add", build.positions(query, 2), np.array(1, np.int32))
+        is_early = op("Less", op("Unsqueeze", following, axes=[1]), build.length(query, 2))
+        bias = hide(build, op("And", future(build, query, key, past_key), is_early), bias)
+    return mix(build, build.add(scores, bias), value, widths[2])
 
 
 def _visible(build: Builder, mask: ir.Value, key: ir.Value) -> ir.Value:

@@ -13,9 +13,9 @@ MAX_NODES = 10_000
 
 def unroll_loop(build: Builder) -> Outputs:
     body: ir.Graph = build.attribute("body")
-    count, goes_on, *state = build.inputs(len(build.node.inputs))
+    count, goes_on, *state = build.inputs()
     rounds = build.fixed(count, "its trip count").item()
-    if goes_on is not None and not _stays_true(build, goes_on, body):
+    if not _stays_true(build, goes_on, body):
         raise NoFormError("it may end before its trip count")
     true = build.constant(np.array(True))
 
@@ -29,8 +29,10 @@ def unroll_loop(build: Builder) -> Outputs:
 def unroll_scan(build: Builder) -> Outputs:
     if build.opset < 9:
         raise NoFormError("before opset 9 it has a batch axis of its own")
-    given, count = build.inputs(len(build.node.inputs)), build.attribute("num_scan_inputs")
+    given, count = build.inputs(), build.attribute("num_scan_inputs")
     state, sequences = given[:-count], given[-count:]
+
+    build.ignore("scan_output_axes", "scan_output_directions")  # it may have no such output
 
     def setting(name: str, index: int) -> int:
         listed = build.attribute(f"scan_{name}")
@@ -84,8 +86,9 @@ def _stack(build: Builder, rows: Sequence[ir.Value], axis: int) -> ir.Value:
     return build.concat([build.op("Unsqueeze", row, axes=[axis]) for row in rows], axis)
 
 
-def _stays_true(build: Builder, first: ir.Value, body: ir.Graph) -> bool:
+def _stays_true(build: Builder, first: ir.Value | None, body: ir.Graph) -> bool:
+    """onnxruntime heeds the body's condition even if the Loop is given none."""
     later = body.outputs[0]
     while (node := later.producer()) and node.op_type in ("Identity", "Cast") and node.inputs[0]:
         later = node.inputs[0]
-    return all(build.known(each) for each in (first, later) if each is not body.inputs[1])
+    return all(build.known(each) for each in (first, later) if each not in (None, body.inputs[1]))

@@ -1,7 +1,7 @@
 """Replace nodes by other nodes that compute the same, wherever in a model they are."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,9 @@ from pytest_tvm.models.weights import put_weights_back, weights_as_inputs
 _FREE_OPSET = 17
 #: TVM nests one condition for each input, so a wide Concat takes long to compile.
 _WIDEST_CONCAT = 16
+_NARROW = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+#: Elementwise operators in which TVM turns a NaN into a number.
+DROP_NAN = frozenset("Clip Elu HardSigmoid Max Min Relu Selu".split())
 
 Operand = ir.Value | NDArray[Any] | float | None
 #: One value for each output of a node, or None for an output that has no plain form.
@@ -32,24 +35,67 @@ class NoFormError(RewriteError):
 
 
 class Builder:
-    """One node to replace, what is known of its inputs, and the nodes that will take its place."""
+    """One node to replace, what is known of its inputs, and the nodes that will take its place.
+
+    It notes which attributes and inputs a form asks for. A node that has others is not replaced.
+    """
 
     def __init__(self, node: ir.Node, opset: int, inferred: Mapping[str, Inferred]) -> None:
         self.node = node
         self.opset = opset
         self.nodes: list[ir.Node] = []
         self._inferred = inferred
+        self._read_attributes: set[str] = set()
+        self._read_inputs = 0
+        #: After `widen`, the float32 value that stands for each input of 16 bits.
+        self._widened: dict[ir.Value | None, ir.Value] = {}
 
-    def inputs(self, count: int) -> list[Any]:
-        """The node's first inputs, with None for each that it omits."""
-        return [*self.node.inputs, *[None] * count][:count]
+    def inputs(self, count: int | None = None) -> list[Any]:
+        """The node's first inputs, with None for each that it omits, or else all that it has."""
+        count = len(self.node.inputs) if count is None else count
+        self._read_inputs = max(self._read_inputs, count)
+        return [self._widened.get(x, x) for x in [*self.node.inputs, *[None] * count][:count]]
 
     def attribute(self, name: str, default: Any = None) -> Any:
+        self._read_attributes.add(name)
         return self.node.attributes[name].value if name in self.node.attributes else default
 
     def settings(self, *left_out: str) -> dict[str, Any]:
-        """The node's attributes, for another node to take over."""
+        """The node's attributes, for another node to take over. The form sees to `left_out`."""
+        self._read_attributes.update(self.node.attributes)
         return {name: each for name, each in self.node.attributes.items() if name not in left_out}
+
+    def ignore(self, *names: str) -> None:
+        """Accept attributes that have no effect where the form does not ask for them."""
+        self._read_attributes.update(names)
+
+    def assume(self, **values: Any) -> None:
+        """Accept attributes of onnxruntime's operators that are given at their default values."""
+        for name, value in values.items():
+            if self.attribute(name, value) != value:
+                raise NoFormError(f"its attribute {quoted(name)} has no plain form")
+
+    def refuse_unread(self) -> None:
+        """Raise for an input that was not asked for, or such an attribute if it is no default."""
+        node, defaults = self.node, {}
+        if onnx.defs.has(node.op_type, node.domain):
+            formal = onnx.defs.get_schema(node.op_type, node.domain).attributes.values()
+            stated = (each.default_value for each in formal if each.default_value.name)
+            defaults = {each.name: ir.serde.deserialize_attribute(each).value for each in stated}
+        unread = (name for name in node.attributes if name not in self._read_attributes)
+        self.assume(**{name: defaults.get(name) for name in unread})
+        for index, value in enumerate(node.inputs):
+            if value is not None and index >= self._read_inputs:
+                raise NoFormError(f"its input {quoted(value.name or '')} has no plain form")
+
+    def widen(self) -> ir.DataType | None:
+        """From now on, give inputs of 16-bit floats as float32. Returns the type that they had."""
+        narrow = None
+        for value in dict.fromkeys(filter(None, self.node.inputs)):
+            if (element := self.element(value)) in _NARROW:
+                self._widened[value] = self.op("Cast", value, to=ir.DataType.FLOAT)
+                narrow = narrow or element
+        return narrow
 
     def uses(self, output: int) -> bool:
         return output < len(self.node.outputs) and _is_used(self.node.outputs[output])
@@ -72,6 +118,9 @@ class Builder:
         return ir.DataType(element)
 
     def inferred(self, value: ir.Value) -> Inferred:
+        for given, wide in self._widened.items():
+            if given and wide is value:
+                return Inferred(ir.DataType.FLOAT, self.inferred(given).dims)
         if (tensor := value.const_value) is not None:
             return Inferred(tensor.dtype, list(tensor.shape.numpy()))
         return self._inferred.get(value.name or "", Inferred(0, None))
@@ -93,7 +142,7 @@ class Builder:
         for value in filter(None, (*self.node.inputs, *self.node.outputs)):
             element = ir.DataType(self.inferred(value).element)
             if element.is_floating_point():
-                return element
+                return ir.DataType.FLOAT if self._widened and element in _NARROW else element
         raise NoFormError("the type of its inputs is not known")
 
     def constant(self, array: NDArray[Any] | float) -> ir.Value:
@@ -131,6 +180,10 @@ class Builder:
             return self.op("Clip", value, min=float(low), max=float(high))
         return self.op("Clip", value, low, high)
 
+    def keeping_nan(self, value: ir.Value, result: ir.Value) -> ir.Value:
+        """`result`, but NaN wherever `value` is. See `DROP_NAN`."""
+        return self.op("Where", self.op("IsNaN", value), value, result)
+
     def split(self, value: ir.Value, axis: int, sizes: Sequence[int]) -> Sequence[ir.Value]:
         if len(sizes) == 1:
             return [value]
@@ -165,6 +218,26 @@ class Builder:
 
 #: Gives None for a node that is better left as it is.
 Form = Callable[[Builder], Outputs | None]
+
+
+def in_float32(form: Form, integer_outputs: Collection[int] = ()) -> Form:
+    """The same form, but computing in float32 what comes in 16 bits, as onnxruntime does."""
+
+    def widened(build: Builder) -> Outputs | None:
+        narrow, results = build.widen(), form(build)
+        if narrow is None or results is None:
+            return results
+        narrowed = []
+        for index, (result, old) in enumerate(zip(results, build.node.outputs, strict=False)):
+            # ONNX infers no types for onnxruntime's own operators.
+            element = build.inferred(old).element or narrow
+            is_narrow = element in _NARROW and index not in integer_outputs
+            narrowed.append(
+                build.op("Cast", result, to=element) if result and is_narrow else result
+            )
+        return narrowed
+
+    return widened
 
 
 def lower(
@@ -247,6 +320,7 @@ def _replace(build: Builder, form: Form) -> bool:
         if (outputs := form(build)) is None:
             _needed(build.nodes, [])
             return False
+        build.refuse_unread()
         results = dict(zip(node.outputs, outputs, strict=False))
         for value in old:
             if (result := results.get(value)) is None:

@@ -32,8 +32,8 @@ def layer_norm(build: Builder, *, centred: bool = True) -> Outputs:
     if (element := build.inferred(scale).element) not in (0, build.float_type):
         x = build.op("Cast", x, to=element)
     statistics = [mean, inverse] if centred else [inverse]
-    if build.float_type == ir.DataType.DOUBLE:
-        stash = build.attribute("stash_type", 1)
+    stash = build.attribute("stash_type", 1)
+    if build.float_type == ir.DataType.DOUBLE or stash != ir.DataType.FLOAT:
         statistics = [build.op("Cast", each, to=stash) for each in statistics]
     return [build.add(build.op("Mul", x, scale), bias), *statistics]
 

@@ -8,6 +8,8 @@ import onnx_ir as ir
 from pytest_tvm.rewrites.lowering import Builder, NoFormError, Outputs
 
 _FLOAT, _INT32 = ir.DataType.FLOAT, ir.DataType.INT32
+#: float32 holds every sum of so many products of two bytes exactly.
+_EXACT_TERMS = 2**24 // 255**2
 
 
 def scaled_product(build: Builder, *operands: ir.Value) -> ir.Value:
@@ -39,31 +41,44 @@ def qlinear_matmul(build: Builder) -> Outputs:
 
 
 def conv_integer(build: Builder) -> Outputs:
-    return [build.op("Cast", _centred_conv(build, *build.inputs(4)), to=_INT32)]
+    return [_centred_conv(build, *build.inputs(4))]
 
 
 def qlinear_conv(build: Builder) -> Outputs:
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = build.inputs(9)
-    sums = _centred_conv(build, x, w, x_zero, w_zero, bias and build.cast(bias, _FLOAT))
-    by_channel = build.op("Reshape", w_scale, shape=[-1] + [1] * (len(build.dims(w)) - 2))
-    return [_requantized(build, sums, build.op("Mul", x_scale, by_channel), scale, zero)]
+    sums = _centred_conv(build, x, w, x_zero, w_zero)
+    by_channel = [-1] + [1] * (len(build.dims(w)) - 2)
+    sums = build.add(sums, bias and build.op("Reshape", bias, shape=by_channel))
+    step = build.op("Mul", x_scale, build.op("Reshape", w_scale, shape=by_channel))
+    return [_requantized(build, build.op("Cast", sums, to=_FLOAT), step, scale, zero)]
 
 
 def _centred_conv(
-    build: Builder,
-    x: ir.Value,
-    w: ir.Value,
-    x_zero: ir.Value | None,
-    w_zero: ir.Value | None,
-    bias: ir.Value | None = None,
+    build: Builder, x: ir.Value, w: ir.Value, x_zero: ir.Value | None, w_zero: ir.Value | None
 ) -> ir.Value:
-    """Conv takes no integers. float32 holds their sums exactly up to 2**24."""
-    w_zero = w_zero and build.op("Reshape", w_zero, shape=[-1] + [1] * (len(build.dims(w)) - 1))
-    centred = []
-    for value, zero in (x, x_zero), (w, w_zero):
-        wide = build.cast(value, _FLOAT)
-        centred.append(build.op("Sub", wide, build.cast(zero, _FLOAT)) if zero else wide)
-    return build.op("Conv", *centred, *filter(None, [bias]), **build.settings())
+    """The sums in int32. Conv takes no integers, so it gets a few channels at a time in float32."""
+    op, rank = build.op, len(build.dims(w))
+    channels, *kernel = (build.size(w, axis, "the kernel's size") for axis in range(1, rank))
+    if not (most := _EXACT_TERMS // math.prod(kernel)):
+        raise NoFormError(f"float32 cannot sum a kernel of over {_EXACT_TERMS} elements exactly")
+    w_zero = w_zero and op("Reshape", w_zero, shape=[-1] + [1] * (rank - 1))
+    x, w = (
+        op(
+            "Sub",
+            build.cast(value, _FLOAT),
+            build.cast(zero, _FLOAT) if zero else np.zeros((), "f"),
+        )
+        for value, zero in ((x, x_zero), (w, w_zero))
+    )
+    parts = np.array_split(np.arange(channels, dtype=np.int64), math.ceil(channels / most))
+    groups = channels * np.arange(build.attribute("group", 1), dtype=np.int64)[:, None]
+    sums = []
+    for part in parts:
+        pair = x, w
+        if len(parts) > 1:
+            pair = op("Gather", x, (groups + part).ravel(), axis=1), op("Gather", w, part, axis=1)
+        sums.append(op("Cast", op("Conv", *pair, **build.settings()), to=_INT32))
+    return build.add(*sums)
 
 
 def _requantized(
@@ -78,6 +93,7 @@ def matmul_nbits(build: Builder) -> Outputs:
     op, (x, packed, scales, zeros, groups, bias) = build.op, build.inputs(6)
     depth, width, block = (build.attribute(name) for name in ("K", "N", "block_size"))
     bits, blocks = build.attribute("bits", 4), math.ceil(depth / block)
+    build.ignore("accuracy_level")  # it allows less precision, and does not ask for it
     if groups is not None or 8 % bits or build.attribute("weight_prepacked"):
         raise NoFormError("only plainly packed weights of 2, 4 or 8 bits have a plain form")
 

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnx import ModelProto
 
 from pytest_tvm.rewrites.activations import Activation
-from pytest_tvm.rewrites.lowering import Builder, NoFormError, Outputs, lower
+from pytest_tvm.rewrites.lowering import Builder, NoFormError, Outputs, in_float32, lower
 
 #: Each step adds a score of nodes, and TVM compiles for longer with each.
 MAX_STEPS = 512
@@ -21,7 +21,8 @@ State = list[ir.Value]
 def unroll_recurrent(model: ModelProto) -> ModelProto:
     """Shape inference must know the number of steps. The batch may be symbolic."""
     cells = {"LSTM": _LstmCell, "GRU": _GruCell, "RNN": _RnnCell}
-    return lower(model, {("", name): partial(_unroll, cell) for name, cell in cells.items()})
+    forms = {("", name): in_float32(partial(_unroll, cell)) for name, cell in cells.items()}
+    return lower(model, forms)
 
 
 class _Cell:

@@ -82,8 +82,14 @@ def _coordinates(build: Builder) -> str:
 
 def _resized(build: Builder, x: ir.Value, changes: _Changes) -> ir.Value:
     rank, is_nearest = len(build.dims(x)), build.attribute("mode", "nearest") == "nearest"
-    if not is_nearest and not build.element(x).is_floating_point():
+    # Each matters in some modes only, and none does where no axis changes.
+    build.ignore("antialias", "coordinate_transformation_mode", "cubic_coeff_a", "exclude_outside")
+    build.ignore("extrapolation_value", "keep_aspect_ratio_policy", "nearest_mode")
+    element = wide = build.element(x)
+    if not is_nearest and not element.is_floating_point():
         raise NoFormError("it interpolates integers")
+    if not is_nearest and element.bitwidth < 32:
+        x = build.cast(x, wide := ir.DataType.FLOAT)
     for axis, (old, new, scale) in changes.items():
         sources = _sources(build, old, new, np.float32(scale))
         if is_nearest:
@@ -93,9 +99,9 @@ def _resized(build: Builder, x: ir.Value, changes: _Changes) -> ir.Value:
         indices, weights = _neighbours(build, sources, old, scale)
         weights = weights.reshape(new, -1, *[1] * (rank - axis - 1))
         taken = build.op("Gather", x, indices, axis=axis)
-        weighted = build.op("Mul", taken, weights.astype(build.float_type.numpy()))
+        weighted = build.op("Mul", taken, weights.astype(wide.numpy()))
         x = build.op("ReduceSum", weighted, axes=[axis + 1], keepdims=0)
-    return x
+    return x if wide == element else build.op("Cast", x, to=element)
 
 
 def _sources(build: Builder, old: int, new: int, scale: np.float32) -> NDArray[Any]:

@@ -27,7 +27,7 @@ def explicit_pads(build: Builder) -> Outputs | None:
     less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
     pads = more + less if mode == "SAME_LOWER" else less + more
     settings = build.settings("auto_pad", "pads", "ceil_mode")
-    return [build.op(op_type, *build.node.inputs, pads=pads, **settings)]
+    return [build.op(op_type, *build.inputs(), pads=pads, **settings)]
 
 
 def stft(build: Builder) -> Outputs:

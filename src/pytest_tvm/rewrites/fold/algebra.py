@@ -13,7 +13,7 @@ ENDLESS = 2**31 - 1
 class Recipe(NamedTuple):
     """How to compute a symbol that stands for what no polynomial can say."""
 
-    op: Literal["Div", "Mod", "Max", "Min"]
+    op: Literal["Div", "Mod", "Max", "Min", "Broadcast"]
     left: Size
     right: Size
 
@@ -95,14 +95,18 @@ class Algebra:
     def maximum(self, one: Size, other: Size) -> Size:
         if self.at_most(other, one):
             return one
-        return other if self.at_most(one, other) else self._extreme("Max", one, other)
+        return other if self.at_most(one, other) else self._unordered("Max", one, other)
 
     def minimum(self, one: Size, other: Size) -> Size:
         if self.at_most(one, other):
             return one
-        return other if self.at_most(other, one) else self._extreme("Min", one, other)
+        return other if self.at_most(other, one) else self._unordered("Min", one, other)
 
-    def _extreme(self, op: Literal["Max", "Min"], *sizes: Size) -> Size:
+    def broadcast(self, one: Size, other: Size) -> Size:
+        """The one that is not 1. That is not the larger one, if the other is 0."""
+        return self._unordered("Broadcast", one, other)
+
+    def _unordered(self, op: Literal["Max", "Min", "Broadcast"], *sizes: Size) -> Size:
         return self._made_by(Recipe(op, *sorted(sizes, key=str)))
 
     def _made_by(self, recipe: Recipe) -> Size:
@@ -139,6 +143,6 @@ class Algebra:
         op, left, right = recipe
         if op in ("Max", "Min"):
             return [left, right] if from_below == (op == "Max") else []
-        if from_below or not (is_fixed(right) and right > 0):
+        if from_below or op == "Broadcast" or not (is_fixed(right) and right > 0):
             return []
         return [right - 1] if op == "Mod" else [left / right] * self._is_natural(left)

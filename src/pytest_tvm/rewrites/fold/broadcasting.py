@@ -68,7 +68,7 @@ def _broadcast(
             if is_fixed(own) or own == lead:
                 continue
             if _may_differ(algebra, own, lead):
-                name = write.cycled(name, axis, own, lead)
+                name = write.cycled(name, axis, own, lead, columns[at])
             else:
                 pinned[axis] = lead
         if set(pinned) - {1}:
@@ -90,9 +90,8 @@ def _joint(algebra: Algebra, one: Size, other: Size) -> Size:
     if is_fixed(lead) or algebra.usual(one) == algebra.usual(other):
         return lead
     # "total" and "past + new" are equal, or else one of them is 1.
-    if _may_differ(algebra, one, other):
-        return algebra.maximum(one, other)
-    joint = algebra.unknown(lead)
+    may_differ = _may_differ(algebra, one, other)
+    joint = algebra.broadcast(one, other) if may_differ else algebra.unknown(lead)
     algebra.broadcast_from[joint] = sources[one] | sources[other]
     return joint
 

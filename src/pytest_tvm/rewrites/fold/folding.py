@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
+from pytest_tvm.core.errors import RewriteError
 from pytest_tvm.models.cutting import ancestors
 from pytest_tvm.models.graph import (
     STANDARD_DOMAINS,
@@ -56,6 +57,9 @@ def fold(model: ModelProto) -> ModelProto:
     if opset is None:
         return model
     folded = convert(model, _OLDEST_OPSET) if opset < _OLDEST_OPSET else copy_of(model)
+    if opset < shaping.OPSET_WITH_ZEROS and not folded.functions:  # which would be dropped
+        with contextlib.suppress(RewriteError):
+            folded = convert(folded, shaping.OPSET_WITH_ZEROS)
     before = copy_of(folded)
     _name_dims(folded)
     _Folder(folded).run()

@@ -1,7 +1,6 @@
 """Resize to symbolic sizes, which TVM refuses, as one Gather or two for each axis."""
 
 import numpy as np
-import sympy
 from onnx import TensorProto
 
 from pytest_tvm.rewrites.fold.algebra import Size, is_fixed, plain
@@ -39,37 +38,35 @@ def resize(step: Step) -> None:
 
 
 def _resampled(step: Step, name: str, axis: int, old: Size, new: Size) -> str:
-    """Each element's place in the input is a fraction, which whole numbers give exactly."""
-    write, data = step.write, step.tensor(0)
+    """Places are worked out in float32 like onnxruntime's, whose rounding picks the neighbour."""
+    write, data, op = step.write, step.tensor(0), step.write.op
     transform = step.attribute("coordinate_transformation_mode", b"half_pixel")
-    index = write.positions(new)
+    zero, half, one = np.float32([0, 0.5, 1])
+    index, before, after = (
+        op("Cast", each, to=TensorProto.FLOAT)
+        for each in (write.positions(new), write.number(old), write.number(new))
+    )
+    scale, last = op("Div", after, before), op("Sub", before, one)
     if transform == b"asymmetric":
-        slope, offset, bottom = old, 0, write.number(new)
+        place = op("Div", index, scale)
     elif transform == b"align_corners":
-        slope, offset = old - 1, 0
-        bottom = write.greatest(write.number(plain(new - 1)), 1)
+        place = op("Div", op("Mul", index, last), write.greatest(op("Sub", after, one), one))
     else:
-        slope, offset, bottom = 2 * old, old - new, write.number(plain(2 * new))
-    top = write.op("Mul", index, write.number(plain(sympy.sympify(slope))))
-    top = write.greatest(write.op("Add", top, write.number(plain(offset))), 0)
+        place = op("Sub", op("Div", op("Add", index, half), scale), half)
     if transform == b"pytorch_half_pixel":  # a single element comes from the start
-        top = write.op("Mul", top, write.least(write.number(plain(new - 1)), 1))
+        place = op("Where", op("Greater", after, one), place, zero)
+    place = write.greatest(place, zero)
 
-    def taken(indices: str) -> str:
-        inside = write.least(indices, write.number(plain(old - 1)))
-        return write.op("Gather", name, inside, axis=axis)
+    def taken(places: str) -> str:
+        inside = op("Cast", write.least(places, last), to=TensorProto.INT64)
+        return op("Gather", name, inside, axis=axis)
 
-    below, rest = write.op("Div", top, bottom), write.op("Mod", top, bottom)
     if step.attribute("mode", b"nearest") == b"nearest":
-        twice = write.op("Mul", rest, 2)
-        rounds_up = {
-            b"floor": lambda: write.op("Less", rest, 0),
-            b"ceil": lambda: write.op("Greater", rest, 0),
-            b"round_prefer_floor": lambda: write.op("Greater", twice, bottom),
-            b"round_prefer_ceil": lambda: write.op("GreaterOrEqual", twice, bottom),
-        }[step.attribute("nearest_mode", b"round_prefer_floor")]()
-        return taken(write.op("Add", below, write.op("Cast", rounds_up, to=TensorProto.INT64)))
-    share = write.op("Div", *(write.op("Cast", x, to=TensorProto.FLOAT) for x in (rest, bottom)))
-    share = write.along(write.op("Cast", share, to=data.element), axis, len(data.shape))
-    low = write.op("Mul", taken(below), write.op("Sub", np.ones((), data.dtype), share))
-    return write.op("Add", low, write.op("Mul", taken(write.op("Add", below, 1)), share))
+        mode = step.attribute("nearest_mode", b"round_prefer_floor")
+        shift = {b"round_prefer_floor": -half, b"round_prefer_ceil": half}.get(mode, zero)
+        rounding = "Ceil" if mode in (b"ceil", b"round_prefer_floor") else "Floor"
+        return taken(op(rounding, op("Add", place, shift)))
+    below = op("Floor", place)
+    share = write.along(op("Cast", op("Sub", place, below), to=data.element), axis, len(data.shape))
+    low = op("Mul", taken(below), op("Sub", np.ones((), data.dtype), share))
+    return op("Add", low, op("Mul", taken(op("Add", below, one)), share))

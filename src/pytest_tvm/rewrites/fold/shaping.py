@@ -1,6 +1,7 @@
 """Operators that take sizes as inputs, in the forms that TVM takes."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import sympy
@@ -16,6 +17,9 @@ from pytest_tvm.rewrites.fold.algebra import (
 )
 from pytest_tvm.rewrites.fold.step import NotKnownError, Step
 
+#: From here on, Reshape can be asked for a dim of 0.
+OPSET_WITH_ZEROS = 14
+
 
 def reshape(step: Step) -> None:
     asked, algebra = step.sizes(1), step.algebra
@@ -27,23 +31,29 @@ def reshape(step: Step) -> None:
         rest = math.prod(asked[:axis] + asked[axis + 1 :])
         ratio = None if own is None or rest == 0 else sympy.sympify(math.prod(own)) / rest
         exact = _if_whole(ratio)
-        usual = None if ratio is None else _if_whole(algebra.usual(_with_dims_tied(algebra, ratio)))
+        # Dims that usually cancel are taken to do so. A Slice that clamps may be of any length.
+        is_tied = ratio is not None and not sympy.denom(sympy.cancel(ratio)).is_number
+        usual = _if_whole(algebra.usual(_with_dims_tied(algebra, ratio))) if is_tied else None
         if exact is not None or is_fixed(usual):
             dims[axis] = asked[axis] = usual if exact is None else exact
         else:
             dims[axis] = algebra.unknown(usual)
     step.gives(dims)
     if not all(map(is_fixed, dims)) or not step.tensor(1).is_constant:
-        step.become("Reshape", step.node.input[0], step.write.shape(asked))
-        if step.opset >= 14 and -1 not in asked:  # a cache may be empty
-            step.node.attribute.append(helper.make_attribute("allowzero", 1))
+        _become_reshape(step, asked)
+
+
+def _become_reshape(step: Step, dims: Sequence[Size]) -> None:
+    step.become("Reshape", step.node.input[0], step.write.shape(dims))
+    if step.opset >= OPSET_WITH_ZEROS and -1 not in dims:  # a cache may be empty
+        step.node.attribute.append(helper.make_attribute("allowzero", 1))
 
 
 def flatten(step: Step) -> None:
     dims, axis = step.tensor(0).shape, step.attribute("axis", 1)
     step.gives([math.prod(dims[:axis]), math.prod(dims[axis:])])
     if not all(map(is_fixed, dims)):
-        step.become("Reshape", step.node.input[0], step.write.shape(step.outputs[0].shape))
+        _become_reshape(step, step.outputs[0].shape)
 
 
 def constant_of_shape(step: Step) -> None:
@@ -128,11 +138,17 @@ def pad(step: Step) -> None:
             sources = write.op("Sub", last, beyond)
         elif mode == b"wrap":
             sources = write.op("Mod", places, write.number(own))
-        else:
+        elif mode == b"edge":
             sources = write.least(write.greatest(places, 0), last)
+        else:  # with one more element, even an empty axis has something to gather
+            ends = [int(each == len(dims) + axis) for each in range(2 * len(dims))]
+            name = write.op("Pad", name, ends)
+            sources = write.least(write.greatest(places, 0), write.number(own))
         name = write.op("Gather", name, sources, axis=axis)
         if mode == b"constant":
-            is_inside = write.along(write.op("Equal", places, sources), axis, len(dims))
+            is_inside = write.op("Less", places, write.number(own))
+            is_inside = write.op("And", is_inside, write.op("Equal", places, sources))
+            is_inside = write.along(is_inside, axis, len(dims))
             fill = step.node.input[2] if step.has(2) else np.zeros((), data.dtype)
             name = write.op("Where", is_inside, name, fill)
     step.gives(dims)
@@ -182,10 +198,10 @@ def _sliced(
     (first, is_inside), (last, is_within) = (_place(algebra, b, length) for b in (start, end))
     span = plain(last - first)
     size = algebra.quotient(plain(span + stride - 1), stride, is_natural=True)
-    is_ordered = algebra.at_most(0, span) or span == plain(length - 1)
-    if not (is_inside and is_within and is_ordered):
+    if not (is_inside and is_within and algebra.at_most(0, span)):
         if not (is_fixed(start) and is_fixed(end)):
-            start, end = (first if is_inside else start), (last if is_within else end)
+            start = first if is_inside else _clamped(algebra, start, length)
+            end = algebra.maximum(start, last if is_within else _clamped(algebra, end, length))
         return cut(start, end), algebra.unknown(size)
     if span == length and stride == 1:
         return name, length
@@ -196,16 +212,23 @@ def _sliced(
 
 
 def _place(algebra: Algebra, bound: Size, length: Size) -> tuple[Size, bool]:
-    """A Slice's bound counted from the start, and whether it surely lies on the axis."""
+    """Where a Slice's bound usually lies on the axis, and whether it does so at all sizes."""
     if algebra.at_most(length, bound):
         return length, True
     if is_fixed(bound) and algebra.at_most(bound, plain(-length)) and bound < 0:
         return 0, True
-    is_from_end = bound != 0 and algebra.at_most(bound, 0)
-    place = plain(bound + length) if is_from_end else bound
-    is_inside = algebra.at_most(0, place) and algebra.at_most(place, length)
-    # An axis that loses its first or last element, or all but that, is taken to have one.
-    return place, is_inside or bound in (-1, 1)
+    if bound != 0 and algebra.at_most(bound, 0):  # x[-n:] is all of x if n is 0
+        place = plain(bound + length)
+        return place, algebra.at_most(bound, -1) and algebra.at_most(0, place)
+    return bound, algebra.at_most(0, bound) and algebra.at_most(bound, length)
+
+
+def _clamped(algebra: Algebra, bound: Size, length: Size) -> Size:
+    """Where a Slice's bound lies on the axis, whatever the sizes are."""
+    if algebra.at_most(0, bound):
+        return algebra.minimum(bound, length)
+    is_negative = algebra.minimum(algebra.maximum(plain(-bound), 0), 1)
+    return algebra.minimum(algebra.maximum(plain(bound + length * is_negative), 0), length)
 
 
 def _if_whole(ratio: Size) -> Size:
@@ -215,6 +238,6 @@ def _if_whole(ratio: Size) -> Size:
 def _with_dims_tied(algebra: Algebra, size: Size) -> Size:
     """Dims that broadcast against each other count as one, to tell the heads in [b, n, -1, 64]."""
     for recipe in algebra.recipes.values():
-        if recipe.op == "Max" and not (is_fixed(recipe.left) or is_fixed(recipe.right)):
+        if recipe.op == "Broadcast":
             size = size.xreplace({algebra.symbol(recipe): recipe.left})
     return size

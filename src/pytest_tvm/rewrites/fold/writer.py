@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import NodeProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from pytest_tvm.rewrites.fold.algebra import Algebra, Size, is_fixed, plain
 
@@ -72,9 +72,19 @@ class Writer:
             return self.constant(np.arange(length, dtype=np.int64))
         return self.op("Sub", self.op("CumSum", self._ones(length), 0), 1)
 
-    def cycled(self, name: str, axis: int, length: Size, wanted: Size) -> str:
-        """The tensor repeated along an axis, until that is as long as wanted."""
-        indices = self.op("Mod", self.positions(wanted), self.number(length))
+    def cycled(
+        self, name: str, axis: int, length: Size, wanted: Size, meeting: Sequence[Size] = ()
+    ) -> str:
+        """The tensor repeated along an axis, until that is as long as wanted.
+
+        `meeting` are sizes that broadcast there. onnxruntime raises unless each is 1 or as wanted.
+        """
+        indices = self.positions(wanted)
+        for size in dict.fromkeys(each for each in meeting if each not in (1, wanted)):
+            fits = (self.op("Equal", self.number(size), self.number(each)) for each in (1, wanted))
+            misfits = self.op("Cast", self.op("Not", self.op("Or", *fits)), to=TensorProto.INT64)
+            indices = self.op("Add", indices, self.op("Gather", [0], misfits))
+        indices = self.op("Mod", indices, self.greatest(self.number(length), 1))
         return self.op("Gather", name, indices, axis=axis)
 
     def least(self, one: Operand, other: Operand) -> str:
@@ -128,6 +138,10 @@ class Writer:
         op, left, right = self._algebra.recipes[size]
         if op in ("Div", "Mod"):
             return self.op(op, compute(left), compute(right))
+        if op == "Broadcast":  # 1 / (d² + 1) is 1 if d is 0, else 0
+            gap = compute(left - 1)
+            is_one = self.op("Div", 1, self.op("Add", self._times(gap, gap), 1))
+            return self.op("Add", compute(left), self._times(is_one, compute(right - 1)))
         # TVM has no Max of sizes. For whole d, (d² + d + 1) / (d² + 1) is 1 if d >= 0, else 0.
         gap = self.op("Sub", compute(left), compute(right))
         bottom = self.op("Add", self._times(gap, gap), 1)
