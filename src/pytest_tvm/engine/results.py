@@ -99,7 +99,7 @@ def broken(result: Result, log: str) -> Result:
 
 def _took_a_closer_look(verdict: Verdict) -> bool:
     if (finding := verdict.finding) is None:
-        return False  # PAST_BOUND
+        return verdict.is_past_bound
     sample, first = finding.whole_sample, finding.whole.samples[0]
     if finding.hidden or finding.is_stale or sample.edge or (first.stored and not sample.stored):
         return True
