@@ -40,7 +40,8 @@ def test_fold_on_edge_sizes(step, lab):
         model = size_program(seed, 1)
         pairs[str(seed)] = model, fold(model), edge_sizes(step)
     for seed, found in faults_in_tvm(lab, pairs).items():
-        assert found and not any(found.values()), f"seed {seed}: {found}"
+        assert found
+        assert not any(found.values()), f"seed {seed}: {found}"
 
 
 @pytest.mark.parametrize("name", TRAPS)

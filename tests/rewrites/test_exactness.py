@@ -35,7 +35,8 @@ def test_fold_is_exact_on_edge_sizes(step):
     for seed in range(STEPS.index(step), (12 if step == "sliced" else 2) * len(STEPS), len(STEPS)):
         model = size_program(seed, 1)
         found = faults(model, fold(model), edge_sizes(step))
-        assert found and not any(found.values()), f"seed {seed}: {found}"
+        assert found
+        assert not any(found.values()), f"seed {seed}: {found}"
 
 
 def test_an_attribute_that_a_form_does_not_know_is_refused():
@@ -44,7 +45,7 @@ def test_an_attribute_that_a_form_does_not_know_is_refused():
             each for seed in range(9) if (each := drawn(family, seed))[0](each[1]) != each[1]
         )
         model.graph.node[0].attribute.append(onnx.helper.make_attribute("novel", 1))
-        with pytest.raises(RewriteError, match="attribute.*novel"):
+        with pytest.raises(RewriteError, match=r"attribute.*novel"):
             rewrite(model)
 
 
@@ -75,7 +76,8 @@ def test_tvm_gets_the_edges_right(lab):
     pairs = {name: pair_of(name) for name in traps.split()}
     pairs |= {family: edge_pair(family, 0) for family in ("HardSigmoid", "LinearClassifier")}
     for name, found in faults_in_tvm(lab, pairs).items():
-        assert found and not any(found.values()), name
+        assert found
+        assert not any(found.values()), name
 
 
 @pytest.mark.parametrize(

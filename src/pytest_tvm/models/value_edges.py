@@ -5,6 +5,7 @@ import math
 import zlib
 from collections import defaultdict
 from functools import cached_property
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -145,7 +146,7 @@ class InputEdges:
             return []
         exact = random.permutation(widen((exact if is_real else np.round(exact)).astype(dtype)))
         # Next to 0 lie values so small that a runtime may take them for 0.
-        step = np.maximum(abs(exact), 1e-3) * float(limits.eps) if is_real else 1  # type: ignore[union-attr]
+        step = np.maximum(abs(exact), 1e-3) * float(limits.eps) if is_real else 1
         beyond = [exact.max() + 1, exact.min() - 1]
         sentinels = {each.value for each in landmarks if each.is_sentinel}
         return [
@@ -185,7 +186,8 @@ class InputEdges:
     @staticmethod
     def _with_holes(values: Array, holes: list[float], random: np.random.Generator) -> list[Array]:
         """Between them, the draws have each of `holes` at each place."""
-        choices, number = [*holes, widen(values)], len(holes) + 1
+        choices: list[Any] = [*holes, widen(values)]
+        number = len(choices)
         turns = _turns(values, number, random)
         return [np.choose((turns + shift) % number, choices) for shift in range(number)]
 

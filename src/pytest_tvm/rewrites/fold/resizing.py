@@ -41,7 +41,7 @@ def _resampled(step: Step, name: str, axis: int, old: Size, new: Size) -> str:
     """Places are worked out in float32 like onnxruntime's, whose rounding picks the neighbour."""
     write, data, op = step.write, step.tensor(0), step.write.op
     transform = step.attribute("coordinate_transformation_mode", b"half_pixel")
-    zero, half, one = np.float32([0, 0.5, 1])
+    zero, half, one = np.array([0, 0.5, 1], np.float32)
     index, before, after = (
         op("Cast", each, to=TensorProto.FLOAT)
         for each in (write.positions(new), write.number(old), write.number(new))
