@@ -28,6 +28,17 @@ def test_the_traps_are_mismatches_in_resize(lab, name):
     assert (finding.status, finding.seen_in.op) == ("mismatch", "Resize")
 
 
+@pytest.mark.parametrize(
+    ("name", "culprit"),
+    [("unchosen_expert", "LpPool"), ("resized_positions", "Resize"), ("zero_conv", None)],
+)
+def test_a_fault_counts_where_some_input_would_show_it(lab, name, culprit):
+    lab.skip_before("0.27", "the traps' answers are for TVM 0.27")
+    verdict = lab.check(ZOOS / "hidden" / f"{name}.onnxtxt")
+    assert verdict.status == ("mismatch" if culprit else "passed")
+    assert (verdict.finding and verdict.finding.seen_in.op) == culprit
+
+
 @pytest.mark.parametrize("gate", list(GATES)[1::3])
 def test_a_gate_hides_no_fault_and_makes_none(lab, gate):
     onnx.save(buried(proto(ERF), gate), lab.folder / "gated.onnx")

@@ -33,6 +33,8 @@ def test_inputs_that_onnxruntime_refuses_are_the_datas_fault(lab, name, reason):
     [
         ("no_batch_axis", "test_data_set_0 does not fit the model"),
         ("stale_outputs", "the stored outputs disagree; TVM agrees with onnx.reference"),
+        ("outputs_swapped", "the stored outputs disagree; TVM agrees with onnxruntime"),
+        ("second_set_in_doubles", "test_data_1.npz does not fit the model"),
     ],
 )
 def test_bad_data_does_not_fail_a_right_model(lab, name, note):
@@ -47,6 +49,7 @@ def test_bad_data_does_not_fail_a_right_model(lab, name, note):
         ("snapshot_of_tvm", "Resize", False),
         ("only_ones", "Resize", True),
         ("dummy_with_settings", "Resize", True),
+        ("black_frame", "LpPool", True),
     ],
 )
 def test_stored_data_hides_no_fault(lab, name, culprit, is_drawn):

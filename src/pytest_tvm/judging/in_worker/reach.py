@@ -8,10 +8,11 @@ from onnx import ModelProto, NodeProto
 from pytest_tvm.backends.onnxruntime_session import RefusalError
 from pytest_tvm.backends.reference import Reference
 from pytest_tvm.core.case import Values
-from pytest_tvm.models.compare import Array, widen
+from pytest_tvm.models.compare import Array, is_float, widen
 from pytest_tvm.models.cutting import Cutter, ancestors, data_dependent
 from pytest_tvm.models.graph import constants_of, fed_inputs, reads, writes
 from pytest_tvm.models.operators import elementwise, operator_of
+from pytest_tvm.models.operators.operator import Rounding
 from pytest_tvm.models.weights import array_of
 
 _EVERYWHERE = np.array(True)
@@ -69,11 +70,19 @@ class Reach:
         return mark
 
     def _moved(self, node: NodeProto, marks: dict[str, Array]) -> dict[str, Array] | None:
-        """A node that only moves values is run on the marks. None for any other."""
-        hands_on = operator_of(node).hands_on
-        if hands_on == "none" and node.op_type not in ("Pad", "Trilu"):
+        """A node that moves values, or weights them by constants, is run on the marks.
+
+        None for any other.
+        """
+        operator = operator_of(node)
+        if is_linear := operator.rounding is Rounding.LINEAR:
+            data = [name for name in node.input if name in marks][:1]
+            if list(node.input).count(data[0]) > 1:  # unmarked elements would be factors of zero
+                return None
+        elif operator.hands_on != "none" or node.op_type in ("Pad", "Trilu"):
+            data = list(node.input if operator.hands_on == "all" else node.input[:1])
+        else:
             return None
-        data = list(node.input if hands_on == "all" else node.input[:1])
         settings = {name: self._value(name) for name in reads(node) if name not in data}
         if any(n in marks or n in self._variable or v is None for n, v in settings.items()):
             return None
@@ -84,14 +93,20 @@ class Reach:
             name: np.broadcast_to(marks.get(name, False), shape).astype("f")
             for name, shape in shapes.items()
         }
+        if is_linear:  # weights of opposite signs must not cancel
+            settings = {name: _as_switches(value) for name, value in settings.items()}
         alone = ModelProto(ir_version=self._model.ir_version, opset_import=self._model.opset_import)
-        part = Cutter(alone).cut([node], settings | indicators)
+        if not (part := Cutter(alone).cut([node], settings | indicators)):
+            return None
+        model, feed = part
+        del model.graph.output[:]
+        for name in writes(node):
+            model.graph.output.add(name=name)
         with contextlib.suppress(RefusalError):
-            if part:
-                del part[0].graph.output[:]
-                for name in writes(node):
-                    part[0].graph.output.add(name=name)
-                return {name: each != 0 for name, each in Reference(part[0]).run(part[1]).items()}
+            reference = Reference(model)
+            marked = reference.run(feed)
+            blank = reference.run(feed | {n: np.zeros_like(v) for n, v in indicators.items()})
+            return {name: np.asarray(each != blank[name]) for name, each in marked.items()}
         return None
 
     def _value(self, name: str) -> Array | None:
@@ -104,3 +119,8 @@ class Reach:
         graph = self._model.graph
         read = {each for index in ancestors(graph, [name]) for each in reads(graph.node[index])}
         return {name, *read} & {each.name for each in fed_inputs(graph)}
+
+
+def _as_switches(value: Array | None) -> Array | None:
+    """Floats become one unless they are zero. Integers, such as axes, stay."""
+    return (value != 0).astype("f") if value is not None and is_float(value.dtype) else value
