@@ -127,6 +127,13 @@ def test_adapting(project, capsys):
     assert_shown(SimpleNamespace(outlines=printed), blocks("rewrites.md", "text")[0])
 
 
+@pytest.mark.slow
+def test_adapting_a_zoo(project, capsys):
+    assert main(commands("rewrites.md")[1][1:]) == 0
+    printed = capsys.readouterr().out.splitlines()
+    assert_shown(SimpleNamespace(outlines=printed), blocks("rewrites.md", "text")[1])
+
+
 def test_nightly_runs(project):
     *runs, merge = commands("nightly.md")
     assert [run(project, command).ret for command in runs] == [0, 0]

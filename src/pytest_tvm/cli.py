@@ -3,7 +3,6 @@
 import argparse
 import io
 import sys
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from pytest_tvm import __version__
 from pytest_tvm.core.errors import OUR_BUG, UsageError, traceback_of
 from pytest_tvm.core.releases import GOOD_PAIRS
 from pytest_tvm.core.signals import on_stop_signal
-from pytest_tvm.core.text import count, printable
+from pytest_tvm.core.text import count
 from pytest_tvm.core.user_cache import user_cache
 from pytest_tvm.report.diff import diff_reports
 from pytest_tvm.report.merge import gaps_in, merge
@@ -63,10 +62,14 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser(
         "adapt",
         help="write a model that TVM runs and that gives the original's outputs",
-        epilog="Exit status: 0 written, 1 none found, nothing written, 2 bad input.",
+        epilog="Exit status: 0 written, 1 a model stays blocked, 2 bad input.",
     )
-    command.add_argument("model", metavar="MODEL", help="an ONNX file, which is never changed")
-    command.add_argument("-o", "--out", type=Path, required=True, metavar="OUT.onnx")
+    command.add_argument(
+        "models", nargs="+", metavar="MODEL", help="as in --tvm-models. It is never changed"
+    )
+    command.add_argument(
+        "-o", "--out", required=True, help="OUT.onnx for one model, or a folder for a zoo"
+    )
     for name, metavar, purpose in (
         ("dim", "N=1,4", "sizes or a range (0..2048) to verify. A frozen dim gets its one size"),
         ("input-shapes", "SHAPES", 'the same, as in "data:[1,3,224,224] mask:[1,8]"'),
@@ -83,14 +86,12 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _adapt(options: argparse.Namespace) -> bool:
+def _adapt(options: argparse.Namespace) -> int:
     from pytest_tvm.adapt.command import adapt  # the other commands need no ONNX
+    from pytest_tvm.adapt.progress import shown_progress
+    from pytest_tvm.adapt.whole_zoo import adapt_zoo, means_folder
     from pytest_tvm.zoo.option_layers import option_layers
 
-    def progress(text: str) -> None:
-        print(f"{time.monotonic() - began:5.0f} s  {printable(text)}", file=sys.stderr, flush=True)
-
-    began = time.monotonic()
     given = {
         "dim": options.dim,
         "input-shapes": options.input_shapes,
@@ -99,14 +100,13 @@ def _adapt(options: argparse.Namespace) -> bool:
         "cc": options.cc,
     }
     layers = option_layers(given.get, lambda name: f"--{name}")
-    is_written, text = adapt(
-        options.model,
-        options.out,
-        layers,
-        freeze=options.freeze,
-        force=options.force,
-        progress=progress,
-    )
+    sources, out, freeze, force = options.models, Path(options.out), options.freeze, options.force
+    if means_folder(options.out, sources):
+        return adapt_zoo(sources, out, layers, freeze=freeze, force=force)
+    with shown_progress() as progress:
+        is_written, text = adapt(
+            sources, out, layers, freeze=freeze, force=force, progress=progress.tell
+        )
     print(text)
     return not is_written
 

@@ -1,17 +1,21 @@
 """`pytest-tvm adapt`: from a model that TVM does not run to a verified file that it does."""
 
 import contextlib
+import hashlib
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from pytest_tvm.adapt import summary
+from pytest_tvm.adapt.figures import figures_of
+from pytest_tvm.adapt.outcome import Blocked, Figures, Outcome, Unverifiable, Written
 from pytest_tvm.adapt.output import Output
 from pytest_tvm.adapt.ranges import beyond_the_original, verified_ranges
 from pytest_tvm.adapt.search import Attempt, RewriteSearch
+from pytest_tvm.adapt.tasks import Task, only_task
 from pytest_tvm.core.case import Case, ShapeSet
-from pytest_tvm.core.errors import InvalidModelError, SourceError, UsageError
+from pytest_tvm.core.errors import InvalidModelError, UsageError
 from pytest_tvm.core.jobs import CheckToolchain, Prepare
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import Progress, listed
@@ -25,21 +29,14 @@ from pytest_tvm.judging.downloaded_tolerance import held_to, noting_downloaded_t
 from pytest_tvm.judging.judge import Judge
 from pytest_tvm.models.loading import load_model
 from pytest_tvm.models.signature import signature_of
-from pytest_tvm.zoo.catalog import Catalog
-from pytest_tvm.zoo.labels import is_hub_source, label_sources, local_path
-from pytest_tvm.zoo.plan import refuse_unusable
-from pytest_tvm.zoo.settings import Layer, Settings
+from pytest_tvm.zoo.settings import Layer
 
 #: If the written file fails on fresh inputs, the search starts again with those too.
 _ROUNDS = 3
-#: What tvm-zoo.toml may multiply a model's cases by does not apply here.
-_ONE_CASE = Settings(
-    opsets=["native"], shape_modes=["dynamic"], pipelines=["default"], rewrites=["none"], skip=False
-)
 
 
 def adapt(
-    source: str,
+    sources: Sequence[str],
     out: Path,
     options: Sequence[Layer],
     *,
@@ -47,36 +44,58 @@ def adapt(
     force: bool,
     progress: Progress,
 ) -> tuple[bool, str]:
-    """Gives whether a file was written, and what to tell the user."""
-    with tempfile.TemporaryDirectory() as unpacked:
-        case = _plan(source, options, Path(unpacked))
-        output = Output(out, case.path, _origin(source, case), force)
+    """Adapts the one model of `sources`. Gives whether a file was written, and what to say."""
+    with tempfile.TemporaryDirectory() as scratch:
+        task = only_task(sources, options, Path(scratch), progress)
+        output = checked_output(task, out, freeze=freeze, force=force)
+        with started_judge(Path(scratch), progress) as judge:
+            outcome = adapt_model(judge, task, output, freeze=freeze)
+            return isinstance(outcome, Written), summary.told(task, outcome)
+
+
+def checked_output(task: Task, out: Path, *, freeze: bool, force: bool) -> Output:
+    """Raises UsageError for all that can be refused before TVM is started."""
+    if task.case.settled:
+        raise UsageError(f"{task.name}: {task.case.settled[1]}")
+    output = Output(out, task.case.path, task.origin, force)
+    try:
+        output.refuse_unsafe()
+    except InvalidModelError as error:
+        raise UsageError(f"{task.name}: {error}") from None
+    if freeze and (varied := _varied_dims(task.case)):
+        raise UsageError(f"--freeze needs one size for each dim, but {listed(varied)} has more.")
+    return output
+
+
+def adapt_model(
+    judge: Judge, task: Task, output: Output, *, freeze: bool, with_figures: bool = False
+) -> Outcome:
+    """Searches, verifies and writes. The outcome's trials lie in `trials_folder`."""
+    case = task.case
+    check_toolchain(judge, case.toolchain)
+    with output.staging_folder() as staging:
+        adapter = _Adapter(judge, case, output, staging, keep_runs=with_figures)
         try:
-            output.refuse_unsafe()
-        except InvalidModelError as error:
-            raise UsageError(f"{source}: {error}") from None
-        if freeze and (varied := _varied_dims(case)):
-            raise UsageError(
-                f"--freeze needs one size for each dim, but {listed(varied)} has more."
-            )
-        with output.staging_folder() as staging, _judge(Path(unpacked), progress) as judge:
-            adapter = _Adapter(judge, case, output, staging)
-            try:
-                found = adapter.run(freeze=freeze)
-            except NoVerdictError as error:
-                if error.verdict.status is Status.INVALID_MODEL:
-                    raise UsageError(f"{source}: {error.verdict.message}") from None
-                return False, summary.unverifiable(error.verdict)
-            if found is None:
-                return False, summary.blocked(source, case, adapter.attempts)
-            limits = beyond_the_original(judge, found.trial, judge.scratch / "adapt")
-            ranges = verified_ranges(found)
-            files = output.publish(staging, {} if case.toolchain.only_compiles else ranges)
-            return True, summary.written(files, case, found, ranges, limits)
+            found = adapter.run(freeze=freeze)
+        except NoVerdictError as error:
+            if error.verdict.status is Status.INVALID_MODEL:
+                raise UsageError(f"{task.name}: {error.verdict.message}") from None
+            return Unverifiable(error.verdict)
+        if found is None:
+            return Blocked(adapter.attempts)
+        figures = figures_of(judge, found) if with_figures else Figures()
+        limits = beyond_the_original(judge, found.trial, trials_folder(judge, case))
+        ranges = verified_ranges(found)
+        files = output.publish(staging, {} if case.toolchain.only_compiles else ranges)
+        return Written(files, found, ranges, limits, figures)
+
+
+def trials_folder(judge: Judge, case: Case) -> Path:
+    return judge.scratch / f"adapt-{hashlib.sha256(case.label.encode()).hexdigest()[:16]}"
 
 
 @contextlib.contextmanager
-def _judge(scratch: Path, progress: Progress) -> Iterator[Judge]:
+def started_judge(scratch: Path, progress: Progress) -> Iterator[Judge]:
     with contextlib.closing(Worker(Path.cwd(), cores_each(1))) as worker:
         pool = Pool(worker, Machine(scratch / "machine", 1), Path.cwd(), progress)
         with contextlib.closing(pool):
@@ -85,31 +104,14 @@ def _judge(scratch: Path, progress: Progress) -> Iterator[Judge]:
             yield Judge(pool)
 
 
-def _origin(source: str, case: Case) -> str:
-    """The model's path, however it was typed. For a model in an archive, the archive's."""
-    if is_hub_source(source):
-        return source
-    given = local_path(source, Path.cwd())
-    path = case.path if case.path.is_relative_to(given) else given
-    return str(path.parent.resolve() / path.name)
-
-
-def _plan(source: str, options: Sequence[Layer], scratch: Path) -> Case:
-    """With the settings of the tvm-zoo.toml beside the model, as its cases have them."""
-    catalog, here = Catalog(scratch), Path.cwd()
+def check_toolchain(judge: Judge, toolchain: Toolchain) -> None:
+    """Raises UsageError if this machine cannot verify a model with it."""
     try:
-        zoo = catalog.find([source], label_sources([source], here, here), here)
-    except SourceError as error:
-        raise UsageError(error.problem) from None
-    if len(zoo.models) != 1:
-        raise UsageError(f"{source} holds {len(zoo.models)} models. Name one of them.")
-    for layer in options:
-        refuse_unusable(layer, zoo.models)
-    above = [Layer(_ONE_CASE, "adapt"), *options]
-    [(_, [case, *_])] = catalog.plan(zoo, [], above, {"toolchain": Toolchain(is_bare=True)})
-    if case.settled:
-        raise UsageError(f"{source}: {case.settled[1]}")
-    return replace(case, shape_mode="dynamic", measure=False)
+        reason = judge.ask(CheckToolchain(toolchain))
+    except WorkerDiedError as died:
+        reason = f"loading the target crashed: {died.log}"
+    if reason:
+        raise UsageError(f"Nothing could be verified here: {reason}")
 
 
 def _varied_dims(case: Case) -> list[str]:
@@ -126,12 +128,15 @@ def _varied_dims(case: Case) -> list[str]:
 class _Adapter:
     """Searches, writes the result to `staging`, and verifies that file."""
 
-    def __init__(self, judge: Judge, case: Case, output: Output, staging: Path) -> None:
+    def __init__(
+        self, judge: Judge, case: Case, output: Output, staging: Path, *, keep_runs: bool
+    ) -> None:
+        self._keep_runs = keep_runs
         self._judge = judge
         self._case = case
         self._output = output
         self._staging = staging
-        self._scratch = judge.scratch / "adapt"
+        self._scratch = trials_folder(judge, case)
         # A dim's one size is for freezing it. If it stays symbolic, its edges must work too.
         first, varied = case.shape_sets[0], _varied_dims(case)
         listed = dict.fromkeys((dim for dim in varied if dim not in first.ranges), 0)
@@ -143,7 +148,6 @@ class _Adapter:
         return self._search.attempts
 
     def run(self, *, freeze: bool) -> Attempt | None:
-        self._check_toolchain()
         self._judge.tell("finding inputs, and running onnxruntime")
         trial = self._judge.make(
             Prepare(self._case, self._scratch, keeps_defaults=True, needs_reference=True)
@@ -179,16 +183,8 @@ class _Adapter:
         staged = self._output.stage(found.trial.model.value, self._staging)
         written = store(load_model(staged), self._scratch / f"written-{seed}")
         trial = replace(self._search.resampled(found, seed, is_thorough=True), model=written)
-        verified = self._search.examined(replace(found, trial=trial))
+        verified = self._search.examined(replace(found, trial=trial), keep_runs=self._keep_runs)
         verdict = noting_downloaded_tolerance(
             self._case, verified.verdict, lambda case: self._judge.examine(held_to(trial, case))
         )
         return replace(verified, verdict=verdict)
-
-    def _check_toolchain(self) -> None:
-        try:
-            reason = self._judge.ask(CheckToolchain(self._case.toolchain))
-        except WorkerDiedError as died:
-            reason = f"loading the target crashed: {died.log}"
-        if reason:
-            raise UsageError(f"Nothing could be verified here: {reason}")

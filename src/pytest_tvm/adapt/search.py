@@ -99,9 +99,10 @@ class RewriteSearch:
     def is_out_of_time(self) -> bool:
         return time.monotonic() >= self._deadline
 
-    def examined(self, attempt: Attempt) -> Attempt:
+    def examined(self, attempt: Attempt, *, keep_runs: bool = False) -> Attempt:
         """With a verdict that may be reported, where `tried` gives a quick one."""
-        self._attempts.append(replace(attempt, verdict=self._judge.examine(attempt.trial)))
+        verdict = self._judge.examine(attempt.trial, keep_runs=keep_runs)
+        self._attempts.append(replace(attempt, verdict=verdict))
         return self._attempts[-1]
 
     def mend(self, start: Attempt, at: Sample, keep: Collection[str] = ()) -> Attempt | None:

@@ -43,15 +43,25 @@ def add_stamp(path: Path, origin: str, ranges: Mapping[str, SizeRange]) -> None:
         file.write(entry)
 
 
+def is_stamped(path: Path) -> bool:
+    """Whether `adapt` wrote it, from whichever source."""
+    return _KEY.encode() in _split(path)[1]
+
+
 def has_stamp(path: Path, origin: str) -> bool:
-    length = max(0, path.stat().st_size - len(_entry(hashlib.sha256().hexdigest())))
-    with path.open("rb") as file:
-        file.seek(length)
-        ending = file.read()
+    length, ending = _split(path)
     try:
         return _KEY.encode() in ending and ending == _entry(_digest(path, length, origin))
     except (InvalidModelError, FileNotFoundError):  # it is damaged, or its data file is gone
         return False
+
+
+def _split(path: Path) -> tuple[int, bytes]:
+    """Where the file's stamp would begin, and what stands there."""
+    length = max(0, path.stat().st_size - len(_entry(hashlib.sha256().hexdigest())))
+    with path.open("rb") as file:
+        file.seek(length)
+        return length, file.read()
 
 
 def _entry(value: str, key: str = _KEY) -> bytes:

@@ -1,10 +1,8 @@
-"""What `adapt` says at the end."""
+"""What `adapt` says of one model at the end."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-
-from pytest_tvm.adapt.search import Attempt
-from pytest_tvm.core.case import Case, SizeRange
+from pytest_tvm.adapt.outcome import Blocked, Outcome, Written
+from pytest_tvm.adapt.tasks import Task
+from pytest_tvm.core.case import Case
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.rewrites import spelled
 from pytest_tvm.core.text import (
@@ -23,18 +21,21 @@ from pytest_tvm.models.signature import signature_of
 _LISTED = 12
 
 
-def written(
-    files: Sequence[Path],
-    case: Case,
-    found: Attempt,
-    ranges: Mapping[str, SizeRange],
-    limits: Sequence[str],
-) -> str:
+def told(task: Task, outcome: Outcome) -> str:
+    if isinstance(outcome, Written):
+        return _written(task.case, outcome)
+    if isinstance(outcome, Blocked):
+        return _blocked(task, outcome)
+    return _unverifiable(outcome.verdict)
+
+
+def _written(case: Case, written: Written) -> str:
+    found, ranges = written.found, written.ranges
     trial, frozen = found.trial, found.frozen or {}
     signature = signature_of(trial.original.value)
     before, after = count_nodes(trial.original.value), count_nodes(trial.model.value)
     changed = f"{spelled(found.steps)} ({count(before, 'node')} → {after:,})"
-    rows = [("wrote", " and ".join(map(str, files)))]
+    rows = [("wrote", " and ".join(map(str, written.files)))]
     rows.append(("rewrites", changed if found.steps else "none was needed"))
     if found.frozen is not None:
         rows.append(("frozen", ", ".join(f"{d}={n}" for d, n in frozen.items()) or "the shapes"))
@@ -44,7 +45,7 @@ def written(
     rows += [("symbolic", ", ".join(f"{d} {each}" for d, each in ranges.items()))] * bool(ranges)
     for dim, floor in found.floors.items():
         rows.append(("limit", f"{dim} must be at least {floor}: TVM fails at a smaller size"))
-    rows += [("limit", each) for each in limits]
+    rows += [("limit", each) for each in written.limits]
     inputs = f"{count(len(trial.samples), 'set')} of inputs"
     if found.verdict.status is Status.PASSED:
         rows.append(("verified", f"TVM gives the original's outputs on {inputs}"))
@@ -57,9 +58,9 @@ def written(
     return _table([*rows, *(("note", note) for note in found.verdict.notes)])
 
 
-def blocked(source: str, case: Case, attempts: Sequence[Attempt]) -> str:
+def _blocked(task: Task, blocked: Blocked) -> str:
     """Tells of the attempt with which TVM came furthest."""
-    best = max(attempts, key=lambda each: (each.stage, -_lacking(each), len(each.steps)))
+    case, attempts, best = task.case, blocked.attempts, blocked.furthest
     verdict, finding = best.verdict, best.verdict.finding
     rows = [("furthest", best.name or "the model as it is")]
     rows.append(("blocked by", f"{verdict.status}: {shorten(verdict.message, 600)}"))
@@ -72,7 +73,7 @@ def blocked(source: str, case: Case, attempts: Sequence[Attempt]) -> str:
     obstacles = {each.obstacle: None for each in attempts if each.name and each.stage < 0}
     rows += [("not tried", each) for each in list(obstacles)[:_LISTED] if each]
     if finding:
-        words = ["pytest", f"--tvm-models={source}"]
+        words = ["pytest", f"--tvm-models={task.source}"]
         words += [f"--tvm-rewrite={spelled(best.steps)}"] * bool(best.steps)
         dims = case.shape_sets[0].ranges | (best.frozen or {})
         words += [f"--tvm-dim={dim}={size}" for dim, size in dims.items()]
@@ -81,13 +82,9 @@ def blocked(source: str, case: Case, attempts: Sequence[Attempt]) -> str:
     return f"No change was found that makes TVM run it, so nothing was written.\n{_table(rows)}"
 
 
-def unverifiable(verdict: Verdict) -> str:
+def _unverifiable(verdict: Verdict) -> str:
     reason = printable_lines(f"{verdict.status}: {verdict.message}")
     return f"No change to it could be verified, so nothing was written.\n{reason}"
-
-
-def _lacking(attempt: Attempt) -> int:
-    return len(attempt.verdict.finding.unsupported_ops) if attempt.verdict.finding else 0
 
 
 def _table(rows: list[tuple[str, str]]) -> str:
