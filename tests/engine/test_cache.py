@@ -14,6 +14,8 @@ from pytest_tvm.core.verdict import Verdict
 from pytest_tvm.engine import cache
 from pytest_tvm.engine.cache import PassCache
 from pytest_tvm.models.loading import digest_of
+from pytest_tvm.zoo.plan import read_model
+from pytest_tvm.zoo.sources import ModelFile
 
 
 class Bench:
@@ -174,8 +176,59 @@ def test_the_cache_is_bounded(bench, monkeypatch):
     assert len(list((bench.folder / "cache" / "passes").iterdir())) == 2
 
 
-def test_passes_are_reused_but_never_one_through_the_users_pipeline(project):
-    project.add("relu.onnx", RELU)
+@pytest.fixture
+def settled(monkeypatch):
+    """Files count as old enough for their stamps to be trusted."""
+    monkeypatch.setattr(cache, "_SETTLED_NS", 0)
+
+
+def remembered(bench):
+    model = read_model(ModelFile("m", bench.case.path, ()))
+    bench.open().remember(model, model.digest())
+    return model
+
+
+@pytest.mark.parametrize("changed", ["big.onnx", "w.bin"])
+def test_a_model_is_recalled_until_one_of_its_files_changes(bench, settled, changed):
+    model = proto("(bfloat16[N,3] x) => (bfloat16[N,3] y) { y = Relu (x) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(9000, "f"), "w"))
+    bench.case = replace(bench.case, path=bench.folder / "big.onnx")
+    onnx.save(model, bench.case.path, save_as_external_data=True, location="w.bin")
+    read = remembered(bench)
+    assert bench.open().recall(read.file) == replace(read, known_digest=digest_of(bench.case.path))
+    os.utime(bench.folder / changed, (1, 1))
+    assert bench.open().recall(read.file) is None
+
+
+def test_a_model_that_was_just_written_is_read_again(bench, monkeypatch):
+    monkeypatch.setattr(cache, "_SETTLED_NS", 3600 * 10**9)
+    file = remembered(bench).file
+    assert bench.open().recall(file) is None
+
+
+@pytest.fixture
+def relu(project, lab):
+    """A model whose kernel is kept already: a library that is new in a run blocks the cache."""
+    lab.check(project.add("relu.onnx", RELU))
+
+
+def test_an_unchanged_rerun_imports_no_onnx_and_starts_no_host(project, relu, settled):
+    project.run("--tvm-cache")
+    first = project.cases()["zoo/relu.onnx::opset18-static"]
+    project.pytester.makeconftest(
+        """import sys, psutil
+def pytest_terminal_summary(terminalreporter):
+    slow = {"onnx", "numpy", "ml_dtypes"} & sys.modules.keys()
+    terminalreporter.line(f"slow: {sorted(slow)}, hosts: {psutil.Process().children()}")
+"""
+    )
+    result = project.run("--tvm-cache", "-p", "no:hypothesispytest", own_process=True)
+    result.stdout.fnmatch_lines(["slow: [[][]], hosts: [[][]]"])
+    again = project.cases()[first["id"]]
+    assert again | {"seconds": 0} == first | {"seconds": 0, "cached": True}
+
+
+def test_passes_are_reused_but_never_one_through_the_users_pipeline(project, relu):
     project.pytester.makepyfile(
         mine="def run(module):\n    assert open('mode').read() == 'good'\n    return module"
     )

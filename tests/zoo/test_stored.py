@@ -7,7 +7,8 @@ from zoo.kit import LFS, write
 from pytest_tvm.core.errors import InvalidModelError
 from pytest_tvm.models.signature import signature_of
 from pytest_tvm.zoo import stored
-from pytest_tvm.zoo.stored import read_stats_shapes, read_stored_sets, stored_files
+from pytest_tvm.zoo.stored import read_stats_shapes, read_stored_sets
+from pytest_tvm.zoo.stored_files import stored_files
 
 SUB = "(float[N] a, float[N] b) => (float[N] y) { y = Sub (a, b) }"
 A, B = np.float32([5, 7]), np.float32([1, 2])

@@ -13,7 +13,8 @@ from onnx import ModelProto
 from pytest_tvm.adapt.stamp import add_stamp, has_stamp, without_stamp
 from pytest_tvm.core.case import SizeRange
 from pytest_tvm.core.errors import InvalidModelError, UsageError
-from pytest_tvm.models.loading import data_locations, is_model_name
+from pytest_tvm.models.files import is_model_name
+from pytest_tvm.models.loading import data_locations
 from pytest_tvm.models.saving import save_model
 
 

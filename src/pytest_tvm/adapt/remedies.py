@@ -14,8 +14,8 @@ from pytest_tvm.core.rewrites import RewriteStep, parse_rewrite, spelled
 from pytest_tvm.core.text import listed, shell_line
 from pytest_tvm.core.verdict import verdict_of
 from pytest_tvm.judging.judge import Judge
+from pytest_tvm.models.files import is_model_name
 from pytest_tvm.models.graph import opset_of
-from pytest_tvm.models.loading import is_model_name
 from pytest_tvm.models.signature import signature_of
 
 #: In characters, of which a file system may hold only 63.

@@ -15,8 +15,9 @@ from onnx import ModelProto, StringStringEntryProto
 
 from pytest_tvm.core.case import SizeRange
 from pytest_tvm.core.errors import InvalidModelError
+from pytest_tvm.models.files import file_digest
 from pytest_tvm.models.graph import copy_of
-from pytest_tvm.models.loading import data_locations, file_digest
+from pytest_tvm.models.loading import data_locations
 
 _KEY, _RANGES_KEY = "pytest-tvm.adapt", "pytest-tvm.dims"
 _CHUNK = 2**24

@@ -19,8 +19,8 @@ from pytest_tvm.diagnosis.location import Location
 from pytest_tvm.isolation.client import WorkerDiedError
 from pytest_tvm.isolation.machine import GB
 from pytest_tvm.judging.judge import Judge
+from pytest_tvm.models.files import file_digest
 from pytest_tvm.models.graph import count_nodes
-from pytest_tvm.models.loading import file_digest
 from pytest_tvm.models.weights import weight_bytes
 from pytest_tvm.reproducer import record
 from pytest_tvm.reproducer.folder import FolderWriter

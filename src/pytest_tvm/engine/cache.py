@@ -2,7 +2,7 @@
 
 The key covers the case. An entry also lists, by content, every module and shared library that
 the worker had loaded. That covers a source build of TVM, and lets a hit be confirmed without
-importing TVM.
+importing TVM. What was read from a model is kept too, so that a hit needs no onnx either.
 """
 
 import contextlib
@@ -24,16 +24,22 @@ import msgspec
 from msgspec import Struct
 
 from pytest_tvm.core.case import Case, Shapes
+from pytest_tvm.core.errors import InvalidModelError
 from pytest_tvm.core.outdir import write_atomically
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.rewrites import parse_rewrite
 from pytest_tvm.core.verdict import Verdict
-from pytest_tvm.models.loading import file_digest, file_stamp
-from pytest_tvm.zoo.stored import stored_files
+from pytest_tvm.models.files import file_digest, file_stamp
+from pytest_tvm.models.signature import Signature
+from pytest_tvm.zoo.plan import Model
+from pytest_tvm.zoo.sources import ModelFile
+from pytest_tvm.zoo.stored_files import stored_files
 
 MAX_PASSES, MAX_FILE_LISTS, MAX_TUNINGS = 20_000, 50, 2_000
 _LIBRARIES = ("tvm", "tvm_ffi", "onnx", "onnxruntime", "numpy", "sitecustomize")
 _VARIABLES = ("TVM_", "ORT_", "LD_", "DYLD_", "CUDA_VISIBLE", "CC", "CXX")
+#: A file system's clock may be this coarse, so a younger file can change without a new stamp.
+_SETTLED_NS = 2 * 10**9
 
 T = TypeVar("T")
 
@@ -48,6 +54,16 @@ class _Pass(Struct):
     shapes: Shapes
     notes: list[str]
     checked: float
+
+
+class _Reading(Struct):
+    """What was read from a model's files."""
+
+    #: The stamp of each, by its path.
+    stamps: dict[str, str]
+    signature: Signature
+    size: int
+    digest: str
 
 
 def is_cacheable(case: Case) -> bool:
@@ -67,6 +83,33 @@ class PassCache:
         layout = dict[str, tuple[list[int], str]]
         self._digests = self._read(folder / "digests", layout) or {}
         self._has_new_digests = False
+
+    def recall(self, file: ModelFile) -> Model | None:
+        """The model as an earlier run read it, if none of its files has been touched since."""
+        path = self._reading_of(file)
+        if file.problem or not (entry := self._read(path, _Reading)):
+            return None
+        stamps = tuple((each, file_stamp(each)) for each in map(Path, entry.stamps))
+        if [repr(stamp) for _, stamp in stamps] != list(entry.stamps.values()):
+            return None
+        with contextlib.suppress(OSError):
+            path.touch()
+        return Model(file, entry.signature, entry.size, stamps, entry.digest)
+
+    def remember(self, model: Model, digest: str) -> None:
+        if model.known_digest or not (digest and model.signature):
+            return
+        from pytest_tvm.models.loading import data_locations
+
+        path, stamps = model.file.path, dict(model.stamps)
+        with contextlib.suppress(OSError, InvalidModelError):
+            # A subgraph may have external data of its own, which has no stamp.
+            is_stamped = all(path.parent / name in stamps for name in data_locations(path))
+            last_change = max(each.stat().st_ctime_ns for each in stamps)
+            if is_stamped and last_change < self._began - _SETTLED_NS:
+                texts = {str(each): repr(stamp) for each, stamp in stamps.items()}
+                entry = _Reading(texts, model.signature, model.size, digest)
+                self._write(self._reading_of(model.file), entry)
 
     def key(self, case: Case, model_digest: str) -> str:
         settings = dataclasses.replace(case, path=Path(), feeds=())
@@ -109,6 +152,7 @@ class PassCache:
             self._write(self._folder / "digests", alive)
         for name, limit in (
             ("passes", MAX_PASSES),
+            ("models", MAX_PASSES),
             ("files", MAX_FILE_LISTS),
             ("tuning", MAX_TUNINGS),
         ):
@@ -117,6 +161,10 @@ class PassCache:
                 if len(entries) > limit:
                     for path in sorted(entries, key=lambda path: path.stat().st_mtime)[:-limit]:
                         path.unlink()
+
+    def _reading_of(self, file: ModelFile) -> Path:
+        name = _sha256(repr((file.path.absolute(), _surroundings())).encode())
+        return self._folder / "models" / name
 
     def _is_intact(self, name: str) -> bool:
         if name not in self._intact:

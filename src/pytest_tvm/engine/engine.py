@@ -5,7 +5,9 @@ import hashlib
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -15,7 +17,6 @@ from pytest_tvm.core.diagnosis import Diagnosis
 from pytest_tvm.core.errors import (
     OUR_BUG,
     CaseUsageError,
-    InvalidModelError,
     UsageError,
     traceback_of,
 )
@@ -27,8 +28,6 @@ from pytest_tvm.core.result import Result, Status
 from pytest_tvm.core.rewrites import NO_REWRITE
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.verdict import NoVerdictError, Verdict
-from pytest_tvm.diagnosis.explain import Explainer
-from pytest_tvm.diagnosis.search import Faults, FaultSearch
 from pytest_tvm.engine import results
 from pytest_tvm.engine.cache import PassCache, is_cacheable
 from pytest_tvm.engine.latency import Timer
@@ -39,8 +38,11 @@ from pytest_tvm.isolation.pool import Pool
 from pytest_tvm.judging.downloaded_tolerance import noting_downloaded_tolerance
 from pytest_tvm.judging.judge import Judge
 from pytest_tvm.judging.own_comparison import OwnComparison
-from pytest_tvm.models.loading import digest_of
-from pytest_tvm.zoo.plan import Model
+from pytest_tvm.zoo.plan import Model, read_model
+from pytest_tvm.zoo.sources import ModelFile
+
+if TYPE_CHECKING:
+    from pytest_tvm.diagnosis.search import Faults, FaultSearch
 
 #: A case peaks at about this many times its model's size.
 _MEMORY_PER_MODEL_BYTE = 10
@@ -93,13 +95,24 @@ class Engine:
         self._environment: dict[str, str] = {}
         #: What is degraded on the builds of TVM that have been used.
         self.warnings: set[str] = set()
-        explainer = Explainer(out, options.start, options.reduce_seconds)
-        self._search = FaultSearch(explainer, options.findings)
+        self._out = out
+
+    @cached_property
+    def _search(self) -> "FaultSearch":
+        # These import onnx, which a run of cached passes does without.
+        from pytest_tvm.diagnosis.explain import Explainer
+        from pytest_tvm.diagnosis.search import FaultSearch
+
+        explainer = Explainer(self._out, self._options.start, self._options.reduce_seconds)
+        return FaultSearch(explainer, self._options.findings)
 
     @property
     def environment(self) -> dict[str, str]:
         self._environment = self._environment or self._pool.environment()
         return self._environment
+
+    def read_model(self, file: ModelFile) -> Model:
+        return (self._cache and self._cache.recall(file)) or read_model(file)
 
     def why_unavailable(self, toolchain: Toolchain) -> str | None:
         """Why its cases are skipped here. A mistyped target or pipeline is a UsageError."""
@@ -237,8 +250,10 @@ class Engine:
 
     def _faults_without_device(
         self, checked: Checked, first: Finding, known: Known | None
-    ) -> Faults:
+    ) -> "Faults":
         """A fault that the host shows too can still get its cause and its reproducer there."""
+        from pytest_tvm.diagnosis.search import Faults
+
         on_host = checked.judge.probe(first.trial.on_host, like=first.status).finding
         if not (on_host and on_host.status is first.status):
             lost = "no reproducer: the device was lost after this fault"
@@ -262,6 +277,7 @@ class Engine:
         if not is_cacheable(case):
             return self._examine(self._judge, model, case, keep_runs=False)
         digest = self._digest(model)
+        cache.remember(model, digest)
         key = cache.key(case, digest)
         if digest and not model.has_changed() and (hit := cache.get(key)):
             self._environment = self._environment or hit[1]
@@ -274,13 +290,7 @@ class Engine:
 
     def _digest(self, model: Model) -> str:
         if self._last_digest is None or self._last_digest[0] is not model:
-            try:
-                digest = (
-                    "" if model.file.problem or model.has_changed() else digest_of(model.file.path)
-                )
-            except (InvalidModelError, OSError):
-                digest = ""
-            self._last_digest = model, digest
+            self._last_digest = model, model.digest()
         return self._last_digest[1]
 
     @contextlib.contextmanager

@@ -1,5 +1,7 @@
 """A case's entry in report.json, from its verdict and its faults."""
 
+from typing import TYPE_CHECKING
+
 from msgspec import structs
 
 from pytest_tvm.core.case import Case
@@ -7,9 +9,10 @@ from pytest_tvm.core.diagnosis import Diagnosis
 from pytest_tvm.core.errors import OUR_BUG
 from pytest_tvm.core.result import Fault, Result, Status
 from pytest_tvm.core.verdict import Verdict
-from pytest_tvm.diagnosis.search import Faults
-from pytest_tvm.models.compare import STORED_PRECISION, arrays_in, compare, is_coarse
 from pytest_tvm.zoo.plan import Model
+
+if TYPE_CHECKING:
+    from pytest_tvm.diagnosis.search import Faults
 
 _STAGES = ("import", "compile", "run")
 _DIFFERENCES = 10
@@ -54,7 +57,7 @@ def result_of(
     )
 
 
-def with_faults(result: Result, model: Model, faults: Faults, seconds: float) -> Result:
+def with_faults(result: Result, model: Model, faults: "Faults", seconds: float) -> Result:
     """The first fault speaks for the case. Explaining them all took `seconds`."""
     entries = [_entry(model, each) for each in faults.diagnoses]
     lead, first = faults.diagnoses[0], entries[0]
@@ -100,6 +103,8 @@ def broken(result: Result, log: str) -> Result:
 def _took_a_closer_look(verdict: Verdict) -> bool:
     if (finding := verdict.finding) is None:
         return verdict.is_past_bound
+    from pytest_tvm.models.compare import STORED_PRECISION, arrays_in, compare, is_coarse
+
     sample, first = finding.whole_sample, finding.whole.samples[0]
     if finding.hidden or finding.is_stale or sample.edge or (first.stored and not sample.stored):
         return True

@@ -13,7 +13,7 @@ from pytest_tvm.core.rewrites import RewriteStep, parse_rewrite
 from pytest_tvm.core.trial import Trial
 from pytest_tvm.isolation.pool import Pool
 from pytest_tvm.judging.judge import Judge
-from pytest_tvm.models.loading import file_stamp
+from pytest_tvm.models.files import file_stamp
 
 _KEPT = 8
 

@@ -1,17 +1,21 @@
 """The one way from the engine to the workers."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from pytest_tvm.core.jobs import Job, Resample
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.trial import Trial, store
 from pytest_tvm.core.verdict import NoVerdictError, Verdict
 from pytest_tvm.isolation.pool import Pool
-from pytest_tvm.judging.acquittals import Acquittals
 from pytest_tvm.judging.own_comparison import OwnComparison
 from pytest_tvm.judging.runs import Runs
+
+if TYPE_CHECKING:
+    from pytest_tvm.judging.acquittals import Acquittals
 
 T = TypeVar("T")
 
@@ -20,11 +24,14 @@ class Judge:
     """Says how trials go. Cases, exploring, reducing, workarounds and `adapt` all ask it."""
 
     def __init__(
-        self, pool: Pool, own: OwnComparison | None = None, acquittals: Acquittals | None = None
+        self,
+        pool: Pool,
+        own: OwnComparison | None = None,
+        acquittals: Callable[[], "Acquittals"] | None = None,
     ) -> None:
         self._pool = pool
         self._runs = Runs(pool, own)
-        self._acquittals = acquittals or Acquittals(Runs(pool))
+        self._acquittals = acquittals or functools.cache(lambda: _new_acquittals(pool))
 
     def deferring_to(self, own: OwnComparison | None) -> "Judge":
         """A judge for one case, whose user's comparison has the last word on whole models."""
@@ -32,7 +39,7 @@ class Judge:
 
     def examine(self, trial: Trial, *, keep_runs: bool = False) -> Verdict:
         """The verdict that may be reported: a failure is confirmed, and is really TVM's."""
-        return self._acquittals.reviewed(self._runs.confirmed(trial, keep_runs=keep_runs))
+        return self._acquittals().reviewed(self._runs.confirmed(trial, keep_runs=keep_runs))
 
     def probe(self, trial: Trial, like: Status | None = None) -> Verdict:
         """A quick verdict, for searches. With `like`, only enough to tell if it has that status."""
@@ -70,3 +77,9 @@ class Judge:
     def environment(self, trial: Trial) -> dict[str, str]:
         """The versions of the libraries that run it."""
         return self._pool.environment(trial.toolchain.tvm)
+
+
+def _new_acquittals(pool: Pool) -> "Acquittals":
+    from pytest_tvm.judging.acquittals import Acquittals  # a cached pass needs no onnx
+
+    return Acquittals(Runs(pool))

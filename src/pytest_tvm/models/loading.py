@@ -14,12 +14,11 @@ from onnx import GraphProto, ModelProto
 from pytest_tvm.core.errors import InvalidModelError
 from pytest_tvm.core.text import decode_text, shorten
 from pytest_tvm.models import weights
+from pytest_tvm.models.files import TEXT_SUFFIXES, file_digest
 from pytest_tvm.models.graph import all_tensors
 from pytest_tvm.models.impostors import refuse_impostor
 from pytest_tvm.models.wire import nests_deeper_than, read_outline, read_without_weights
 
-TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
-MODEL_SUFFIXES = (".onnx", *TEXT_SUFFIXES)
 _SMALL_FILE_BYTES = 200_000
 #: Parsing takes about four times the text's size in memory, and happens in pytest's process.
 MAX_TEXT_BYTES = 200 * 10**6
@@ -32,10 +31,6 @@ _TOO_DEEP = (
 
 #: A model, a path or ONNX text.
 ModelLike = ModelProto | os.PathLike[str] | str
-
-
-def is_model_name(name: str) -> bool:
-    return name.lower().endswith(MODEL_SUFFIXES) and not name.startswith("._")
 
 
 def parse_text(text: str) -> ModelProto:
@@ -93,17 +88,6 @@ def digest_of(path: Path) -> str:
     return (
         digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
     )
-
-
-def file_stamp(path: Path) -> tuple[object, ...]:
-    """Changes whenever the file does, and costs no reading."""
-    status = path.stat() if os.path.exists(path) else None  # noqa: PTH110 (it never raises)
-    return path, status and (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _load(path: Path) -> tuple[ModelProto, list[Path]]:

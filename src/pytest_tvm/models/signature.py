@@ -1,14 +1,17 @@
-"""What a model takes and gives, as far as its declarations say."""
+"""What a model takes and gives, as far as its declarations say.
+
+A signature may come from --tvm-cache, so onnx and numpy are imported only where they are needed.
+"""
 
 from dataclasses import dataclass, replace
-from typing import Any
-
-import numpy as np
-from onnx import ModelProto, TypeProto, ValueInfoProto, helper
+from typing import TYPE_CHECKING, Any
 
 from pytest_tvm.core.case import Shapes, ShapeSet
 from pytest_tvm.core.text import quoted
-from pytest_tvm.models.graph import fed_inputs, opset_of
+
+if TYPE_CHECKING:
+    import numpy as np
+    from onnx import ModelProto, TypeProto, ValueInfoProto
 
 
 @dataclass(frozen=True)
@@ -16,12 +19,19 @@ class Input:
     """One input, as it is declared."""
 
     name: str
-    #: None for a type that numpy cannot hold, such as a map.
-    dtype: np.dtype[Any] | None
+    #: numpy's name for its elements. None for a type that numpy cannot hold, such as a map.
+    type_name: str | None
     #: A size or a dim's name for each axis; None if even the rank is unknown.
     #: An unnamed dim is called "<input>[<axis>]".
     dims: tuple[int | str, ...] | None
     is_sequence: bool = False
+
+    @property
+    def dtype(self) -> "np.dtype[Any] | None":
+        import ml_dtypes  # noqa: F401 (it teaches numpy names such as "bfloat16")
+        import numpy as np
+
+        return np.dtype(self.type_name) if self.type_name else None
 
     @property
     def is_symbolic(self) -> bool:
@@ -34,7 +44,7 @@ class Input:
         dims = ["…"] if self.dims is None else [str(dim) for dim in self.dims]
         if self.dims is not None:
             dims = ["?" if self.is_unnamed(axis) else dim for axis, dim in enumerate(dims)]
-        text = f"{self.dtype or 'unknown'}[{','.join(dims)}]"
+        text = f"{self.type_name or 'unknown'}[{','.join(dims)}]"
         return f"sequence of {text}" if self.is_sequence else text
 
     def misfit(self, shape: list[int]) -> str | None:
@@ -87,7 +97,7 @@ class Signature:
         return sizes
 
 
-def declared_type(value: ValueInfoProto) -> str:
+def declared_type(value: "ValueInfoProto") -> str:
     """As the model spells it, such as "float32[-1,6]"."""
     declared = _input(value.name, value.type)
     dims = zip(value.type.tensor_type.shape.dim, declared.dims or (), strict=False)
@@ -95,7 +105,9 @@ def declared_type(value: ValueInfoProto) -> str:
     return str(replace(declared, dims=spelled or declared.dims))
 
 
-def signature_of(model: ModelProto) -> Signature:
+def signature_of(model: "ModelProto") -> Signature:
+    from pytest_tvm.models.graph import fed_inputs, opset_of
+
     return Signature(
         opset=opset_of(model),
         inputs={value.name: _input(value.name, value.type) for value in fed_inputs(model.graph)},
@@ -103,21 +115,23 @@ def signature_of(model: ModelProto) -> Signature:
     )
 
 
-def _input(name: str, declared: TypeProto) -> Input:
+def _input(name: str, declared: "TypeProto") -> Input:
+    from onnx import helper
+
     if declared.HasField("optional_type"):
         declared = declared.optional_type.elem_type
     is_sequence = declared.HasField("sequence_type")
     tensor = (declared.sequence_type.elem_type if is_sequence else declared).tensor_type
     try:
-        dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+        type_name = str(helper.tensor_dtype_to_np_dtype(tensor.elem_type))
     except KeyError:
-        dtype = None
+        type_name = None
     if not tensor.HasField("shape"):
-        return Input(name, dtype, None, is_sequence)
+        return Input(name, type_name, None, is_sequence)
     dims = tuple(
         dim.dim_value
         if dim.HasField("dim_value") and dim.dim_value >= 0
         else (dim.dim_param if dim.dim_param not in ("", "?") else f"{name}[{axis}]")
         for axis, dim in enumerate(tensor.shape.dim)
     )
-    return Input(name, dtype, dims, is_sequence)
+    return Input(name, type_name, dims, is_sequence)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import pytest
@@ -16,7 +16,6 @@ from pytest_tvm.core.errors import InvalidModelError, UsageError
 from pytest_tvm.core.outdir import write_atomically
 from pytest_tvm.core.result import Result
 from pytest_tvm.core.toolchain import Toolchain
-from pytest_tvm.models.loading import ModelLike, as_path, as_proto
 from pytest_tvm.plugin.folders import spare_models
 from pytest_tvm.plugin.harness import Harness
 from pytest_tvm.plugin.hooks import GivenInputs, with_inputs
@@ -26,6 +25,9 @@ from pytest_tvm.zoo.labels import label_sources
 from pytest_tvm.zoo.plan import Model, plan_cases, read_model, refuse_too_many, refuse_unusable
 from pytest_tvm.zoo.settings import Layer, to_settings
 from pytest_tvm.zoo.sources import ModelFile
+
+if TYPE_CHECKING:
+    from pytest_tvm.models.loading import ModelLike
 
 
 class TvmResult:
@@ -133,7 +135,9 @@ class TvmCheck:
     def __init__(self, harness: Harness) -> None:
         self._harness = harness
 
-    def __call__(self, model: ModelLike, inputs: GivenInputs = None, **settings: Any) -> TvmResult:
+    def __call__(
+        self, model: "ModelLike", inputs: GivenInputs = None, **settings: Any
+    ) -> TvmResult:
         """Run each case of a ModelProto, a path or ONNX text, and fail as a zoo case would.
 
         `settings` are those of tvm-zoo.toml, such as ``opsets=[13, 21]``. Returns the result of
@@ -156,7 +160,9 @@ class TvmCheck:
             each.assert_ok()
         return decided[0]
 
-    def _plan(self, model: ModelLike, layers: list[Layer]) -> list[tuple[Model, list[Case]]]:
+    def _plan(self, model: "ModelLike", layers: list[Layer]) -> list[tuple[Model, list[Case]]]:
+        from pytest_tvm.models.loading import as_path, as_proto
+
         harness, options = self._harness, self._harness.options
         above, base = (
             [*options.command_line, *layers],

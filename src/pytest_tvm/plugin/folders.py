@@ -14,6 +14,7 @@ from pytest_tvm.core.outdir import OutDir
 from pytest_tvm.core.signals import on_stop_signal
 from pytest_tvm.plugin.options import read_options
 from pytest_tvm.plugin.shared_facts import facts_of
+from pytest_tvm.zoo.stored_files import stored_files
 
 if TYPE_CHECKING:
     from pytest_tvm.zoo.plan import Model
@@ -54,7 +55,6 @@ class _Hold:
         self._handlers.enter_context(on_stop_signal(self._interrupt))
 
     def spare(self, model: "Model") -> None:
-        from pytest_tvm.zoo.stored import stored_files  # xdist's controller needs no ONNX
 
         file = model.file
         # The scopes lead to an archive's own folder too.

@@ -9,7 +9,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import onnx.defs
 import pytest
 
 from pytest_tvm.core.case import HUNTING, Case
@@ -18,7 +17,6 @@ from pytest_tvm.core.generated import PREFIX, graph_label
 from pytest_tvm.core.outdir import write_atomically
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.toolchain import Toolchain
-from pytest_tvm.models.graph import all_nodes
 from pytest_tvm.models.signature import Signature, signature_of
 from pytest_tvm.plugin.harness import Harness
 from pytest_tvm.plugin.items import CaseItem
@@ -130,6 +128,7 @@ class Graphs:
     ) -> tuple[Model, dict[str, Any]]:
         """The model, and the fields that it gives to each of its cases."""
         from pytest_tvm.generating import generate  # a collection does not need it
+        from pytest_tvm.models.graph import all_nodes
 
         path = self._harness.out.scratch / f"generated-{os.getpid()}" / f"{number}.onnx"
         file = ModelFile(case.label, path, ())
@@ -185,6 +184,8 @@ def _operators_called(names: tuple[str, ...]) -> list[str]:
     """As ONNX spells them, and sorted, so that the way of typing them decides no graph."""
     if not names:
         return []
+    import onnx.defs
+
     from pytest_tvm.generating.drawing import contrib
 
     standard = (schema.name for schema in onnx.defs.get_all_schemas())

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
-import numpy as np
 import pytest
 
 from pytest_tvm.core.case import Case, Value, Values
@@ -84,6 +83,8 @@ def hook_comparison(hooks: Any, view: object, on_skip: Callable[[], None]) -> Ow
 
 def _as_value(value: Any, declared: Input | None) -> Value:
     """Lists and numbers take the input's dtype. Arrays must have it already."""
+    import numpy as np
+
     if value is None:
         return None
     if declared and declared.is_sequence:

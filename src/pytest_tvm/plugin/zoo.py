@@ -1,6 +1,5 @@
 """--tvm-models and --tvm-generate: their cases join pytest's collection."""
 
-import contextlib
 import os
 from collections.abc import Generator, Iterator
 from typing import Any
@@ -8,10 +7,9 @@ from typing import Any
 import pytest
 
 from pytest_tvm.core.case import Case
-from pytest_tvm.core.errors import InvalidModelError, UsageError
+from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.generated import is_generated
 from pytest_tvm.core.toolchain import Toolchain
-from pytest_tvm.models.loading import digest_of
 from pytest_tvm.plugin.arguments import is_selector, narrowed
 from pytest_tvm.plugin.declare import names_models
 from pytest_tvm.plugin.generated import UNDRAWN, GeneratedItem, Graphs
@@ -124,7 +122,9 @@ class ZooCollection:
     def _plan(self, config: pytest.Config) -> Planned:
         harness, options = self._harness, self._harness.options
         sources, start = model_sources(config)
-        zoo = harness.catalog.find(sources, harness.facts["labels"], start)
+        zoo = harness.catalog.find(
+            sources, harness.facts["labels"], start, harness.engine.read_model
+        )
         if not zoo.models:
             raise UsageError("--tvm-models is empty. Name a folder, a model or an archive.")
         for layer in (*options.ini, *options.command_line):
@@ -141,13 +141,12 @@ class ZooCollection:
 
 def _listings(planned: Planned, baseline: Baseline) -> dict[str, Listing]:
     """The whole zoo, whichever of its cases are selected."""
-    listings, paths = {}, {model.file.label: model.file.path for model, _ in planned}
+    listings, models = {}, {model.file.label: model for model, _ in planned}
     for model, cases in planned:
         listing = listings[model.file.label] = Listing([case.name for case in cases])
         if model.signature:
             listing.opset = model.signature.opset
             listing.inputs = {name: str(each) for name, each in model.signature.inputs.items()}
     for label in baseline.needs_digests(listings):
-        with contextlib.suppress(InvalidModelError, OSError):  # its own case will say so
-            listings[label].sha256 = digest_of(paths[label])
+        listings[label].sha256 = models[label].digest()
     return listings

@@ -12,8 +12,8 @@ from pathlib import Path, PureWindowsPath
 
 from pytest_tvm.core.errors import InvalidModelError
 from pytest_tvm.core.text import quoted
+from pytest_tvm.models.files import is_model_name
 from pytest_tvm.models.impostors import refuse_impostor
-from pytest_tvm.models.loading import is_model_name
 
 MAX_UNPACKED_BYTES = 20 * 10**9
 MAX_MEMBERS = 100_000

@@ -1,7 +1,7 @@
 """The models of one run, read once, with their cases."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -40,14 +40,20 @@ class Catalog:
         #: Such as tables in tvm-zoo.toml that match no model.
         self.warnings: list[str] = []
 
-    def find(self, sources: Sequence[str], labels: dict[str, str], start: Path) -> Zoo:
+    def find(
+        self,
+        sources: Sequence[str],
+        labels: dict[str, str],
+        start: Path,
+        read: Callable[[ModelFile], Model] = read_model,
+    ) -> Zoo:
         roots = []
         models: dict[str, Model] = {}
         for source in sources:
             key = (source, labels.get(source))
             if key not in self._found:
                 root, files = find_models(*key, start, self._scratch, self.warnings)
-                self._found[key] = root, [read_model(file) for file in files]
+                self._found[key] = root, [read(file) for file in files]
             root, found = self._found[key]
             roots.append(root)
             for model in found:

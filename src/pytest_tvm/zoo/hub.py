@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from pytest_tvm.core.errors import InvalidModelError, UsageError
 from pytest_tvm.core.outdir import write_atomically
-from pytest_tvm.models.loading import MODEL_SUFFIXES, data_locations, is_model_name
+from pytest_tvm.models.files import MODEL_SUFFIXES, is_model_name
 from pytest_tvm.zoo.archives import is_archive_name
 
 _SOURCE = re.compile(
@@ -98,6 +98,8 @@ class _Repository:
 
 
 def _external_files(root: Path, named: Path) -> list[str]:
+    from pytest_tvm.models.loading import data_locations
+
     names: set[str] = set()
     for file in [named] if named.is_file() else named.rglob("*"):
         try:

@@ -15,9 +15,8 @@ from pytest_tvm.core.case import Case, Limits, ShapeMode, Shapes, ShapeSet, Size
 from pytest_tvm.core.errors import InvalidModelError, UsageError, suggest
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.rewrites import parse_rewrite, spelled
-from pytest_tvm.models.loading import file_stamp, read_header
+from pytest_tvm.models.files import file_stamp
 from pytest_tvm.models.signature import Signature, signature_of
-from pytest_tvm.models.weights import byte_size, is_external, location_of
 from pytest_tvm.zoo.downloads import own_layers, without_orders
 from pytest_tvm.zoo.labels import UNREADABLE
 from pytest_tvm.zoo.settings import SETTINGS_FILE, Layer, parse_range, parse_target
@@ -37,9 +36,24 @@ class Model:
     size: int
     #: How its file and its external data were when they were read.
     stamps: tuple[tuple[Path, object], ...] = ()
+    #: Its digest, if --tvm-cache knows it.
+    known_digest: str = ""
 
     def has_changed(self) -> bool:
         return any(file_stamp(path) != stamp for path, stamp in self.stamps)
+
+    def digest(self) -> str:
+        """Of its files as they were read. Empty if they are broken, or have changed since."""
+        if self.file.problem or self.has_changed():
+            return ""
+        if self.known_digest:
+            return self.known_digest
+        from pytest_tvm.models.loading import digest_of
+
+        try:
+            return digest_of(self.file.path)
+        except (InvalidModelError, OSError):
+            return ""
 
 
 Planned = list[tuple[Model, list[Case]]]
@@ -48,6 +62,9 @@ _ShapeChoice = tuple[Shapes, dict[str, list[int]], dict[str, SizeRange]]
 
 
 def read_model(file: ModelFile) -> Model:
+    from pytest_tvm.models.loading import read_header
+    from pytest_tvm.models.weights import byte_size, is_external, location_of
+
     if file.problem:
         return Model(file, None, 0)
     try:

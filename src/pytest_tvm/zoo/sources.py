@@ -14,7 +14,7 @@ from filelock import FileLock
 from pytest_tvm.core.errors import InvalidModelError, SourceError, suggest
 from pytest_tvm.core.manifest import Manifest
 from pytest_tvm.core.text import printable
-from pytest_tvm.models.loading import MODEL_SUFFIXES, is_model_name
+from pytest_tvm.models.files import MODEL_SUFFIXES, is_model_name
 from pytest_tvm.zoo import hub
 from pytest_tvm.zoo.archives import is_archive_name, unpack
 from pytest_tvm.zoo.labels import local_path

@@ -1,6 +1,5 @@
 """Test data and input shapes that zoos keep beside a model."""
 
-import re
 import zipfile
 import zlib
 from dataclasses import dataclass
@@ -16,12 +15,12 @@ from onnx import ModelProto, TypeProto, ValueInfoProto, numpy_helper
 from pytest_tvm.core.case import Shapes, Value, Values
 from pytest_tvm.core.errors import InvalidModelError
 from pytest_tvm.core.text import decode_text, quoted
+from pytest_tvm.models.files import is_model_name
 from pytest_tvm.models.graph import fed_inputs
-from pytest_tvm.models.loading import is_model_name
 from pytest_tvm.models.signature import Signature, signature_of
 from pytest_tvm.models.weights import MAX_TENSOR_BYTES, array_of
+from pytest_tvm.zoo.stored_files import STATS_FILE, numbered, sets_beside
 
-_STATS_FILE = "turnkey_stats.yaml"
 _DAMAGED_ZIP = (zipfile.BadZipFile, zlib.error, EOFError)
 _UNREADABLE = (DecodeError, OSError, ValueError, TypeError, KeyError, MemoryError, *_DAMAGED_ZIP)
 
@@ -39,20 +38,12 @@ class _MisfitError(Exception):
     """A set is whole, but was made for other inputs or outputs than the model has."""
 
 
-def stored_files(model_path: Path) -> list[Path]:
-    """Every file beside the model that can influence its cases."""
-    files = [model_path.parent / _STATS_FILE]
-    for each in _sets_beside(model_path):
-        files += sorted(each.glob("*.[pP][bB]")) if each.is_dir() else [each]
-    return [file for file in files if file.is_file()]
-
-
 def read_stored_sets(model_path: Path, model: ModelProto) -> tuple[list[StoredSet], list[str]]:
     """The sets that fit the model, and a note on each that does not.
 
     Where models share a folder, each takes the inputs that fit it, and none the outputs.
     """
-    paths = _sets_beside(model_path)
+    paths = sets_beside(model_path)
     is_alone = bool(paths) and sum(is_model_name(p.name) for p in model_path.parent.iterdir()) == 1
     sets, notes = [], []
     for path in paths:
@@ -124,7 +115,7 @@ def read_stats_shapes(model_path: Path, signature: Signature) -> Shapes:
     """The shapes in turnkey_stats.yaml. They are only a hint, so a broken file gives none."""
     try:
         # BaseLoader builds only strings, lists and dicts, whatever tags the file has.
-        text = decode_text((model_path.parent / _STATS_FILE).read_bytes())
+        text = decode_text((model_path.parent / STATS_FILE).read_bytes())
         listed = yaml.load(text, yaml.BaseLoader)["onnx_input_dimensions"]
         shapes = {name: [int(size) for size in shape] for name, shape in listed.items()}
     except (OSError, yaml.YAMLError, KeyError, TypeError, ValueError, AttributeError):
@@ -138,20 +129,9 @@ def read_stats_shapes(model_path: Path, signature: Signature) -> Shapes:
     }
 
 
-def _sets_beside(model_path: Path) -> list[Path]:
-    return _numbered(model_path.parent, r"test_data_set_(\d+)|test_data_(\d+)\.npz")
-
-
-def _numbered(folder: Path, pattern: str) -> list[Path]:
-    matcher = re.compile(pattern, re.IGNORECASE)
-    matches = (matcher.fullmatch(path.name) for path in folder.iterdir())
-    numbered = sorted((int(match[match.lastindex or 0]), match[0]) for match in matches if match)
-    return [folder / name for _, name in numbered]
-
-
 def _read_folder(folder: Path, model: ModelProto) -> tuple[Values, Values | None]:
-    outputs = _numbered(folder, r"output_(\d+)\.pb")
-    inputs = _numbered(folder, r"input_(\d+)\.pb")
+    outputs = numbered(folder, r"output_(\d+)\.pb")
+    inputs = numbered(folder, r"input_(\d+)\.pb")
     fed = fed_inputs(model.graph)
     # Further files override initializers that are listed as inputs: by name, or else in order.
     extra = (

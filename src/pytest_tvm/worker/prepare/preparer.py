@@ -29,8 +29,9 @@ from pytest_tvm.core.trial import (
 )
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.models.compare import compare, is_float, widen
+from pytest_tvm.models.files import file_stamp
 from pytest_tvm.models.graph import all_nodes
-from pytest_tvm.models.loading import file_stamp, load_model
+from pytest_tvm.models.loading import load_model
 from pytest_tvm.models.operators import operator_of
 from pytest_tvm.models.signature import Signature, signature_of
 from pytest_tvm.models.sizes import ShapeSpace
