@@ -21,7 +21,7 @@ from pytest_tvm.adapt.tasks import Task, find_tasks
 from pytest_tvm.core.errors import OUR_BUG, InvalidModelError, UsageError, traceback_of
 from pytest_tvm.core.text import printable
 from pytest_tvm.judging.judge import Judge
-from pytest_tvm.models.loading import is_model_name
+from pytest_tvm.models.files import is_model_name
 from pytest_tvm.zoo.settings import Layer
 
 

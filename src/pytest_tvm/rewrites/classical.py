@@ -19,6 +19,7 @@ from pytest_tvm.rewrites.classical_scores import (
     label,
     numbers,
     precision,
+    regressed,
     samples,
     transformed,
 )
@@ -202,7 +203,7 @@ def _linear(build: Builder, columns: int) -> ir.Value:
 
 def _linear_regressor(build: Builder) -> Outputs:
     targets = build.attribute("targets", 1)
-    return [transformed(build, _linear(build, targets))]
+    return [regressed(build, _linear(build, targets), targets)]
 
 
 def _linear_classifier(build: Builder) -> Outputs:

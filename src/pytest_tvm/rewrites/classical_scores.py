@@ -42,6 +42,13 @@ def transformed(build: Builder, scores: ir.Value) -> ir.Value:
     raise NoFormError(f"the transform {name} has no plain form")
 
 
+def regressed(build: Builder, scores: ir.Value, targets: int) -> ir.Value:
+    """A regressor's result. onnxruntime gives a single target no transform but PROBIT."""
+    if targets == 1 and build.attribute("post_transform") != "PROBIT":
+        return scores
+    return transformed(build, scores)
+
+
 def both_classes(build: Builder, score: ir.Value, total: float) -> ir.Value:
     """Two columns that add up to `total` from one score. onnxruntime heeds only LOGISTIC here."""
     is_logistic = build.attribute("post_transform") == "LOGISTIC"

@@ -14,6 +14,7 @@ from pytest_tvm.rewrites.classical_scores import (
     label,
     numbers,
     precision,
+    regressed,
     samples,
     transformed,
 )
@@ -127,9 +128,7 @@ def tree_regressor(build: Builder) -> Outputs:
         scores = _over_trees(build, f"Reduce{function.title()}", table, forest.leaves())
         scores = op("Where", op("Equal", scores, absent), np.zeros_like(absent), scores)
     scores = _as_floats(build, build.add(scores, _base(build)))
-    if weights.shape[1] == 1 and build.attribute("post_transform") != "PROBIT":
-        return [scores]  # onnxruntime gives a single target no other transform
-    return [transformed(build, scores)]
+    return [regressed(build, scores, weights.shape[1])]
 
 
 def tree_classifier(build: Builder) -> Outputs:
