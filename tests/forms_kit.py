@@ -173,6 +173,8 @@ def _(d, op):
     # The cache is full, or has room to spare. Only one sequence may add several tokens to it.
     cached = max(room - d.pick(0, 0, 1, 5), 0) * bool(past and 1 in (new, batch))
     total = cached + new
+    if room and 1 not in (new, batch):  # prompts, which an unused cache must have room for
+        d.sizes["P"] += new
     last = d.fed("N", within=(0, max(total, 1)))
     operands = d.pick([128, None, None], [64, 32, 32])
     operands = [width and d.fed("N", "S", width) for width in operands]

@@ -6,6 +6,7 @@ handed it before, for this machine's CPU, is the earlier machine code loaded.
 """
 
 import os
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -21,13 +22,17 @@ _generate, _build = tvm_ffi.get_global_func(CODEGEN), Compilation.build
 
 
 def _generate_once(module, target):
-    library = FOLDER / f"{tvm_ffi.structural_hash([module, str(target)]):x}.so"
+    # Unless they are mapped, free variables count by their addresses.
+    key = tvm_ffi.structural_hash([module, str(target)], map_free_vars=True)
+    library = FOLDER / f"{key:x}.so"
     if not library.exists():
         with tempfile.TemporaryDirectory(dir=FOLDER) as folder:
             _generate(module, target).write_to_file(f"{folder}/kernels.o")
             subprocess.run(["ld", "-shared", "kernels.o", "-o", "new.so"], cwd=folder, check=True)
             Path(folder, "new.so").replace(library)
-    return tvm_ffi.load_module(str(library))
+    # Under a name that is gone at once, or --tvm-cache would take it for a newly built part of TVM.
+    with tempfile.TemporaryDirectory(dir=FOLDER) as folder:
+        return tvm_ffi.load_module(shutil.copy(library, folder))
 
 
 def _build_with_kept_kernels(compilation, *arguments):

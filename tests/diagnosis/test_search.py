@@ -52,7 +52,7 @@ def test_the_search_stops_at_the_limit_and_says_so(lab):
 def test_fifty_nodes_with_one_cause_are_one_finding(lab, use):
     names = ["x", *(f"v{number}" for number in range(49)), "y"]
     body = "  ".join(
-        f"t{b} = Tanh ({a})  {b} = {use % f't{b}'}" for a, b in itertools.pairwise(names)
+        f"t{b} = Cos ({a})  {b} = {use % f't{b}'}" for a, b in itertools.pairwise(names)
     )
     result = lab.survey(f"(float[3] x) => (float[3] y) <int64 e = {{2}}> {{ {body} }}")
     assert [fault.count for fault in result.findings] == [50]

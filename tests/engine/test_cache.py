@@ -206,13 +206,8 @@ def test_a_model_that_was_just_written_is_read_again(bench, monkeypatch):
     assert bench.open().recall(file) is None
 
 
-@pytest.fixture
-def relu(project, lab):
-    """A model whose kernel is kept already: a library that is new in a run blocks the cache."""
-    lab.check(project.add("relu.onnx", RELU))
-
-
-def test_an_unchanged_rerun_imports_no_onnx_and_starts_no_host(project, relu, settled):
+def test_an_unchanged_rerun_imports_no_onnx_and_starts_no_host(project, settled):
+    project.add("relu.onnx", RELU)
     project.run("--tvm-cache")
     first = project.cases()["zoo/relu.onnx::opset18-static"]
     project.pytester.makeconftest(
@@ -228,7 +223,8 @@ def pytest_terminal_summary(terminalreporter):
     assert again | {"seconds": 0} == first | {"seconds": 0, "cached": True}
 
 
-def test_passes_are_reused_but_never_one_through_the_users_pipeline(project, relu):
+def test_passes_are_reused_but_never_one_through_the_users_pipeline(project):
+    project.add("relu.onnx", RELU)
     project.pytester.makepyfile(
         mine="def run(module):\n    assert open('mode').read() == 'good'\n    return module"
     )

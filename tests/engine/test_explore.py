@@ -72,7 +72,7 @@ def test_it_says_when_nearly_everything_was_discarded(lab):
 @seeded
 @given(strategies.inputs(LOOKUP, dims={"M": 3}, max_elements=500))
 def test_drawn_inputs_are_valid_and_bounded(feed):
-    assert 0 <= feed["i"].min() <= feed["i"].max() < 5
+    assert -5 <= feed["i"].min() <= feed["i"].max() < 5
     assert feed["i"].shape[1] == 3
     assert feed["t"].size + feed["i"].size <= 500
 

@@ -244,7 +244,8 @@ def test_stored_data_may_override_an_initializer(lab, weights):
             onnx.save_tensor(numpy_helper.from_array(value), data / f"{name}.pb")
     verdict = lab.check(graph)
     assert verdict.status == "passed"
-    assert [actual["y"].tolist() for _, actual in verdict.runs] == [[w, 2 * w] for w in weights]
+    stored = [actual["y"].tolist() for sample, actual in verdict.runs if sample.stored]
+    assert stored == [[w, 2 * w] for w in weights]
 
 
 def test_a_fault_without_a_kernel_in_onnxruntime_is_reduced(lab):

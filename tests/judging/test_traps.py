@@ -77,8 +77,11 @@ def test_a_wrong_softmax_is_caught_behind_a_long_stride(lab):
 
 def test_scatter_rows_do_not_repeat(lab):
     for seed in range(5):
-        [(sample, _)] = lab.check(trap("repeated_scatter_indices"), seed=seed).runs
-        assert len(np.unique(sample.feed["i"], axis=0)) == 4
+        runs = lab.check(trap("repeated_scatter_indices"), seed=seed).runs
+        assert runs
+        for sample, _ in runs:  # an index may count from the end
+            rows = sample.feed["i"] % sample.expected["y"].shape[: sample.feed["i"].shape[1]]
+            assert len(np.unique(rows, axis=0)) == 4
 
 
 def test_a_target_that_this_cpu_cannot_run_is_no_operators_fault(lab):

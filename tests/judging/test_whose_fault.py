@@ -59,7 +59,7 @@ def test_an_ill_conditioned_model_is_not_blamed(lab):
         a = Tanh (x)  b = Mul (a, k)  y = Sin (b) }"""
     verdict = lab.check(graph)
     assert verdict.status == "inconclusive"
-    assert "each node agrees" in verdict.message
+    assert "No node is wrong" in verdict.message
 
 
 def test_a_long_sum_is_not_blamed(lab):

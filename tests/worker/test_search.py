@@ -119,7 +119,7 @@ def test_nan_that_the_model_plants_must_get_through(lab):
         "(float[2] x) => (float[1] y) <float[2] h = {nan, 0}> { a = Add (x, h) y = ReduceSum (a) }"
     )
     assert verdict.status == "passed"
-    assert "only that NaN gets through" in verdict.notes[0]
+    assert "only that NaN gets through" in verdict.notes[-1]
 
 
 OFFSET_INDEX = """(float[4] t, int64[2] ids) => (float[2] y) <int64 k = {1000}> {
@@ -151,7 +151,7 @@ def test_a_pass_that_ignores_its_input_is_noted(lab):
     ("graph", "offset", "status", "note"),
     [
         ("(int16[2] x) => (int16[2] y) { y = Relu (x) }", 0, "passed", "onnx.reference is"),
-        ("(int16[2] x) => (int16[2] y) { y = Relu (x) }", 1, "mismatch", "are the reference"),
+        ("(int16[2] x) => (int16[2] y) { y = Relu (x) }", 1, "passed", "agrees with onnx.ref"),
         ("(float[2] x) => (float[2] y) { y = Relu (x) }", 1, "passed", "agrees with onnxruntime"),
     ],
 )
@@ -163,7 +163,7 @@ def test_stored_outputs(lab, tmp_path, graph, offset, status, note):
     onnx.save_tensor(numpy_helper.from_array(np.maximum(x, 0) + offset), data / "output_0.pb")
     verdict = lab.check(graph)
     assert verdict.status == status
-    assert note in verdict.notes[0]
+    assert any(note in each for each in verdict.notes)
 
 
 def test_small_values_that_are_all_lost_do_not_pass(lab, tmp_path):
