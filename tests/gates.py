@@ -3,6 +3,8 @@
 import onnx
 from onnx import TensorProto, helper
 
+from pytest_tvm.models.graph import opset_of
+
 #: Each reads `v`, which is float32, and `other`, a new float32[1] input. It writes `out`.
 GATES = {
     "threshold": "k = Constant <value_float = 1e4> ()  t = Sub (v, k)  r = Relu (t)"
@@ -19,6 +21,14 @@ GATES = {
     "  b = Constant <value_float = 640.0> ()  l = Add (other, b)  out = Concat <axis = 0> (f, l)",
     "outvoted": "k = Constant <value_float = 1e4> ()  l = Add (other, k)  out = Max (v, l)",
 }
+#: Until opset 9 there was no Where, and until 8 Max did not broadcast.
+OLD_GATES = GATES | {
+    "rare_token": GATES["rare_token"].replace(
+        "out = Where (e, v, other)", "g = Cast <to = 1> (e)  m = Mul (v, g)  out = Add (m, other)"
+    ),
+    "outvoted": "k = Constant <value_float = 1e4> ()  n = Constant <value_float = 0.0> ()"
+    "  z = Mul (v, n)  b = Add (other, k)  l = Add (z, b)  out = Max (v, l)",
+}
 
 
 def buried(model, gate):
@@ -27,8 +37,9 @@ def buried(model, gate):
     graph, names = model.graph, [output.name for output in model.graph.output]
     graph.input.append(helper.make_tensor_value_info("other", TensorProto.FLOAT, [1]))
     del graph.output[:]
+    gates = GATES if opset_of(model) >= 9 else OLD_GATES
     for name in names:
-        text = f"g (float v, float other) => (float out) {{ {GATES[gate]} }}"
+        text = f"g (float v, float other) => (float out) {{ {gates[gate]} }}"
         graph.node.append(helper.make_node("Cast", [name], [f"{name}_v"], to=TensorProto.FLOAT))
         for node in onnx.parser.parse_graph(text).node:
             for side in (node.input, node.output):

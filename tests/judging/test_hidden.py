@@ -48,12 +48,18 @@ def test_a_gate_hides_no_fault_and_makes_none(lab, gate):
     assert (right.status, right.checked) == ("passed", 1)
 
 
-def test_a_right_model_is_built_once(lab, tmp_path):
+#: The Sin turns the last digits of TVM's sums into several times the tolerance.
+MAGNIFYING = """(float[8,512] x, float[512,64] w) => (float[8,64] y) <float k = {9}> {
+    m = MatMul (x, w)  s = Sin (m)  t = Sub (s, k)  y = Relu (t) }"""
+
+
+@pytest.mark.parametrize("graph", [CLOSED, MAGNIFYING], ids=["plain", "magnifying"])
+def test_a_right_model_is_built_once(lab, tmp_path, graph):
     (tmp_path / "counting.py").write_text(
         "def count(m):\n    open('builds', 'a').write('x')\n    return m"
     )
     lab.engine = lab.new_engine(cwd=tmp_path)
-    assert lab.check(CLOSED, pipeline="counting:count").checked == 1
+    assert lab.check(graph, pipeline="counting:count").checked == 1
     assert (tmp_path / "builds").read_text() == "x"
 
 

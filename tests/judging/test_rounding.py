@@ -25,6 +25,7 @@ def test_a_fault_in_a_long_sum_is_no_rounding(lab, name, fault, culprit):
     assert lab.check(trap(name)).status == "passed"
 
 
+@pytest.mark.slow
 def test_what_float16_sums_must_lose_is_excused(lab):
     assert lab.check(trap("attention_fp16")).status == "passed"
 

@@ -21,6 +21,14 @@ def test_rounding_is_taken_for_the_value_and_one_wrong_element_is_not(right):
     assert not is_seen(right, right.T)
 
 
+def test_an_outlier_may_be_off_by_its_own_rounding_and_hides_no_small_error():
+    right = np.where(RANDOM.random(LARGE.shape) < 0.01, 3e4, LARGE).astype("f")
+    rounded = np.where(right > 1e3, right * np.float32(1 + 1e-6), right)
+    assert is_seen(right, rounded)
+    rounded.flat[np.argmin(right)] += 0.01
+    assert not is_seen(right, rounded)
+
+
 def test_one_tensor_answers_for_one_value_only():
     zeros = np.zeros(5, bool)
     wanted = {name: sketch(zeros, is_reference=True) for name in "ab"}

@@ -92,10 +92,13 @@ class Gauge:
         )
         return model
 
+    def shapes(self, feed: Values, outputs: Values) -> Shapes:
+        measured = {n.removeprefix(_SHAPE): v.tolist() for n, v in outputs.items() if _SHAPE in n}
+        return self._weights | shapes_of(feed | outputs) | measured
+
     def read(self, feed: Values, outputs: Values) -> Reading:
         """`outputs` are the measuring model's. The original's do too, and tell less."""
-        measured = {n.removeprefix(_SHAPE): v.tolist() for n, v in outputs.items() if _SHAPE in n}
-        shapes = self._weights | shapes_of(feed | outputs) | measured
+        shapes = self.shapes(feed, outputs)
         gaps: dict[object, float] = {}
         for index, node in enumerate(self._nodes):
             if (names := self._operands(node)) and all(name in outputs for name in names):

@@ -11,21 +11,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_tvm.models.compare import TOLERANCES, Array, is_float, scale_of
+from pytest_tvm.models.compare import TOLERANCES, Array, is_float, scale_of, widen
 
 #: A prime, so that no row or channel of a tensor lines up with it.
 _SUMS = 1021
-#: Larger floats, such as masked logits, count by their logarithm, or they would drown the rest.
+#: Larger floats, such as masked logits, would drown the rest. So a second row of sums clips them.
 _LARGE = 1e3
+#: What stands for a NaN and for an infinity, and the most whose square is still finite.
+_NAN, _INFINITY, _HUGE = -7e5, 9e5, 1e150
 
 
 @dataclass(frozen=True, eq=False)
 class Sketch:
     #: The dtype and the number of elements. A Reshape changes nothing here.
     kind: tuple[str, int]
+    #: Two rows: of the elements as they are, and clipped.
     sums: Array
-    #: How far the sums of a right result may be from these. Only a reference's sketch has it.
-    slack: float = 0.0
+    #: How far each sum of a right result may be from these. Only a reference's sketch has it.
+    slack: Array | float = 0.0
     #: Whether an error would have shown: it holds something other than NaN.
     has_numbers: bool = True
 
@@ -34,20 +37,29 @@ class Sketch:
 
 
 def sketch(array: Array, *, is_reference: bool = False) -> Sketch:
-    flat, name, slack, has_numbers = array.reshape(-1), array.dtype.name, 0.0, bool(array.size)
+    flat, kind = array.reshape(-1), (array.dtype.name, array.size)
     if array.dtype.kind not in "biuf" or array.dtype == np.float16:
         flat = flat.astype(np.float32)
-    if is_float(array.dtype) and flat.size:
-        scale = max(-float(flat.min()), float(flat.max()))
-        if not scale < _LARGE:
-            has_numbers = not np.isnan(flat).all()
-            scale = min(float(scale_of(flat).min()), 10 * _LARGE) if is_reference else 0.0
-            flat = _squashed(flat)
-        slack = TOLERANCES.get(name, 0.0) * scale * math.sqrt(math.ceil(flat.size / _SUMS))
-    whole = flat.size - flat.size % _SUMS
-    sums = flat[:whole].reshape(-1, _SUMS).sum(axis=0, dtype=np.float64)[: flat.size]
-    sums[: flat.size - whole] += flat[whole:]
-    return Sketch((name, array.size), sums, slack * is_reference, has_numbers)
+    tolerance = TOLERANCES.get(array.dtype.name, 0.0) * is_reference
+    root = math.sqrt(_terms_per_sum(flat.size))
+    scale = max(-float(flat.min()), float(flat.max())) if is_float(array.dtype) and flat.size else 0
+    if scale < _LARGE:
+        sums = _sums(flat)
+        return Sketch(kind, np.stack([sums, sums]), tolerance * scale * root, bool(array.size))
+    finite = np.nan_to_num(widen(flat), nan=_NAN, posinf=_INFINITY, neginf=-_INFINITY)
+    rows = np.stack([_sums(finite.clip(-most, most)) for most in (_HUGE, _LARGE)])
+    slack = np.zeros(rows.shape if is_reference else ())
+    if is_reference:  # as in a comparison, an outlier may be off by a share of its own size
+        scales = scale_of(flat).clip(max=_HUGE)
+        slack[0], slack[1] = np.sqrt(_sums(scales * scales)), scales.min() * root
+    return Sketch(kind, rows, tolerance * slack, not np.isnan(flat).all())
+
+
+def noise_in(wanted: Sketch, seen: Iterable[Sketch]) -> float:
+    """The typical error of an element in the tensor that answers for `wanted`. 0 if none does."""
+    gaps = (np.abs(each.sums - wanted.sums) for each in seen if each.kind == wanted.kind)
+    squares = (np.square(gap[1]).mean() for gap in gaps if (gap <= wanted.slack).all())
+    return math.sqrt(min(squares, default=0.0) / _terms_per_sum(wanted.kind[1]))
 
 
 def unmatched(wanted: Mapping[str, Sketch], seen: Iterable[Sketch]) -> set[str]:
@@ -70,15 +82,19 @@ def unmatched(wanted: Mapping[str, Sketch], seen: Iterable[Sketch]) -> set[str]:
 def _rows_like(wanted: Sketch, table: Array | None) -> list[int]:
     if table is None:
         return []
-    rows = np.arange(len(table))
+    rows, slack = np.arange(len(table)), np.broadcast_to(wanted.slack, wanted.sums.shape)
     for columns in (slice(8), slice(None)):  # most are told apart by their first few sums
-        gaps = np.abs(table[rows, columns] - wanted.sums[columns])
-        rows = rows[(gaps <= wanted.slack).all(axis=1)]
+        gaps = np.abs(table[rows, :, columns] - wanted.sums[:, columns])
+        rows = rows[(gaps <= slack[:, columns]).all(axis=(1, 2))]
     return list(rows.tolist())
 
 
-def _squashed(flat: Array) -> Array:
-    flat = np.nan_to_num(flat, nan=-7e5)
-    size = np.abs(flat)
-    beyond = _LARGE * np.log(np.maximum(size, _LARGE) / _LARGE)
-    return np.asarray(np.copysign(np.minimum(size, _LARGE) + beyond, flat))
+def _sums(flat: Array) -> Array:
+    whole = flat.size - flat.size % _SUMS
+    sums: Array = flat[:whole].reshape(-1, _SUMS).sum(axis=0, dtype=np.float64)[: flat.size]
+    sums[: flat.size - whole] += flat[whole:]
+    return sums
+
+
+def _terms_per_sum(size: int) -> int:
+    return max(math.ceil(size / _SUMS), 1)

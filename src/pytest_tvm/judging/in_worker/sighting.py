@@ -3,17 +3,22 @@
 A value that some kernel gave is right, and costs no second build.
 """
 
+import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import ModelProto, NodeProto, helper
+from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from pytest_tvm.backends.devices.watching import MOST_FOLDED_ELEMENTS, Sighted
+from pytest_tvm.backends.onnxruntime_session import RefusalError
 from pytest_tvm.backends.reference import Reference
+from pytest_tvm.core.case import Shapes
 from pytest_tvm.core.trial import Sample
+from pytest_tvm.judging.in_worker.inherited import with_inherited_slack
 from pytest_tvm.models.cutting import ancestors, data_dependent, exposing, used_values
+from pytest_tvm.models.gauge import Gauge
 from pytest_tvm.models.graph import reads, writes
 from pytest_tvm.models.inference import infer
 from pytest_tvm.models.operators import elementwise, operator_of
@@ -24,6 +29,8 @@ MOST_BYTES = 400 * 10**6
 #: TVM writes a single number into its kernel, where it cannot be seen. So to check one takes a
 #: second build, which only so small a model gets for that.
 _CHEAP_TO_BUILD_NODES = 40
+#: More unseen values than this are the trail of one that is off, and take a second build anyway.
+_MOST_DOUBTS = 32
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,7 @@ class Watchlist:
         self._sized = data_dependent(graph, through_shapes=True)
         self._makers = {name: node for node in self.nodes for name in writes(node)}
         self._types = infer(model, largest.shapes) if len(self.nodes) > 1 else {}
+        self._shapes = self._inner_shapes(largest) if len(self.nodes) > 1 else {}
         folded = {name for node in self.nodes for name in self._folded_inputs(node)}
         self.names = [
             name
@@ -68,7 +76,11 @@ class Watchlist:
         blank = {name for name, each in watched.items() if not each.has_numbers}
         own = {n: each for n, each in watched.items() if each.kind[1] and self._is_new(n, wanted)}
         results, constants = (sighted.results, sighted.constants) if sighted else ([], [])
-        unseen = unmatched({n: each for n, each in own.items() if n in self._variable}, results)
+        computed = {name: each for name, each in own.items() if name in self._variable}
+        unseen = unmatched(computed, results)
+        if results and 0 < len(doubts := unseen - self._outputs) <= _MOST_DOUBTS:
+            widened = with_inherited_slack(self._model, sample.feed, doubts, wanted, results)
+            unseen = unmatched(computed | widened, results)
         for name in own.keys() - self._variable:
             alike = [each for each in (*constants, *results) if each.kind == own[name].kind]
             unseen |= unmatched({name: own[name]}, alike)
@@ -77,11 +89,11 @@ class Watchlist:
 
     def batches(self, names: list[str]) -> Iterator[list[str]]:
         """In order, as many at a time as fit in memory."""
-        known = [size for name in self.names if (size := self._bytes(name))]
+        guess = max(map(self._bytes, self.names), default=0) // 4  # for a sequence
         batch: list[str] = []
         total = 0
         for name in names:
-            size = self._bytes(name) or max(known, default=0) // 4
+            size = self._bytes(name) if name in self._shapes else guess
             if batch and total + size > MOST_BYTES:
                 yield batch
                 batch, total = [], 0
@@ -128,12 +140,21 @@ class Watchlist:
             if count > 8 or ((all_are_data or not position) and (count > 1 or is_worthwhile)):
                 yield name
 
+    def _inner_shapes(self, sample: Sample) -> Shapes:
+        """By inference. Where that loses track, by a run that gives shapes in place of values."""
+        inferred = {name: each.shape for name, each in self._types.items()}
+        shapes = {name: shape for name, shape in inferred.items() if shape is not None}
+        if self._makers.keys() & set(used_values(self._model.graph)) - self._outputs - set(shapes):
+            gauge = Gauge(self._model)
+            with contextlib.suppress(RefusalError):
+                outputs = Reference(gauge.measuring_model()).run(sample.feed)
+                shapes |= gauge.shapes(sample.feed, outputs)
+        return shapes
+
     def _elements(self, name: str) -> int:
         """0 if that is not known."""
-        shape = self._types[name].shape if name in self._types else None
-        return 0 if shape is None else math.prod(shape)
+        return math.prod(self._shapes.get(name, [0]))
 
     def _bytes(self, name: str) -> int:
-        if not (count := self._elements(name)) or not self._types[name].element:
-            return 0
-        return count * int(helper.tensor_dtype_to_np_dtype(self._types[name].element).itemsize)
+        element = (name in self._types and self._types[name].element) or TensorProto.FLOAT
+        return self._elements(name) * int(helper.tensor_dtype_to_np_dtype(element).itemsize)
