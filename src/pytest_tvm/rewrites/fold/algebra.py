@@ -1,5 +1,10 @@
-"""Sizes as polynomials in the symbolic dims."""
+"""Sizes as polynomials in the symbolic dims.
 
+The work on each size is bounded, by counts and not by time. A node whose sizes would pass a
+bound stays as it is, and a proof that would take too long counts as not found.
+"""
+
+import math
 from typing import Any, Literal, NamedTuple
 
 import sympy
@@ -8,6 +13,12 @@ import sympy
 Size = Any
 #: Exporters write "to the end" as a number at least this large. No dim reaches it.
 ENDLESS = 2**31 - 1
+#: The number of elements in a tensor of rank 8 has that degree.
+_MOST_DEGREE, _MOST_TERMS, _MOST_NESTING, _MOST_PROOF_STEPS = 8, 256, 48, 64
+
+
+class NotKnownError(Exception):
+    """Too little is known of a node's sizes, or they are too intricate. The node stays as it is."""
 
 
 class Recipe(NamedTuple):
@@ -22,8 +33,22 @@ def plain(size: Size) -> Size:
     """One spelling for each value, so that equal sizes compare equal."""
     if not isinstance(size, sympy.Expr):
         return size
+    degree, terms = _growth(size)
+    if degree > _MOST_DEGREE or terms > _MOST_TERMS:
+        raise NotKnownError
     size = sympy.expand(size)
     return int(size) if size.is_Integer else size
+
+
+def _growth(size: Size) -> tuple[int, int]:
+    """Upper bounds on the degree and the number of terms, without multiplying anything out."""
+    if size.is_Atom:
+        return int(size.is_Symbol), 1
+    if size.is_Pow:
+        (degree, terms), times = _growth(size.base), abs(int(size.exp))
+        return degree * times, math.comb(terms + times - 1, times)
+    degrees, counts = zip(*map(_growth, size.args), strict=True)
+    return (max(degrees), sum(counts)) if size.is_Add else (sum(degrees), math.prod(counts))
 
 
 def is_fixed(size: Size) -> bool:
@@ -47,6 +72,8 @@ class Algebra:
         self._symbols: dict[object, Size] = {}
         self._usual: dict[Size, Size] = {}
         self._unexplained: set[Size] = set()
+        #: For each symbol with a recipe, how many recipes lie on the longest way down from it.
+        self._nesting: dict[Size, int] = {}
 
     def symbol(self, key: object) -> Size:
         return self._symbols.setdefault(key, sympy.Symbol(f"s{len(self._symbols)}"))
@@ -73,10 +100,12 @@ class Algebra:
             fixed, sign = (small, -1) if is_fixed(small) else (large, 1)
             if abs(fixed) >= ENDLESS:
                 return bool(sign * fixed > 0)
-        return self._is_natural(plain(large - small))
+        return _Proof(self).is_natural(plain(large - small))
 
     def quotient(self, top: Size, bottom: Size, *, is_natural: bool = False) -> Size:
         """Rounded towards zero. `is_natural` vouches that `top` is not negative."""
+        if bottom == 1 and is_whole(top):
+            return plain(top)
         if is_whole(exact := sympy.cancel(sympy.sympify(top) / bottom)):
             return plain(exact)
         if is_fixed(bottom) and bottom > 0 and (is_natural or self.at_most(0, top)):
@@ -110,33 +139,52 @@ class Algebra:
         return self._made_by(Recipe(op, *sorted(sizes, key=str)))
 
     def _made_by(self, recipe: Recipe) -> Size:
+        parts = sympy.Tuple(recipe.left, recipe.right).free_symbols
+        nesting = 1 + max((self._nesting.get(each, 0) for each in parts), default=0)
+        if nesting > _MOST_NESTING:
+            raise NotKnownError
         symbol = self.symbol(recipe)
-        self.recipes[symbol] = recipe
+        self.recipes[symbol], self._nesting[symbol] = recipe, nesting
         if not (self.is_explained(recipe.left) and self.is_explained(recipe.right)):
             self._unexplained.add(symbol)
         return symbol
 
-    def _is_natural(self, size: Size) -> bool:
+
+class _Proof:
+    """One search for why a size cannot be negative. It looks at each size once."""
+
+    def __init__(self, algebra: Algebra) -> None:
+        self._places = algebra.places
+        self._recipes = algebra.recipes
+        self._proven: dict[Size, bool] = {}
+
+    def is_natural(self, size: Size) -> bool:
         if is_fixed(size) or size.is_number:
             return bool(size >= 0)
-        if size in self.places:
+        if size not in self._proven and len(self._proven) < _MOST_PROOF_STEPS:
+            self._proven[size] = False
+            self._proven[size] = self._follows(size)
+        return self._proven.get(size, False)
+
+    def _follows(self, size: Size) -> bool:
+        if size in self._places:
             return True
         terms = size.as_coefficients_dict()
         if min(terms.values()) >= 0 and all(map(self._is_natural_symbol, size.free_symbols)):
             return True
         # Put a bound in a symbol's place: Max(a, b) - a is at least a - a.
         return any(
-            self._is_natural(plain(size + factor * (bound - term)))
+            self.is_natural(plain(size + factor * (bound - term)))
             for term, factor in terms.items()
-            if term in self.recipes
-            for bound in self._bounds(self.recipes[term], from_below=bool(factor > 0))
+            if term in self._recipes
+            for bound in self._bounds(self._recipes[term], from_below=bool(factor > 0))
         )
 
     def _is_natural_symbol(self, symbol: Size) -> bool:
-        if symbol in self.places or symbol not in self.recipes:
+        if symbol in self._places or symbol not in self._recipes:
             return True
-        op, *sides = self.recipes[symbol]
-        left, right = map(self._is_natural, sides)
+        op, *sides = self._recipes[symbol]
+        left, right = map(self.is_natural, sides)
         return {"Max": left or right, "Mod": right}.get(op, left and right)
 
     def _bounds(self, recipe: Recipe, *, from_below: bool) -> list[Size]:
@@ -145,4 +193,4 @@ class Algebra:
             return [left, right] if from_below == (op == "Max") else []
         if from_below or op == "Broadcast" or not (is_fixed(right) and right > 0):
             return []
-        return [right - 1] if op == "Mod" else [left / right] * self._is_natural(left)
+        return [right - 1] if op == "Mod" else [left / right] * self.is_natural(left)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from onnx import TensorProto
 
-from pytest_tvm.rewrites.fold.algebra import Algebra, Size, is_fixed
-from pytest_tvm.rewrites.fold.step import NotKnownError, Step
+from pytest_tvm.rewrites.fold.algebra import Algebra, NotKnownError, Size, is_fixed
+from pytest_tvm.rewrites.fold.step import Step
 
 ELEMENTWISE = frozenset(
     """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less

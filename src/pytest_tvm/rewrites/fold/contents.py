@@ -14,7 +14,7 @@ from onnx.reference import ReferenceEvaluator
 
 from pytest_tvm.core.errors import foreign_errors
 from pytest_tvm.models.graph import attributes_of
-from pytest_tvm.rewrites.fold.algebra import Algebra, Size, is_fixed, is_whole, plain
+from pytest_tvm.rewrites.fold.algebra import Algebra, NotKnownError, Size, is_fixed, is_whole, plain
 from pytest_tvm.rewrites.fold.tensors import Tensor
 
 #: Operators that only move elements about, with the inputs whose elements they move.
@@ -36,14 +36,10 @@ _FINEST_STEP = 1024
 Array = NDArray[Any]
 
 
-class _UndecidedError(Exception):
-    """The result depends on the dims in a way that no size can say."""
-
-
 def contents_of(
     node: NodeProto, inputs: list[Tensor], outputs: list[Tensor], opset: int, algebra: Algebra
 ) -> list[Array] | None:
-    """`inputs` leaves out those that the node omits."""
+    """None, or NotKnownError, if they do not. `inputs` leaves out those that the node omits."""
     op = node.op_type
     if op in ("Shape", "Size") and (dims := inputs[0].dims) is not None:
         given: dict[str, Any] = attributes_of(node)
@@ -54,24 +50,21 @@ def contents_of(
     # These two are no larger than their inputs suggest, but inference cannot always tell.
     if not all(each.element and (each.is_small or op == "NonZero") for each in outputs):
         return None
-    try:
-        if all(each.is_constant for each in inputs):
-            results = _evaluated(node, {each.name: each.content for each in inputs}, opset)
-            return [each.astype(out.dtype) for each, out in zip(results, outputs, strict=True)]
-        if any(math.prod(each.shape) > _MOST_SIZES for each in (*inputs, *outputs)):
-            return None
-        if op in _MOVED:
-            results = _moved(node, inputs, opset)
-        else:
-            results = [_Arithmetic(node, outputs[0], algebra).result(inputs)]
-        return [_array(each, out) for each, out in zip(results, outputs, strict=True)]
-    except _UndecidedError:
+    if all(each.is_constant for each in inputs):
+        results = _evaluated(node, {each.name: each.content for each in inputs}, opset)
+        return [each.astype(out.dtype) for each, out in zip(results, outputs, strict=True)]
+    if any(math.prod(each.shape) > _MOST_SIZES for each in (*inputs, *outputs)):
         return None
+    if op in _MOVED:
+        results = _moved(node, inputs, opset)
+    else:
+        results = [_Arithmetic(node, outputs[0], algebra).result(inputs)]
+    return [_array(each, out) for each, out in zip(results, outputs, strict=True)]
 
 
 def _evaluated(node: NodeProto, feed: dict[str, Any], opset: int) -> list[Array]:
     # An error, such as an index out of range, is for the model to raise when it runs.
-    with foreign_errors(_UndecidedError), np.errstate(all="ignore"):
+    with foreign_errors(NotKnownError), np.errstate(all="ignore"):
         results = ReferenceEvaluator(node, opsets={"": opset}).run(None, feed)
     return list(map(np.asarray, results))
 
@@ -89,9 +82,9 @@ def _moved(node: NodeProto, inputs: list[Tensor], opset: int) -> list[Array]:
         elif each and each.is_constant and name not in moved:
             feed[name] = np.asarray(each.content)
         elif each:
-            raise _UndecidedError
+            raise NotKnownError
     if attributes_of(node).get("reduction", b"none") != b"none":
-        raise _UndecidedError
+        raise NotKnownError
     table = np.array(elements, object)
     return [np.asarray(table[each], object) for each in _evaluated(node, feed, opset)]
 
@@ -101,7 +94,7 @@ def _sizes_in(tensor: Tensor) -> Array:
         if not isinstance(number, float):
             return number
         if not (number * _FINEST_STEP).is_integer():
-            raise _UndecidedError
+            raise NotKnownError
         return plain(sympy.Rational(number))
 
     return np.array(list(map(exact, tensor.items or [])), object).reshape(tensor.shape)
@@ -147,42 +140,42 @@ class _Arithmetic:
             "GreaterOrEqual": lambda one, other: not self._is_less(one, other),
         }
         if op not in rules:
-            raise _UndecidedError
+            raise NotKnownError
         rule = np.frompyfunc(lambda *sizes: plain(rules[op](*sizes)), len(arrays), 1)
         return np.asarray(rule(*arrays), object)
 
     @staticmethod
     def _whole(*sizes: Size) -> tuple[Size, ...]:
         if not all(map(is_whole, sizes)):
-            raise _UndecidedError
+            raise NotKnownError
         return sizes
 
     def _divided(self, top: Size, bottom: Size) -> Size:
         if bottom == 0:
-            raise _UndecidedError
+            raise NotKnownError
         if self._output.dtype.kind == "i":
             return self._algebra.quotient(top, bottom)
         if not is_fixed(bottom):
-            raise _UndecidedError
+            raise NotKnownError
         return sympy.sympify(top) / bottom
 
     def _remainder(self, top: Size, bottom: Size) -> Size:
         self._whole(top, bottom)
         is_natural = self._algebra.at_most(0, top) and self._algebra.at_most(0, bottom)
         if bottom == 0 or (attributes_of(self._node).get("fmod") and not is_natural):
-            raise _UndecidedError
+            raise NotKnownError
         return self._algebra.remainder(top, bottom)
 
     def _cast(self, size: Size) -> Size:
         if self._output.element not in _HOLD_SIZES:
-            raise _UndecidedError
+            raise NotKnownError
         return self._rounded(size) if self._output.dtype.kind == "i" else size
 
     def _rounded(self, size: Size, *, up: bool = False) -> Size:
         top, bottom = map(plain, sympy.fraction(sympy.together(size)))
         top = plain(top + (bottom - 1) * up)
         if bottom != 1 and not self._algebra.at_most(0, top):
-            raise _UndecidedError
+            raise NotKnownError
         return self._algebra.quotient(top, bottom)
 
     def _is_less(self, one: Size, other: Size) -> bool:
@@ -191,10 +184,10 @@ class _Arithmetic:
             return False
         if self._algebra.at_most(plain(one + 1), other):
             return True
-        raise _UndecidedError
+        raise NotKnownError
 
     def _is_equal(self, one: Size, other: Size) -> bool:
         pairs = (self._whole(one, other), (other, one))
         if one != other and not any(self._algebra.at_most(plain(a + 1), b) for a, b in pairs):
-            raise _UndecidedError
+            raise NotKnownError
         return bool(one == other)

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -14,19 +14,20 @@ from pytest_tvm.models.graph import (
     STANDARD_DOMAINS,
     all_graphs,
     attributes_of,
+    captures,
     copy_of,
     fed_inputs,
     opset_of,
     reads,
-    rename_reads,
+    subgraphs,
     writes,
 )
 from pytest_tvm.models.opset import convert
 from pytest_tvm.models.signature import signature_of
 from pytest_tvm.rewrites.fold import broadcasting, resizing, shaping
-from pytest_tvm.rewrites.fold.algebra import Algebra, is_fixed
+from pytest_tvm.rewrites.fold.algebra import Algebra, NotKnownError, is_fixed
 from pytest_tvm.rewrites.fold.contents import contents_of
-from pytest_tvm.rewrites.fold.step import NotKnownError, Step
+from pytest_tvm.rewrites.fold.step import Step
 from pytest_tvm.rewrites.fold.tensors import Inference, Tensor, constant_tensor
 from pytest_tvm.rewrites.fold.writer import Writer
 
@@ -56,11 +57,11 @@ def fold(model: ModelProto) -> ModelProto:
     opset = opset_of(model)
     if opset is None:
         return model
-    folded = convert(model, _OLDEST_OPSET) if opset < _OLDEST_OPSET else copy_of(model)
-    if opset < shaping.OPSET_WITH_ZEROS and not folded.functions:  # which would be dropped
+    before = convert(model, _OLDEST_OPSET) if opset < _OLDEST_OPSET else model
+    if opset < shaping.OPSET_WITH_ZEROS and not before.functions:  # which would be dropped
         with contextlib.suppress(RewriteError):
-            folded = convert(folded, shaping.OPSET_WITH_ZEROS)
-    before = copy_of(folded)
+            before = convert(before, shaping.OPSET_WITH_ZEROS)
+    folded = copy_of(before)
     _name_dims(folded)
     _Folder(folded).run()
     if _outline(folded.graph) == _outline(before.graph):
@@ -155,18 +156,21 @@ class _Folder:
 
     def _evaluate(self, node: NodeProto, outputs: list[Tensor]) -> bool:
         inputs, write = [self._known[name] for name in node.input if name], self._write
-        contents = contents_of(node, inputs, outputs, self._opset, self._algebra)
-        if contents is None:
+        try:
+            contents = contents_of(node, inputs, outputs, self._opset, self._algebra)
+            if contents is None:
+                return False
+            tensors = [
+                replace(each, element=each.element or TensorProto.INT64, dims=c.shape, content=c)
+                for each, c in zip(outputs, contents, strict=True)
+            ]
+            # Whatever reads sizes as a shape gets them anew. This is for what reads them as data.
+            if any(each.dtype.kind == "f" and not each.is_constant for each in tensors):
+                write.nodes.append(node)
+            else:
+                write.nodes += [self._as_data(node, each) for each in tensors]
+        except NotKnownError:
             return False
-        tensors = [
-            replace(each, element=each.element or TensorProto.INT64, dims=c.shape, content=c)
-            for each, c in zip(outputs, contents, strict=True)
-        ]
-        # Whatever reads sizes as a shape gets them anew. This is for what reads them as data.
-        if any(each.dtype.kind == "f" and not each.is_constant for each in tensors):
-            write.nodes.append(node)
-        else:
-            write.nodes += [self._as_data(node, each) for each in tensors]
         for each in tensors:
             self._learn(each)
         return True
@@ -200,19 +204,29 @@ class _Folder:
     def _taken_branch(self, node: NodeProto) -> list[NodeProto]:
         """Its nodes under new names, since the main graph may use theirs later on."""
         side = "then_branch" if np.all(self._known[node.input[0]].items) else "else_branch"
-        branch = GraphProto()
-        branch.CopyFrom(next(each.g for each in node.attribute if each.name == side))
+        branch = next(each.g for each in node.attribute if each.name == side)
         nodes = [_constant(NodeProto(), stored.name, stored) for stored in branch.initializer]
         nodes += branch.node
-        body, ends = GraphProto(node=nodes), _output_names(branch)
-        for each in body.node:
+        names: dict[str, str] = {}
+        for each in nodes:
+            _rename_reads(each, names)
             each.name = self._write.fresh_name(each.op_type)
-            for index, old in enumerate(each.output):
-                each.output[index] = new = old and self._write.fresh_name("branch")
-                rename_reads(body, old, new)
-                ends = [new if end == old else end for end in ends]
+            names |= (own := {old: self._write.fresh_name("branch") for old in writes(each)})
+            each.output[:] = [own.get(old, old) for old in each.output]
+        ends = [names.get(end, end) for end in _output_names(branch)]
         pairs = zip(ends, node.output, strict=True)
-        return [*body.node, *(helper.make_node("Identity", [a], [b]) for a, b in pairs if b)]
+        return [*nodes, *(helper.make_node("Identity", [a], [b]) for a, b in pairs if b)]
+
+
+def _rename_reads(node: NodeProto, names: Mapping[str, str]) -> None:
+    """Also in its bodies, but not where an input or a constant of theirs hides the name."""
+    node.input[:] = [names.get(name, name) for name in node.input]
+    for body in subgraphs(node):
+        seen = {name: names[name] for name in captures(body) if name in names}
+        for each in body.node:
+            _rename_reads(each, seen)
+        for value in body.output:
+            value.name = seen.get(value.name, value.name)
 
 
 def _value_of(node: NodeProto) -> TensorProto | None:

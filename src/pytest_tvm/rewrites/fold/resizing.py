@@ -3,8 +3,8 @@
 import numpy as np
 from onnx import TensorProto
 
-from pytest_tvm.rewrites.fold.algebra import Size, is_fixed, plain
-from pytest_tvm.rewrites.fold.step import NotKnownError, Step
+from pytest_tvm.rewrites.fold.algebra import NotKnownError, Size, is_fixed, plain
+from pytest_tvm.rewrites.fold.step import Step
 
 _TRANSFORMS = (b"half_pixel", b"pytorch_half_pixel", b"align_corners", b"asymmetric")
 

@@ -10,12 +10,13 @@ from onnx import helper, numpy_helper
 from pytest_tvm.rewrites.fold.algebra import (
     ENDLESS,
     Algebra,
+    NotKnownError,
     Size,
     is_fixed,
     is_whole,
     plain,
 )
-from pytest_tvm.rewrites.fold.step import NotKnownError, Step
+from pytest_tvm.rewrites.fold.step import Step
 
 #: From here on, Reshape can be asked for a dim of 0.
 OPSET_WITH_ZEROS = 14

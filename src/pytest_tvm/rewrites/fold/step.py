@@ -7,13 +7,9 @@ from typing import Any
 from onnx import NodeProto
 
 from pytest_tvm.models.graph import attributes_of
-from pytest_tvm.rewrites.fold.algebra import Algebra, Size, is_fixed, is_whole, plain
+from pytest_tvm.rewrites.fold.algebra import Algebra, NotKnownError, Size, is_fixed, is_whole, plain
 from pytest_tvm.rewrites.fold.tensors import Tensor
 from pytest_tvm.rewrites.fold.writer import Writer
-
-
-class NotKnownError(Exception):
-    """Too little is known of a node's inputs, so the node stays as it is."""
 
 
 @dataclass

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from pytest_tvm.rewrites.fold.algebra import Algebra, Size, is_fixed, plain
+from pytest_tvm.rewrites.fold.algebra import Algebra, NotKnownError, Size, is_fixed, plain
 
 #: A value's name, or a constant. A Python int is an int64.
 Operand = str | int | Sequence[int] | NDArray[Any] | np.generic
@@ -44,7 +44,12 @@ class Writer:
         return self._made[key]
 
     def constant(self, value: Operand) -> str:
-        array = value if isinstance(value, np.ndarray | np.generic) else np.array(value, np.int64)
+        try:
+            array = (
+                value if isinstance(value, np.ndarray | np.generic) else np.array(value, "int64")
+            )
+        except OverflowError:  # the model's own arithmetic wraps round there
+            raise NotKnownError from None
         return self.op("Constant", value=numpy_helper.from_array(np.asarray(array)))
 
     def shape(self, sizes: Sequence[Size]) -> str:
@@ -123,9 +128,15 @@ class Writer:
         return block if is_plain else self.op("Reshape", block, [-1])
 
     def _computed(self, size: Size, read: Callable[[Size], str]) -> str:
+        @functools.cache  # recipes share their parts, and each would be visited once for each way
         def compute(part: Size) -> str:
-            return self._computed(plain(part), read)
+            return self._one_step(plain(part), read, compute)
 
+        return compute(size)
+
+    def _one_step(
+        self, size: Size, read: Callable[[Size], str], compute: Callable[[Size], str]
+    ) -> str:
         if is_fixed(size):
             return self.constant(size)
         if size in self._algebra.places:

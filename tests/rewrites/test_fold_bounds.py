@@ -1,0 +1,69 @@
+"""`fold` does a bounded amount of work on each node, and is right where it gives up."""
+
+import numpy as np
+import onnx
+import pytest
+from harness_kit import proto
+from plain_pairs import faults
+
+from pytest_tvm.models.loading import load_model
+from pytest_tvm.rewrites.fold import folding
+from pytest_tvm.rewrites.fold.folding import fold
+from pytest_tvm.rewrites.function_bodies import expand_function_bodies
+
+
+def chain(step, times):
+    """A - B + C, put through `step` again and again. `@` is its input, and `$` its result."""
+    steps = (step.replace("@", f"s{i}").replace("$", f"s{i + 1}") for i in range(times))
+    return proto(f"""(float[A,B,C] x) => (int64 y)
+      <int64 zero = {{0}}, int64 one = {{1}}, int64 two = {{2}}, int64 huge = {{{2**40}}}> {{
+      s = Shape (x)  a = Gather (s, zero)  b = Gather (s, one)  c = Gather (s, two)
+      gap = Sub (a, b)  s0 = Add (gap, c)  {" ".join(steps)}  y = Identity (s{times}) }}""")
+
+
+@pytest.mark.timeout(120)  # without the bounds, all but the second would take hours
+@pytest.mark.parametrize(
+    ("step", "times"),
+    [
+        ("$ = Mul (@, @)", 12),
+        ("$ = Mul (@, huge)", 2),
+        ("$less = Sub (@, one)  $ = Max ($less, zero)", 30),
+        ("$half = Div (@, two)  $ = Sub (@, $half)", 24),
+        ("$more = Add (@, b)  $ = Div ($more, two)", 250),
+    ],
+    ids=["squared", "overflowing", "clamped", "halved", "nested"],
+)
+def test_a_long_sum_on_sizes_is_folded_as_far_as_it_is_cheap(step, times):
+    model = chain(step, times)
+    shapes = [(1, 1, 1), (1, 3, 1), (2, 3, 1), (40, 2, 3)]
+    feeds = {shape: {"x": np.zeros(shape, "f")} for shape in shapes}
+    assert faults(model, fold(model), feeds) == dict.fromkeys(feeds)
+
+
+def test_a_lifted_branch_is_renamed_in_one_pass(monkeypatch):
+    """The Loop reads `v1` from the branch, and has a `v2` of its own."""
+    steps = " ".join(f"v{i + 1} = Neg (v{i})" for i in range(50))
+    model = proto(f"""(float[N] v0) => (float[N] y) <bool yes = {{1}}, int64 twice = {{2}}> {{
+      y = If (yes) <else_branch = e () => (float[N] w) {{ w = Abs (v0) }},
+        then_branch = t () => (float[N] sum) {{ {steps}
+          sum = Loop (twice, yes, v49) <body = b (int64 i, bool go, float[N] v2)
+            => (bool on, float[N] next) {{ on = Identity (go)  next = Add (v2, v1) }}> }}> }}""")
+    visits, rename = [], folding._rename_reads
+    monkeypatch.setattr(folding, "_rename_reads", lambda *each: visits.append(rename(*each)))
+    folded = fold(model)
+    assert len(visits) == 53
+    assert "If" not in {node.op_type for node in folded.graph.node}
+    assert faults(model, folded, {"": {"v0": np.float32([1, 2])}}) == {"": None}
+
+
+@pytest.mark.parametrize("rewrite", [fold, expand_function_bodies])
+def test_weights_stay_on_disk_unread(rewrite, tmp_path):
+    model = proto("""(float[N,100] x) => (float[N,100] y) {
+      m = MatMul (x, w)  s = Shape (x)  r = Reshape (m, s)  y = HardSwish (r) }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((100, 100), "f"), "w"))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    loaded = load_model(tmp_path / "m.onnx")
+    (tmp_path / "m.data").unlink()
+    rewritten = rewrite(loaded)
+    assert rewritten.graph.node != loaded.graph.node
+    assert rewritten.graph.initializer == loaded.graph.initializer
