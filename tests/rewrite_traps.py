@@ -52,6 +52,10 @@ TRAPS = {
         ],
     ),
     "gqa_window_cache": (None, [_attention(1, 1, 16) | _cache(16) | {"seqlens_k": np.int32([19])}]),
+    "imputed_then_normalized": (
+        lower_classical,
+        [{"x": np.float32([[np.nan] * 3, [np.nan, -2, -1], [np.inf, 1, 0], [1e30, 1e-30, 0]])}],
+    ),
     "labelencoder_default_tensor": (lower_classical, [{"x": np.int64([500, -20, 20])}]),
     "loop_break": (None, [{"x": np.float32([100, 100])}]),
     "mask_wrong_length": (

@@ -26,6 +26,19 @@ def test_the_end_of_a_table_is_stated_and_stored(project, capsys):
     assert stored_ranges("out.onnx") == {"S": "1..32"}
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "ranges"),
+    [
+        ("offset_positions", {"B": "1..1031", "S": "1..19"}),
+        ("pool_then_upsample", {"H": "2..1031", "W": "2..1031"}),
+    ],
+)
+def test_dims_stay_symbolic_as_far_as_the_original_runs(project, name, ranges):
+    assert main(["adapt", str(ZOOS / "edges" / f"{name}.onnxtxt"), "-o", "out.onnx"]) == 0
+    assert stored_ranges("out.onnx") == ranges
+
+
 def test_a_dim_that_fails_only_when_empty_stays_symbolic_with_a_bound(project, capsys):
     project.add("m.onnx", SUMS_ITS_CACHE)
     assert main(["adapt", "zoo/m.onnx", "-o", "out.onnx", "--dim", "S=2..9"]) == 0

@@ -118,6 +118,8 @@ def test_folded_models_are_right_with_an_empty_cache(lab, name):
     [
         ("half_scale_odd", "none", "Resize", "height = 113"),
         ("if_on_length", "fold", "IsInf", "S = 101"),
+        ("long_clip_bonus", "fold", "Resize", "T = "),
+        ("nothing_retrieved", "none", "MatMul", "D = 0"),
     ],
 )
 def test_a_fault_at_an_edge_fails_the_case(lab, name, rewrite, op, edge):
