@@ -110,7 +110,7 @@ def test_exploring_draws_from_the_same_edges():
         ("relu_hides_nan", "Relu", "NaN for a missing value"),
         ("sentinel_in_a_reading", "Resize", "values at the model's own constants"),
         ("alarm_above_a_limit", "Resize", "values at the model's own constants"),
-        ("starts_with_padding", "MaxPool", "a left-padded mask"),
+        ("starts_with_padding", "Resize", "a left-padded mask"),
     ],
 )
 def test_a_fault_at_an_edge_fails_the_case(lab, model, culprit, edge):

@@ -21,6 +21,13 @@ _SELECTING = frozenset(
     "Abs ArrayFeatureExtractor Clip Imputer Max MaxPool Min Pad ReduceMax ReduceMin Relu".split()
 )
 _KEEPING_COLUMNS = frozenset("Abs Cast Clip Identity Imputer Max Min Relu Where".split())
+#: These act one way below 0, and another way above it.
+_BENDING = frozenset(
+    """Abs Celu Elu Erf Gelu HardSigmoid HardSwish LeakyRelu Mish PRelu Relu Selu Sigmoid Softplus
+    Softsign Swish Tanh""".split()
+)
+#: Ordinary draws fall on both sides of a nearer bend, and nobody feeds values beyond a further one.
+_NEAREST_BEND, _FURTHEST_BEND = 2, 1e6
 
 
 class _Way(NamedTuple):
@@ -48,6 +55,11 @@ def landmarks_of(usage: Usage, name: str, shapes: Shapes) -> list[Landmark]:
         for node, position in usage.consumers(value):
             view = usage.view(node, shapes)
             found += [m for e in operator_of(node).landmarks(view, position) for m in way.back(e)]
+            if node.op_type in _BENDING and not position:
+                bends = way.back(Landmark(0))
+                found += [
+                    each for each in bends if _NEAREST_BEND < abs(each.value) < _FURTHEST_BEND
+                ]
             if onward := _way_through(view, position, way):
                 queue += [(output, onward) for output in node.output if output not in seen]
                 seen.update(node.output)

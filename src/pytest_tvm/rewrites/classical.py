@@ -189,6 +189,12 @@ def _normalizer(build: Builder) -> Outputs:
     if (kind := build.attribute("norm", "MAX")) == "MAX":  # which passes over a NaN
         lowest = floats(np.finfo(np.float32).min)
         norm = op("ReduceMax", op("Where", op("Greater", x, lowest), x, lowest), axes=[-1])
+    elif kind == "L2":  # in onnxruntime's order, which gives NaN where a square overflows
+        squares = op("Mul", x, x)
+        total = op("ReduceSum", squares, axes=[-1])
+        size = op("Sqrt", op("Div", squares, total))
+        signed = op("Where", op("Less", x, floats(0)), op("Neg", size), size)
+        return [op("Where", op("Equal", total, floats(0)), x, signed)]
     else:
         norm = op(f"Reduce{kind}", x, axes=[-1])
     return [op("Div", x, op("Where", op("Equal", norm, floats(0)), floats(1), norm))]
