@@ -22,6 +22,9 @@ _DTYPES = frozenset(
 #: A constant that is any larger is a weight, which no node has computed.
 MOST_FOLDED_ELEMENTS = 2**18
 _M_PERTURB = -6
+_in_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 @dataclass(frozen=True)
@@ -81,16 +84,22 @@ class Watcher:
         if not self._watch.sketches:
             return
         self.sighted.results.extend(sketch(self._array(each)) for each in results)
-        self._addresses.update(each.data_ptr() for each in results)
+        self._addresses.update(map(_address, results))
         for each in filter(_is_plain, given):
-            if each.data_ptr() not in self._addresses:
-                self._addresses.add(each.data_ptr())
+            if (address := _address(each)) not in self._addresses:
+                self._addresses.add(address)
                 if np.prod(each.shape) <= MOST_FOLDED_ELEMENTS:
                     self.sighted.constants.append(sketch(self._array(each)))
 
     def _array(self, tensor: Any) -> Array:
         array: Array = np.from_dlpack(tensor) if self._is_cpu else tensor.numpy()
         return array
+
+
+def _address(tensor: Any) -> int:
+    """Of its data, which is DLPack's first field. TVM 0.25 has no `data_ptr`."""
+    capsule = tensor.__dlpack__()
+    return ctypes.c_size_t.from_address(_in_capsule(capsule, b"dltensor")).value
 
 
 def _is_plain(value: Any) -> bool:
