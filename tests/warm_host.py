@@ -7,6 +7,8 @@ import onnxruntime
 import tvm
 from tvm.relax.frontend.onnx import from_onnx
 
+import pytest_tvm.generating  # noqa: F401
+
 os.environ["PYTEST_TVM_DEVICE_WAIT"] = "3"  # the tests of lost devices wait it out
 
 _model = onnx.parser.parse_model(

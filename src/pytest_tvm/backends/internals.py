@@ -60,6 +60,11 @@ def degraded() -> list[str]:
     return [effect for effect, is_fine in works.items() if not is_fine]
 
 
+def read_frontend() -> None:
+    """Parses the importer's source, which each error in it is looked up in, for later forks."""
+    statements.top_level(_FRONTEND)
+
+
 def without_converter(ops: Iterable[str]) -> list[str] | None:
     """Those of the operators that TVM lacks, sorted. None if that cannot be told.
 

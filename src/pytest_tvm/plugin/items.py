@@ -43,6 +43,11 @@ class CaseItem(pytest.Item):
         harness = harness_of(self.config)
         harness.enforce(harness.conclude(checked, self._case.id))
 
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        """pytest parses the source of each frame, even for a failure that shows none."""
+        excinfo.traceback = excinfo.traceback.cut(path=__file__).filter(excinfo)
+        return super().repr_failure(excinfo, style)
+
     def reportinfo(self) -> tuple[Path, int, str]:
         details = self._case.name.replace("-", ", ").replace("opset", "opset ", 1)
         path = self.config.rootpath / self._case.label

@@ -130,10 +130,12 @@ def _serve(requests: IO[bytes], replies: IO[bytes], scratch: Path) -> None:
     gc.disable()
     try:
         from pytest_tvm.backends.environment import versions
+        from pytest_tvm.backends.internals import read_frontend
         from pytest_tvm.worker import serve  # noqa: F401
     except Exception as error:
         _send(replies, "".join(traceback.format_exception_only(error)).strip())
         return
+    read_frontend()  # a failure spends its worker, so each would take a tenth of a second for it
     gc.freeze()  # collections in a worker then skip all of this, and copy none of its pages
     gc.enable()
     host = Host(scratch, parent, start_method)
