@@ -110,7 +110,6 @@ def test_exploring_draws_from_the_same_edges():
         ("relu_hides_nan", "Relu", "NaN for a missing value"),
         ("sentinel_in_a_reading", "Resize", "values at the model's own constants"),
         ("alarm_above_a_limit", "Resize", "values at the model's own constants"),
-        ("starts_with_padding", "Resize", "a left-padded mask"),
     ],
 )
 def test_a_fault_at_an_edge_fails_the_case(lab, model, culprit, edge):
@@ -118,6 +117,13 @@ def test_a_fault_at_an_edge_fails_the_case(lab, model, culprit, edge):
     finding = lab.check(trap(model)).finding
     assert (finding.status, finding.seen_in.op) == ("mismatch", culprit)
     assert f"it fails with {edge}" in finding.notes
+
+
+def test_a_fault_that_needs_padding_at_the_start_is_found(lab):
+    lab.skip_if_mended(trap("starts_with_padding"))
+    finding = lab.check(trap("starts_with_padding")).finding
+    assert (finding.status, finding.seen_in.op) == ("mismatch", "Resize")
+    assert not finding.whole_sample.feed["attention_mask"][:, 0].all()
 
 
 def test_a_negative_index_shows_the_fault_of_older_releases(lab):

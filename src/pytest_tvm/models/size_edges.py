@@ -11,11 +11,14 @@ from pytest_tvm.models.graph import count_nodes
 from pytest_tvm.models.size_limits import Limits, Measure, Point
 from pytest_tvm.models.sizes import ShapeSpace, Sizes
 from pytest_tvm.models.usage import Usage
+from pytest_tvm.models.value_edges import has_float16
 
 #: Work is counted in multiplications, of which TVM does about a billion in a second. Edges get
 #: about half of what a case costs without them: its two runs, and a compile that grows by node.
 _LEAST_WORK, _WORK_PER_NODE, _MOST_NODES = 1e8, 4e6, 300
 _THOROUGH_WORK, _RANGE_END_WORK = 1e10, 2e11
+#: On most CPUs, TVM calls a function to convert each float16 operand.
+_FLOAT16_COST = 30
 #: How many times the reference is faster, so that it may look further than TVM will.
 _REFERENCE_SPEED = 10
 _MOST_ELEMENTS, _MOST_ELEMENTS_AT_RANGE_END = 2**26, 2**28
@@ -79,7 +82,8 @@ class EdgeChooser:
         self._dims = [dim for dim in space.free if dim in self._limits.leaders]
         self._nodes = count_nodes(usage.model)
         compiling = _LEAST_WORK + _WORK_PER_NODE * min(self._nodes, _MOST_NODES)
-        self._budget = compiling + 0.75 * self._work({}) + _THOROUGH_WORK * is_thorough
+        more = _THOROUGH_WORK / (_FLOAT16_COST if has_float16(usage) else 1) if is_thorough else 0
+        self._budget = compiling + 0.75 * self._work({}) + more
         self._held = held_constants(usage.model, in_bodies_only=True)[:8]
 
     def choose(self) -> Choice:

@@ -195,7 +195,7 @@ class InputEdges:
         """One for each of `LARGE_SIZES`."""
         if not is_float(values.dtype) or values.itemsize < 2 or not self._takes_any_value:
             return []
-        if values.dtype != np.float16 and not _has_float16(self._usage):
+        if values.dtype != np.float16 and not has_float16(self._usage):
             return []
         shares = random.uniform(0.5, 1, values.shape) * np.where(widen(values) < 0, -1, 1)
         return [shares * size for size in LARGE_SIZES]
@@ -206,7 +206,7 @@ def _turns(values: Array, number: int, random: np.random.Generator) -> Array:
     return random.permutation(np.arange(values.size) % number).reshape(values.shape)
 
 
-def _has_float16(usage: Usage) -> bool:
+def has_float16(usage: Usage) -> bool:
     casts = (node for node in all_nodes(usage.model.graph) if node.op_type == "Cast")
     types = [attributes_of(node).get("to") for node in casts]
     return TensorProto.FLOAT16 in (*types, *(each.data_type for each in all_tensors(usage.model)))
