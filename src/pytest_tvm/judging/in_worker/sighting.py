@@ -78,7 +78,9 @@ class Watchlist:
         results, constants = (sighted.results, sighted.constants) if sighted else ([], [])
         computed = {name: each for name, each in own.items() if name in self._variable}
         unseen = unmatched(computed, results)
-        if results and 0 < len(doubts := unseen - self._outputs) <= _MOST_DOUBTS:
+        doubts = unseen - self._outputs
+        fit = sum(map(self._bytes, self.with_inputs(list(doubts)))) <= MOST_BYTES
+        if results and fit and 0 < len(doubts) <= _MOST_DOUBTS:
             widened = with_inherited_slack(self._model, sample.feed, doubts, wanted, results)
             unseen = unmatched(computed | widened, results)
         for name in own.keys() - self._variable:
