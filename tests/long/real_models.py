@@ -126,6 +126,43 @@ def _whisper_decoder(path):
     )
 
 
+def _decoder(repository, path, **config):
+    """A language model with its cache as inputs and outputs."""
+    import torch
+    import transformers
+
+    loader = transformers.AutoModelForCausalLM
+    model = loader.from_pretrained(repository, dtype=torch.float32, **config).eval()
+
+    class Step(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = model
+
+        def forward(self, ids, mask, positions, *past):
+            cache = transformers.DynamicCache()
+            for layer in range(len(past) // 2):
+                cache.update(past[2 * layer], past[2 * layer + 1], layer)
+            given = {"attention_mask": mask, "position_ids": positions, "past_key_values": cache}
+            logits = self.model(ids, use_cache=True, **given).logits
+            return logits, *(each for layer in cache.layers for each in (layer.keys, layer.values))
+
+    with torch.no_grad():
+        layers = model(torch.ones(2, 5, dtype=torch.long), use_cache=True).past_key_values.layers
+    past = [each.clone() for layer in layers for each in (layer.keys, layer.values)]
+    names = [f"{layer}.{part}" for layer in range(len(layers)) for part in ("key", "value")]
+    ids, mask = (torch.ones(2, length, dtype=torch.long) for length in (4, 9))
+    new, cache_axes = {0: "batch", 1: "seq"}, ({0: "batch", 2: "past"},) * len(names)
+    torch.onnx.export(
+        Step().eval(),
+        (ids, mask, torch.arange(5, 9).repeat(2, 1), *past),
+        path,
+        input_names=["input_ids", "attention_mask", "position_ids", *(f"past.{n}" for n in names)],
+        output_names=["logits", *(f"present.{name}" for name in names)],
+        dynamic_shapes=(new, {0: "batch", 1: "total"}, new, cache_axes),
+    )
+
+
 def _distilgpt2_slim(path):
     import onnxslim
 
@@ -163,6 +200,10 @@ MAKERS = {
     "whisper_decoder": _whisper_decoder,
     "distilgpt2_script": lambda path: _distilgpt2(path, dynamo=False),
     "distilgpt2_dynamo": lambda path: _distilgpt2(path, dynamo=True),
+    "distilgpt2_cached": lambda path: _decoder("distilbert/distilgpt2", path),
+    "smollm2": lambda path: _decoder(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", path, num_hidden_layers=2
+    ),
     "distilgpt2_slim": _distilgpt2_slim,
     "piper_without_noise": _piper_without_noise,
     "squeezenet": _squeezenet,

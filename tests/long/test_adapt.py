@@ -2,6 +2,8 @@
 
 import importlib.util
 import json
+import os
+import shutil
 import subprocess
 import sys
 import time
@@ -18,6 +20,7 @@ HERE = Path(__file__).parent
 EXPORTS = {path.stem: path for path in sorted((ZOOS / "exports").rglob("*.onnx"))}
 #: Its second output is a list of dicts, which TVM has no type for.
 BLOCKED = "sklearn_forest"
+DECODERS = [name for name, path in EXPORTS.items() if path.parent.name == "llm"]
 FROZEN = {"lstm_kws_ts": {"frames"}}
 
 
@@ -58,6 +61,38 @@ def test_exports_that_cannot_run_leave_no_file(tmp_path, capsys):
 @pytest.mark.parametrize("name", ["distilgpt2_dynamo", "distilbert", "whisper_decoder"])
 def test_real_models_keep_their_sequence_and_cache_lengths(tmp_path, name):
     adapt_and_check(fetch(name), tmp_path)
+
+
+@pytest.mark.parametrize("name", [*DECODERS, "smollm2", "distilgpt2_cached"])
+def test_decoders_generate_from_an_empty_cache(tmp_path, name):
+    path, out = EXPORTS.get(name) or fetch(name), tmp_path / "adapted.onnx"
+    assert main(["adapt", str(path), "-o", str(out)]) == 0
+    command = [sys.executable, HERE / "plain_generate.py", path, out]
+    printed = subprocess.check_output(command, env=os.environ | {"MALLOC_PERTURB_": "1"})
+    found = json.loads(printed.splitlines()[-1])
+    assert found["tvm"] == found["onnxruntime"]
+    assert [len(row) for row in found["tvm"]] == [16] * 3
+    assert max(found["errors"]) < 1e-4
+
+
+def test_a_rewrite_that_reads_stale_memory_on_an_empty_cache_is_refused_each_time(tmp_path):
+    """`fold` once wrote a size as a bare sum of ones, and TVM leaves an empty sum unwritten."""
+    source = shutil.copytree(HERE.parents[1] / "src", tmp_path / "src")
+    writer = source / "pytest_tvm" / "rewrites" / "fold" / "writer.py"
+    text, guarded = writer.read_text("utf-8"), 'self.op("Concat", [0], self._ones(dim), axis=0)'
+    assert text.count(guarded) == 1
+    writer.write_text(text.replace(guarded, "self._ones(dim)"), "utf-8")
+    zoo, out = tmp_path / "zoo", tmp_path / "out"
+    zoo.mkdir()
+    for seed in range(20):
+        shutil.copy(ZOOS / "edges" / "causal_mask_empty_past.onnxtxt", zoo / f"{seed}.onnxtxt")
+    settings = (f'[models."{seed}.onnxtxt"]\nseed = {seed}\n' for seed in range(20))
+    (zoo / "tvm-zoo.toml").write_text("".join(settings), "utf-8")
+    command = [Path(sys.executable).with_name("pytest-tvm"), "adapt", zoo, "-o", out]
+    environment = os.environ | {"PYTHONPATH": str(source)}
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert (run.returncode, list(out.iterdir())) == (1, []), run.stdout
+    assert run.stderr.count("a rewrite is wrong on an empty cache") == 20
 
 
 def test_weights_over_two_gigabytes(tmp_path):

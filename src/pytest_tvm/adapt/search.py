@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from pytest_tvm.adapt.empty_cache import spoiled_cache
 from pytest_tvm.adapt.leads import leads
 from pytest_tvm.core.case import Case, SizeRange
 from pytest_tvm.core.finding import Finding
@@ -112,6 +113,7 @@ class RewriteSearch:
         signature = signature_of(start.trial.model.value)
         # Frozen dims bring no converter, but a rewrite may have been waiting for them.
         is_hopeless = start.stage == 0 and not any(each.obstacle for each in self._attempts)
+        is_hopeless |= self._is_thorough and _spoil_a_cache(self._attempts)
         if start.trial.shape_mode == "static" or not signature.is_symbolic or is_hopeless:
             return None
         dims = [dim for dim in signature.dims if dim not in keep]
@@ -197,7 +199,7 @@ class RewriteSearch:
         """If no rewrite works at every size, one that fails only below some size will do."""
         earlier = len(self._attempts)
         found = self.rewritten(start, is_brief=is_brief)
-        if found or not self._is_thorough:
+        if found or not self._is_thorough or _spoil_a_cache(self._attempts[earlier:]):
             return found
         near = [each for each in (start, *self._attempts[earlier:]) if self._higher_floor(each)]
         # The edges run from large to small, so the one that came furthest needs the lowest bound.
@@ -289,6 +291,10 @@ class RewriteSearch:
 def _fault_of(attempt: Attempt) -> object:
     finding: Finding | None = attempt.verdict.finding
     return finding and (finding.symptom, finding.unsupported_ops)
+
+
+def _spoil_a_cache(attempts: list[Attempt]) -> bool:
+    return any(spoiled_cache(each.verdict.finding) for each in attempts)
 
 
 def _is_sweeping(steps: Steps) -> bool:

@@ -1,5 +1,6 @@
 """What `adapt` says of one model at the end."""
 
+from pytest_tvm.adapt.empty_cache import spoiled_cache
 from pytest_tvm.adapt.outcome import Blocked, Outcome, Written
 from pytest_tvm.adapt.tasks import Task
 from pytest_tvm.core.case import Case
@@ -68,6 +69,9 @@ def _blocked(task: Task, blocked: Blocked) -> str:
         rows.append(("", f"it fails with {finding.sample.edge.what}"))
     if finding and finding.seen_in.op:
         rows.append(("culprit", f"{finding.seen_in.op} {quoted(finding.seen_in.node or '')}"))
+    if dim := next(filter(None, (spoiled_cache(each.verdict.finding) for each in attempts)), None):
+        option = shell_line([f"--dim={dim}=1..2048"])
+        rows.append(("", f"a rewrite is wrong on an empty cache. To do without one, add {option}"))
     tried = dict.fromkeys(each.name for each in attempts if each.name and not each.obstacle)
     rows += [("tried", ", ".join(list(tried)[:_LISTED]))] if tried else []
     obstacles = {each.obstacle: None for each in attempts if each.name and each.stage < 0}

@@ -18,7 +18,7 @@ _SWEPT_SIZES = (*range(2, 65), *range(72, 1025, 8))
 _DEEP_NET_CONVOLUTIONS = 6
 _MAX_PROPOSED_ELEMENTS = 2**24
 _ANY_SIZE = SizeRange(0)
-_CACHE = re.compile("past|cache", re.IGNORECASE)
+CACHE_NAME = re.compile("past|cache", re.IGNORECASE)
 _ARITHMETIC = re.compile(r"\s*(\+|-|\*|//|/)\s*")
 
 
@@ -70,7 +70,7 @@ class ShapeSpace:
 
     def is_context(self, name: str) -> bool:
         """Whether an input only goes with the data, as a cache or a mask does."""
-        return bool(_CACHE.search(name)) or self._usage.is_mask(name)
+        return bool(CACHE_NAME.search(name)) or self._usage.is_mask(name)
 
     def proposals(self) -> Iterator[Sizes]:
         """The most telling sizes first: all different, none 1."""
@@ -172,7 +172,7 @@ class ShapeSpace:
     def _with_caches(self, sizes: Sizes) -> Iterator[Sizes]:
         """A decoder's mask covers the cached steps and the new ones. The cache may be empty."""
         owner = {dim: self._places[dim][0] for dim in self.free if not self.is_batch(dim)}
-        past = [d for d in owner if _CACHE.search(f"{d} {owner[d]}")]
+        past = [d for d in owner if CACHE_NAME.search(f"{d} {owner[d]}")]
         masked = [dim for dim in owner if self._usage.is_mask(owner[dim])]
         new = [dim for dim in owner if dim not in past + masked]
         past = [dim for dim in past if dim not in masked]
