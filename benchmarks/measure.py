@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import psutil
 
-_POLL_SECONDS = 0.25
+_POLL_SECONDS = 0.5
 
 
 class Cost(NamedTuple):
@@ -20,6 +20,10 @@ class Cost(NamedTuple):
     #: Peak resident MB of pytest's own process, and of the largest process below it.
     own_mb: float
     worker_mb: float
+    #: Of all processes together. Pages that they share count once.
+    total_mb: float
+    #: Until the first workaround is in the journal, or the end.
+    cure_seconds: float
 
 
 def plugin(folder, *args, must_pass=True):
@@ -27,11 +31,9 @@ def plugin(folder, *args, must_pass=True):
 
 
 def explaining(folder, python, *args):
-    """The seconds that went into explaining failures, and the nodes of each case's reproducer."""
-    _pytest(folder, ["--tvm-models=zoo", *args], must_pass=False, python=python)
-    cases = json.loads((folder / "tvm-results" / "report.json").read_text())["cases"]
-    nodes = {case["id"]: case["reduction"]["nodes_after"] for case in cases if case["reduction"]}
-    return sum(case["seconds"].get("explain", 0) for case in cases), nodes
+    """The cost of a run with default settings, and the cases of its report."""
+    cost = _pytest(folder, ["--tvm-models=zoo", *args], must_pass=False, python=python)
+    return cost, json.loads((folder / "tvm-results" / "report.json").read_text())["cases"]
 
 
 def hand_written(folder, *args, must_pass=True):
@@ -42,7 +44,8 @@ def hand_written(folder, *args, must_pass=True):
 
 def _pytest(folder, args, must_pass, python=sys.executable):
     variables = os.environ | {"PLUGIN_REPORT": "tvm-results/report.json"}
-    log, own, worker = folder / "pytest.log", 0, 0
+    log, own, worker, total, cure = folder / "pytest.log", 0, 0, 0, None
+    journal = folder / "tvm-results" / "cases.jsonl"
     began = time.perf_counter()
     with log.open("w") as file:
         command = [python, "-m", "pytest", "-q", *args]
@@ -54,9 +57,14 @@ def _pytest(folder, args, must_pass, python=sys.executable):
             next_poll += _POLL_SECONDS
             with contextlib.suppress(psutil.Error):
                 process = psutil.Process(child.pid)
-                own = max(own, process.memory_info().rss)
-                worker = max([worker, *(p.memory_info().rss for p in process.children(True))])
+                family = [p.memory_full_info() for p in (process, *process.children(True))]
+                own = max(own, family[0].rss)
+                worker = max([worker, *(each.rss for each in family[1:])])
+                total = max(total, sum(each.pss for each in family))
+            with contextlib.suppress(FileNotFoundError):
+                if cure is None and b'"helps":true' in journal.read_bytes():
+                    cure = time.perf_counter() - began
     seconds = time.perf_counter() - began
     if must_pass and child.returncode:
         sys.exit(f"{' '.join(command)} failed:\n{log.read_text()[-3000:]}")
-    return Cost(seconds, own / 1e6, worker / 1e6)
+    return Cost(seconds, own / 1e6, worker / 1e6, total / 1e6, cure or seconds)

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import json
 import os
 import statistics
 import sys
@@ -67,18 +68,59 @@ def rpc(repeats):
     show("300 small models, local RPC / host", remote, host, "at most 3")
 
 
+def beside_the_release(folder, repeats):
+    """This tree's cost and cases, and then those of the interpreter that OLD_PYTHON names."""
+    pythons = [sys.executable, os.environ["OLD_PYTHON"]]
+    rounds = [[explaining(folder, python) for python in pythons] for _ in range(repeats)]
+    (now, cases), (old, before) = (
+        (Cost(*map(statistics.median, zip(*(cost for cost, _ in runs), strict=True))), runs[0][1])
+        for runs in zip(*rounds, strict=True)
+    )
+    for case, earlier in zip(cases, before, strict=True):
+        cures = [[r["name"] for r in each["remedies"] if r["helps"]] for each in (earlier, case)]
+        was, grown = (_reproducer_nodes(each) for each in (earlier, case))
+        larger = {cause: (was[cause], n) for cause, n in grown.items() if n > was.get(cause, n)}
+        if larger or cures[0] != cures[1]:
+            print(f"  {case['id']}: cures were and are {cures}; larger reproducers: {larger}")
+    return now, old, cases
+
+
+def _reproducer_nodes(case):
+    return {f["cause"]: f["reduction"]["nodes_after"] for f in case["findings"] if f["reduction"]}
+
+
+def tvms_own_seconds(folder, case):
+    """The limit: importing, compiling and running the cured model once."""
+    steps = next((r["name"].split()[0] for r in case["remedies"] if r["helps"]), "none")
+    plugin(folder, f"--tvm-rewrite={steps}", "--tvm-reduce=0", "--tvm-findings=1", must_pass=False)
+    [cured] = json.loads((folder / "tvm-results" / "report.json").read_text())["cases"]
+    return sum(cured["seconds"][stage] for stage in ("import", "compile", "run"))
+
+
+def explain_real(repeats):
+    totals = {}
+    for name in (*zoos.BLOCKED, "t5_whole"):
+        with project(zoos.one, name) as folder:
+            if name in zoos.BLOCKED:
+                now, old, cases = beside_the_release(folder, repeats)
+                totals[name] = now.seconds, old.seconds
+                print(
+                    f"{name}: {now.seconds:.0f} s / {old.seconds:.0f} s; "
+                    f"{now.total_mb:.0f} MB / {old.total_mb:.0f} MB; the first cure after "
+                    f"{now.cure_seconds:.1f} s, of which {tvms_own_seconds(folder, cases[0]):.1f} s"
+                    " are TVM's own"
+                )
+            else:
+                [whole] = medians(repeats, lambda f=folder: explaining(f, sys.executable)[0])
+                print(f"T5 with six layers / two: {whole.seconds / totals['t5'][0]:.2f}")
+    now, old = map(sum, zip(*totals.values(), strict=True))
+    print(f"explaining real models / the last release: {now:.0f} s / {old:.0f} s = {now / old:.2f}")
+
+
 def explain(repeats):
-    """OLD_PYTHON names an interpreter with the release 70f5ec0 installed, to compare with."""
-    ways = [(sys.executable, "--tvm-findings=1")]
-    ways += [(python,) for python in [os.environ.get("OLD_PYTHON")] if python]
     with project(zoos.failing) as folder:
-        rounds = [[explaining(folder, *way) for way in ways] for _ in range(repeats)]
-    now, *old = (statistics.median(s for s, _ in runs) for runs in zip(*rounds, strict=True))
-    print(f"explaining the corpus and the exports: {now:.0f} s")
-    if old:
-        (_, nodes), (_, before) = rounds[0]
-        larger = {name: (before[name], n) for name, n in nodes.items() if n > before.get(name, n)}
-        print(f"  / {old[0]:.0f} s = {now / old[0]:.2f} (at most 0.33); larger now: {larger}")
+        now, old, _ = beside_the_release(folder, repeats)
+    show("the corpus and the exports / the last release", now, old, "at most 0.5")
 
 
 def collect(repeats):
@@ -99,7 +141,7 @@ def scale(_repeats):
     print(f"largest worker: {many.worker_mb:.0f} MB / {few.worker_mb:.0f} MB (flat)")
 
 
-PARTS = {part.__name__: part for part in (real, small, rpc, explain, collect, scale)}
+PARTS = {part.__name__: part for part in (real, small, rpc, explain_real, explain, collect, scale)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

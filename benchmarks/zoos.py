@@ -17,12 +17,18 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from long import conformance_zoo, real_models
 
 SMALL_MODELS = 300
+#: Real models that TVM refuses as they are.
+BLOCKED = ("t5", "smollm2", "dinov2", "piper_without_noise")
 _TEXT = '<ir_version: 8, opset_import: ["" : 17]> g (float[1,{0}] x) => (float[1,{0}] y) {{ {1} }}'
 
 
 def real(zoo):
     for name in ("minilm", "resnet50", "squeezenet"):
         shutil.copyfile(real_models.fetch(name), zoo / f"{name}.onnx")
+
+
+def one(zoo, name):
+    shutil.copytree(real_models.fetch(name).parent, zoo / name)
 
 
 def small(zoo, number=SMALL_MODELS):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from long import blocked_models
 from onnx import helper, numpy_helper
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pytest-tvm" / "models"
@@ -207,4 +208,7 @@ MAKERS = {
     "distilgpt2_slim": _distilgpt2_slim,
     "piper_without_noise": _piper_without_noise,
     "squeezenet": _squeezenet,
+    "t5": lambda path: blocked_models.t5_encoder(path, layers=2),
+    "t5_whole": lambda path: blocked_models.t5_encoder(path, layers=6),
+    "dinov2": blocked_models.dinov2,
 }

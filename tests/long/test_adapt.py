@@ -1,6 +1,5 @@
 """`pytest-tvm adapt` on the exports and on real models, checked by a script of its own."""
 
-import importlib.util
 import json
 import os
 import shutil
@@ -13,6 +12,7 @@ import numpy as np
 import onnx
 import pytest
 from harness_kit import ZOOS, proto
+from long.real_models import fetch
 
 from pytest_tvm.cli import main
 
@@ -22,13 +22,6 @@ EXPORTS = {path.stem: path for path in sorted((ZOOS / "exports").rglob("*.onnx")
 BLOCKED = "sklearn_forest"
 DECODERS = [name for name, path in EXPORTS.items() if path.parent.name == "llm"]
 FROZEN = {"lstm_kws_ts": {"frames"}}
-
-
-def fetch(name):
-    spec = importlib.util.spec_from_file_location("real_models", HERE / "real_models.py")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module.fetch(name)
 
 
 def adapt_and_check(path, folder, frozen=frozenset()):
