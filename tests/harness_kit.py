@@ -9,6 +9,7 @@ import numpy as np
 import onnx.parser
 import pytest
 
+from pytest_tvm.core.activity import each_new_text
 from pytest_tvm.core.case import Case, Limits, Wants
 from pytest_tvm.core.known import Known
 from pytest_tvm.core.outdir import OutDir
@@ -18,10 +19,11 @@ from pytest_tvm.diagnosis import steps
 from pytest_tvm.diagnosis.locate import locate
 from pytest_tvm.engine.engine import Checked, Engine, EngineOptions
 from pytest_tvm.isolation.client import Worker
-from pytest_tvm.isolation.machine import Machine
+from pytest_tvm.isolation.machine import Machine, usable_cores
 from pytest_tvm.isolation.pool import Pool
 from pytest_tvm.judging.judge import Judge
 from pytest_tvm.plugin.startup import WORKER
+from pytest_tvm.reduce.reducer import Budget
 from pytest_tvm.zoo.plan import read_model
 from pytest_tvm.zoo.sources import ModelFile
 
@@ -122,7 +124,8 @@ class Lab:
     def new_engine(self, *, nonfinite=False, most=1, progress=lambda text: None, cwd=TESTS):
         """Jobs run in `cwd`, and find their pipelines there."""
         options = EngineOptions(self.folder, self.folder, self.folder, False, 60, nonfinite, most)
-        self.pool = pool = Pool(self.worker, Machine(self.folder / ".machine", 1), cwd, progress)
+        alone = Machine(self.folder / ".machine", usable_cores())  # so that it has one core
+        self.pool = pool = Pool(self.worker, alone, cwd, each_new_text(progress))
         self.judge = Judge(pool)
         return Engine(options, pool, OutDir(self.folder / "out", "lab"))
 
@@ -168,7 +171,7 @@ class Lab:
         self.skip_if_mended(*args, **settings)
         checked = self.checked(*args, **settings)
         wants = checked.case.wants
-        location = locate(self.judge, checked.verdict.finding, wants, self.folder, 600)
+        location = locate(self.judge, checked.verdict.finding, wants, self.folder, Budget())
         return steps.name(self.judge, location, wants)
 
     def diagnose(self, *args, **settings):

@@ -53,7 +53,14 @@ MAGNIFYING = """(float[8,512] x, float[512,64] w) => (float[8,64] y) <float k = 
     m = MatMul (x, w)  s = Sin (m)  t = Sub (s, k)  y = Relu (t) }"""
 
 
-@pytest.mark.parametrize("graph", [CLOSED, MAGNIFYING], ids=["plain", "magnifying"])
+#: TVM drops the product with 1.
+TIMES_ONE = """(float[8,8] x) => (float[8,8] y) <float k = {1}> {
+    s = Sin (x)  t = Mul (s, k)  y = Relu (t) }"""
+
+
+@pytest.mark.parametrize(
+    "graph", [CLOSED, MAGNIFYING, TIMES_ONE], ids=["plain", "magnifying", "times one"]
+)
 def test_a_right_model_is_built_once(lab, tmp_path, graph):
     (tmp_path / "counting.py").write_text(
         "def count(m):\n    open('builds', 'a').write('x')\n    return m"
@@ -149,3 +156,14 @@ def test_stale_memory_shows_every_time_and_in_the_script(project, lab):
     assert "ReduceSum returns memory that it never wrote" in (folder / "ISSUE.md").read_text()
     script = subprocess.run([sys.executable, folder / "repro.py"], capture_output=True, text=True)
     assert (script.returncode, "77." in script.stderr) == (1, True)
+
+
+def test_a_hidden_fault_is_shown_by_what_feeds_it_and_the_rest_is_still_searched(lab):
+    tail = " ".join(f"t{n + 1} = Neg (t{n})" for n in range(30))
+    graph = f"""(float[3,5] x, float[3] z) => (float[3,5] y, float[3] w) <float k = {{9}}> {{
+        e = Erf (x)  s = Sub (e, k)  y = Relu (s)  t0 = Abs (z)  {tail}  w = Neg (t30) }}"""
+    shown_by = lab.check(graph, **WRONG_ERF).finding.model
+    assert [node.op_type for node in shown_by.graph.node] == ["Erf"]
+    result = lab.survey(graph, **WRONG_ERF)
+    assert [each.culprit.op for each in result.findings] == ["Erf"]
+    assert result.checked == pytest.approx(34 / 35, abs=1e-4)

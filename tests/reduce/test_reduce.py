@@ -8,7 +8,7 @@ from harness_kit import proto
 from pytest_tvm.models.graph import all_nodes
 from pytest_tvm.reduce import cuts
 from pytest_tvm.reduce.anonymous import anonymous
-from pytest_tvm.reduce.reducer import Reducer
+from pytest_tvm.reduce.reducer import Budget, Reducer
 
 
 def chain(start, end, length):
@@ -129,7 +129,7 @@ def test_the_budget_holds_though_no_cut_can_be_tried(lab, monkeypatch):
     )
     assert "a" in reducer.values
     monkeypatch.setattr(cuts.Cutter, "cut", lambda *args, **kwargs: None)
-    with reducer.within(0):
+    with reducer.within(Budget(0)):
         cuts.drop_nodes(reducer)
         finished.append(True)
     assert not finished

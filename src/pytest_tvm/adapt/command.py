@@ -14,6 +14,7 @@ from pytest_tvm.adapt.output import Output
 from pytest_tvm.adapt.ranges import beyond_the_original, verified_ranges
 from pytest_tvm.adapt.search import Attempt, RewriteSearch
 from pytest_tvm.adapt.tasks import Task, only_task
+from pytest_tvm.core.activity import each_new_text
 from pytest_tvm.core.case import Case, ShapeSet
 from pytest_tvm.core.errors import InvalidModelError, UsageError
 from pytest_tvm.core.jobs import CheckToolchain, Prepare
@@ -97,7 +98,7 @@ def trials_folder(judge: Judge, case: Case) -> Path:
 @contextlib.contextmanager
 def started_judge(scratch: Path, progress: Progress) -> Iterator[Judge]:
     with contextlib.closing(Worker(Path.cwd(), cores_each(1))) as worker:
-        pool = Pool(worker, Machine(scratch / "machine", 1), Path.cwd(), progress)
+        pool = Pool(worker, Machine(scratch / "machine", 1), Path.cwd(), each_new_text(progress))
         with contextlib.closing(pool):
             if warning := worker.warning:
                 progress(f"warning: {warning}")

@@ -2,14 +2,14 @@
 
 import hashlib
 import os
-from dataclasses import replace
+import time
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_tvm.adapt.search import Attempt, RewriteSearch
 from pytest_tvm.core.case import Case
-from pytest_tvm.core.diagnosis import Diagnosis
 from pytest_tvm.core.finding import Finding
-from pytest_tvm.core.result import Remedy
+from pytest_tvm.core.result import Culprit, Remedy
 from pytest_tvm.core.rewrites import RewriteStep, parse_rewrite, spelled
 from pytest_tvm.core.text import listed, shell_line
 from pytest_tvm.core.verdict import verdict_of
@@ -22,31 +22,40 @@ from pytest_tvm.models.signature import signature_of
 _NAME_LENGTH = 48
 
 
+@dataclass(frozen=True)
+class Cure:
+    """What helps, or else all that was tried."""
+
+    remedies: tuple[Remedy, ...] = ()
+    notes: tuple[str, ...] = ()
+    #: Whether one helps, and leaves every dim as it is.
+    is_whole: bool = False
+
+
 class Remedies:
     """Searches on the whole model, for as long as the time lasts."""
 
-    def __init__(self, judge: Judge, case: Case, first: Finding, start: Path) -> None:
+    def __init__(
+        self, judge: Judge, case: Case, first: Finding, start: Path, scratch: Path, seconds: float
+    ) -> None:
         """`first` is the fault as the whole model shows it. `start` is where pytest runs."""
-        self._judge = judge
         self._case = case
         self._first = first
         self._start = start
+        self._seconds_left = seconds
         self._signature = signature_of(first.whole.model.value)
         #: Nobody wants a dim frozen at an edge, such as an empty cache.
         is_edge = first.whole_sample.edge and first.whole_sample.edge.dims
         self._at = first.whole.samples[0] if is_edge else first.whole_sample
+        self._search = RewriteSearch(
+            judge, case, scratch, lambda text: judge.tell(f"{case.label}: {text}"), seconds
+        )
 
-    def search(self, diagnosis: Diagnosis, scratch: Path, seconds: float) -> Diagnosis:
-        """With what helps, or else with all that was tried."""
-        first, trial = self._first, self._first.whole
-        if trial.toolchain.is_slow_to_repeat or not seconds:
-            return diagnosis
-
-        def tell(text: str) -> None:
-            self._judge.tell(f"{trial.label}: {text}")
-
-        search = RewriteSearch(self._judge, self._case, scratch, tell, seconds)
-        start = Attempt(trial, verdict=verdict_of(replace(first, seen_in=diagnosis.culprit)))
+    def search(self, culprit: Culprit) -> Cure:
+        """Tries what suits that culprit. For another one, it repeats nothing."""
+        trial, search, began = self._first.whole, self._search, time.monotonic()
+        search.allow(self._seconds_left)
+        start = Attempt(trial, verdict=verdict_of(replace(self._first, seen_in=culprit)))
         ranges = self._case.shape_sets[0].ranges
         found = search.mend(start, self._at, [d for d, r in ranges.items() if r.low != r.high])
         own = opset_of(trial.original.value)
@@ -54,15 +63,14 @@ class Remedies:
             unconverted = replace(trial, model=trial.original)
             attempt = search.tried(Attempt(unconverted, (RewriteStep("opset", own),)))
             found = attempt if attempt.works else None
+        self._seconds_left -= time.monotonic() - began
         if found:
-            return replace(diagnosis, remedies=(self._remedy(found),))
-        if search.is_out_of_time:
-            note = "time ran out for workarounds: a larger --tvm-reduce tries more"
-            diagnosis = diagnosis.noting(note)
+            return Cure((self._remedy(found),), is_whole=found.frozen is None)
         tried = {
             each.name: Remedy(each.name, False, obstacle=each.obstacle) for each in search.attempts
         }
-        return replace(diagnosis, remedies=tuple(tried.values()))
+        note = "time ran out for workarounds: a larger --tvm-reduce tries more"
+        return Cure(tuple(tried.values()), (note,) * search.is_out_of_time)
 
     def _remedy(self, found: Attempt) -> Remedy:
         whole = replace(found, steps=(*parse_rewrite(self._first.whole.rewrite), *found.steps))

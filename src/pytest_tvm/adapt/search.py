@@ -100,6 +100,10 @@ class RewriteSearch:
     def is_out_of_time(self) -> bool:
         return time.monotonic() >= self._deadline
 
+    def allow(self, seconds: float) -> None:
+        """Lets a search that has a time limit go on for so long, from now."""
+        self._deadline = time.monotonic() + seconds
+
     def examined(self, attempt: Attempt, *, keep_runs: bool = False) -> Attempt:
         """With a verdict that may be reported, where `tried` gives a quick one."""
         verdict = self._judge.examine(attempt.trial, keep_runs=keep_runs)

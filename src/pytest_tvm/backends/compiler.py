@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import onnx
 import tvm
 import tvm_ffi
 from onnx import GraphProto, ModelProto
@@ -26,7 +27,7 @@ from pytest_tvm.core.marker import marker
 from pytest_tvm.core.pipelines import Pipeline
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.models.graph import all_nodes, called_functions
-from pytest_tvm.models.weights import with_weights
+from pytest_tvm.models.weights import weight_bytes, weights_as_inputs, with_weights
 
 Module = Any
 
@@ -57,7 +58,8 @@ class Compilation:
         marker.stage("load")
         full = with_weights(model)
         marker.stage("import")
-        self.imported: Module = self._run(self._steps.load, model=full, shapes=shapes)["mod"]
+        with _checking_without_weights(model):
+            self.imported: Module = self._run(self._steps.load, model=full, shapes=shapes)["mod"]
         self.weights = self._names["weights"]
         del self._names["model"]
         marker.stage("compile")
@@ -104,6 +106,18 @@ class Compilation:
         with in_tvm():
             exec(code, self._names)
         return self._names
+
+
+@contextlib.contextmanager
+def _checking_without_weights(model: ModelProto) -> Iterator[None]:
+    """`from_onnx` calls ONNX's checker, which would copy all weights twice and look at none."""
+    check = onnx.checker.check_model
+    if weight_bytes(model):
+        onnx.checker.check_model = lambda *_, **__: check(weights_as_inputs(model))
+    try:
+        yield
+    finally:
+        onnx.checker.check_model = check
 
 
 def unsupported_ops(model: ModelProto) -> list[str]:

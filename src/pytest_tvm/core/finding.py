@@ -4,7 +4,7 @@ import enum
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from pytest_tvm.core.inside import Hidden
+from pytest_tvm.core.inside import Cover, Hidden
 from pytest_tvm.core.marker import Position
 from pytest_tvm.core.result import Culprit, Difference, Gravity, Status
 from pytest_tvm.core.symptom import OBJECTION, ONLY_NAN, Symptom
@@ -86,6 +86,14 @@ class Finding:
     def whole_sample(self) -> Sample:
         """The one of `whole` on which it shows."""
         return self.hidden.whole.samples[self.hidden.sample] if self.hidden else self.sample
+
+    @property
+    def among_all_nodes(self) -> "Finding":
+        """The same in the model that was asked about, where this one may be only a part of that."""
+        if not self.hidden or self.hidden.cover is not Cover.GATE:
+            return self
+        position = replace(self.position, sample=self.hidden.sample)
+        return replace(self, trial=self.hidden.whole, position=position)
 
     @property
     def is_objection(self) -> bool:

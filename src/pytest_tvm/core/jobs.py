@@ -138,7 +138,7 @@ class RunTrial(Job[Verdict]):
     alone: bool = False
     #: A probe is one of many, so its worker is kept unless a kernel may have damaged it.
     is_probe: bool = False
-    until: Literal["import", "compare"] = "compare"
+    until: Literal["import", "compile", "compare"] = "compare"
     watch_kernels: bool = False
     keep_runs: bool = False
     #: Whether `LookInside` follows a pass.

@@ -82,6 +82,12 @@ class Toolchain:
         return self.is_users or self.only_compiles
 
     @property
+    def is_self_contained(self) -> bool:
+        """Whether it touches nothing outside its worker: no device, user's code or records."""
+        is_on_this_cpu = self.place.kind == "local" and "llvm" in self.target
+        return (is_on_this_cpu or self.only_compiles) and not (self.is_users or self.steps.tunes)
+
+    @property
     def is_slow_to_repeat(self) -> bool:
         """Whether a compile takes so long that no experiment may ask for another."""
         return self.steps.tunes

@@ -4,6 +4,7 @@ import dbm.dumb
 import hashlib
 import pickle
 import shelve
+import threading
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -45,9 +46,10 @@ def store(value: T, folder: Path) -> Stored[T]:
     data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
     path = folder / hashlib.sha256(data).hexdigest()
     folder.mkdir(parents=True, exist_ok=True)
-    # A worker may have been killed while it wrote this file.
-    if not path.exists() or path.stat().st_size != len(data):
-        path.write_bytes(data)
+    if not path.exists():  # whoever else stores it, or is killed doing so, none reads a part
+        partial = path.with_suffix(f".{threading.get_native_id()}")
+        partial.write_bytes(data)
+        partial.replace(path)
     return Stored(path)
 
 

@@ -4,11 +4,12 @@ from pathlib import Path
 
 from onnx import ModelProto
 
+from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.result import Status
 from pytest_tvm.diagnosis.location import Location
 from pytest_tvm.judging.judge import Judge
-from pytest_tvm.models.graph import holds, small_array
-from pytest_tvm.reduce.cuts import parts_with
+from pytest_tvm.models.graph import holds, small_array, writes
+from pytest_tvm.reduce.cuts import cut_after_the_error, needed_without, parts_with
 from pytest_tvm.reduce.reducer import Reducer
 
 
@@ -27,11 +28,42 @@ def nodes_at_fault(judge: Judge, location: Location, scratch: Path) -> list[int]
     for index in others:
         for model, feed in parts_with(reducer, [index]):
             if (key := _without_names(model)) not in seen:
-                seen[key] = whole.shows_in(reducer.probe(model, feed, whole.status))
+                seen[key] = reducer.shows_in(model, feed)
             if seen[key]:
                 found.append(index)
                 break
     return found
+
+
+def nodes_behind_error(judge: Judge, error: Finding, op: str, scratch: Path) -> list[int]:
+    """The nodes of that operator that bring about an import error. Empty if none does.
+
+    Unless one of them raises it, the error must go with values in place of them all. Each is then
+    put back alone.
+    """
+    if error.status is not Status.IMPORT_ERROR or not error.output or not error.is_reducible:
+        return []
+    if error.seen_in.op == op:
+        return _writing(error, {error.output})
+    reducer = Reducer(judge, error, scratch / "again")
+    cut_after_the_error(reducer)
+    graph = reducer.model.graph
+    suspects = {index for index, node in enumerate(graph.node[:-1]) if node.op_type == op}
+    if not suspects or error.output not in graph.node[-1].output:
+        return []
+
+    def shows_without(gone: set[int]) -> list[bool]:
+        return [reducer.shows_in(*p) for p in parts_with(reducer, needed_without(graph, gone))]
+
+    if set(shows_without(suspects)) != {False}:
+        return []
+    faulty = [each for each in suspects if any(shows_without(suspects - {each}))]
+    return _writing(error, {name for index in faulty for name in writes(graph.node[index])})
+
+
+def _writing(finding: Finding, names: set[str]) -> list[int]:
+    nodes = finding.model.graph.node
+    return [index for index, node in enumerate(nodes) if not names.isdisjoint(node.output)]
 
 
 def _without_names(single: ModelProto) -> object:

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_tvm.adapt.remedies import Remedies
+from pytest_tvm.adapt.remedies import Cure, Remedies
 from pytest_tvm.core.case import Case
 from pytest_tvm.core.diagnosis import Diagnosis
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.known import Known
 from pytest_tvm.core.outdir import OutDir
-from pytest_tvm.core.result import Status
+from pytest_tvm.core.result import Culprit, Status
 from pytest_tvm.diagnosis import steps
 from pytest_tvm.diagnosis.locate import locate
 from pytest_tvm.diagnosis.location import Location
@@ -22,6 +22,7 @@ from pytest_tvm.judging.judge import Judge
 from pytest_tvm.models.files import file_digest
 from pytest_tvm.models.graph import count_nodes
 from pytest_tvm.models.weights import weight_bytes
+from pytest_tvm.reduce.reducer import Budget
 from pytest_tvm.reproducer import record
 from pytest_tvm.reproducer.folder import FolderWriter
 
@@ -29,8 +30,9 @@ from pytest_tvm.reproducer.folder import FolderWriter
 TOTAL_BUDGETS, MAX_REPRODUCERS, MAX_REPRODUCER_BYTES = 30, 500, 5 * GB
 #: Workarounds run on the whole model, and onnxslim alone takes most of a minute on a GPT-2.
 REMEDY_BUDGETS = 3
-#: The cause depends on locating, which therefore gets enough even on a busy machine.
-MIN_LOCATE_SECONDS, MIN_TOTAL_SECONDS = 600, 1800
+MIN_TOTAL_SECONDS = 1800
+#: The cause depends on locating, so its budget is work and not time: about ten minutes' worth.
+LOCATING = Budget(work=600_000)
 _LISTED_NODES = 12
 
 
@@ -59,33 +61,45 @@ class Explainer:
         may_adopt: bool,
     ) -> Location:
         """With `may_adopt`, the known cause stands in for a search through a large model."""
-        seconds, notes = max(self._seconds * 0.75, MIN_LOCATE_SECONDS), []
+        budget, notes = LOCATING, []
         if finding.status is Status.TIMEOUT:  # each try would take the whole limit
-            seconds = self._seconds * 0.75
+            budget = Budget(self._seconds * 0.75)
         if self.is_out_of_time:
-            seconds, notes = 0, ["not reduced: this run has spent its total time for failures"]
+            budget = Budget(0)
+            notes = ["not reduced: this run has spent its total time for failures"]
         recorded = known.cause if known and may_adopt else None
         location = Location(finding, Diagnosis.as_seen(finding), finding)
         # A known fault is free, or each would leave less time for news.
         with self._on_the_clock(case.wants.time_budget and not (known and known.status.is_red)):
             try:
-                location = locate(judge, finding, case.wants, scratch, seconds, recorded)
+                location = locate(judge, finding, case.wants, scratch, budget, recorded)
                 location = steps.name(judge, location, case.wants)
             except (WorkerDiedError, OSError) as error:
                 notes.append(_setback(error))
         return replace(location, diagnosis=location.diagnosis.noting(*notes))
 
+    def remedies_for(
+        self, judge: Judge, first: Finding, case: Case, scratch: Path
+    ) -> Remedies | None:
+        """None if no workaround is to be sought for that fault."""
+        is_wanted = case.wants.workarounds and self._seconds and not first.is_objection
+        if not is_wanted or self.is_out_of_time or first.whole.toolchain.is_slow_to_repeat:
+            return None
+        return Remedies(judge, case, first, self._start, scratch, REMEDY_BUDGETS * self._seconds)
+
+    def cure(self, remedies: Remedies, culprit: Culprit) -> Cure:
+        with self._on_the_clock(is_charged=True):
+            try:
+                return remedies.search(culprit)
+            except WorkerDiedError:
+                return Cure(notes=("the search for a workaround crashed or hit a limit",))
+            except OSError as error:
+                return Cure(notes=(f"no workaround was sought: {error}",))
+
     def report(
-        self,
-        judge: Judge,
-        location: Location,
-        first: Finding,
-        case: Case,
-        scratch: Path,
-        *,
-        with_remedies: bool,
+        self, judge: Judge, location: Location, first: Finding, case: Case, scratch: Path
     ) -> Diagnosis:
-        """With its workaround and its reproducer. `first` is how the whole model fails."""
+        """With its reproducer. `first` is how the whole model fails."""
         diagnosis, wants = location.diagnosis, case.wants
         if diagnosis.cause is None or diagnosis.finding.is_objection:
             return diagnosis
@@ -95,9 +109,6 @@ class Explainer:
                 name = self._out.place_for(f"repro/{cause}")
                 if not (wants.shared_causes and self._is_written(name)):
                     diagnosis = steps.try_without_added_pass(judge, diagnosis)
-                if with_remedies and wants.workarounds:
-                    remedies = Remedies(judge, case, first, self._start)
-                    diagnosis = remedies.search(diagnosis, scratch, REMEDY_BUDGETS * seconds)
                 with self._out.lock(cause):
                     location = replace(location, diagnosis=diagnosis)
                     if not self._is_written(name) and (

@@ -22,7 +22,7 @@ from pytest_tvm.diagnosis.ids import cause_id, ending_for
 from pytest_tvm.diagnosis.location import Location, Method
 from pytest_tvm.isolation.client import WorkerDiedError
 from pytest_tvm.judging.judge import Judge
-from pytest_tvm.reduce.reducer import Reducer
+from pytest_tvm.reduce.reducer import Budget, Reducer
 from pytest_tvm.reduce.steps import drop_every_node_possible, isolate_fault
 
 #: In a larger model, a known failure with the same symptom may keep its recorded cause.
@@ -34,7 +34,7 @@ def locate(
     finding: Finding,
     wants: Wants,
     scratch: Path,
-    seconds: float,
+    budget: Budget,
     recorded: str | None = None,
 ) -> Location:
     """`recorded` is the baseline's cause, if it may stand in for cutting a large model."""
@@ -51,24 +51,25 @@ def locate(
     if adopted := _as_recorded(location, recorded):
         return adopted
     reducer = Reducer(judge, finding, scratch / "locate")
-    location = cut_down(location, reducer, seconds)
+    location = cut_down(location, reducer, budget)
     if location.method is Method.UNFINISHED:
         return location
-    with reducer.within(max(reducer.seconds_left, seconds / 4)):
+    with reducer.within(budget.share(1 / 4)):
         return _with_culprit(judge, location, reducer, wants)
     return location
 
 
-def cut_down(location: Location, reducer: Reducer, seconds: float) -> Location:
-    """Removes every node that the fault does not need, as far as the time allows."""
+def cut_down(location: Location, reducer: Reducer, budget: Budget) -> Location:
+    """Removes every node that the fault does not need, as far as the budget allows."""
     began, coarse_op, is_minimal = time.monotonic(), None, False
-    with reducer.within(seconds):
-        if reducer.start.is_reducible:
+    with reducer.within(budget):
+        while reducer.start.is_reducible and not is_minimal:
             isolate_fault(reducer)
             graph = reducer.model.graph
             coarse_op = first_working_node(graph).op_type if graph.node else None
             drop_every_node_possible(reducer)
-            is_minimal = True
+            is_minimal = reducer.confirm()
+    reducer.confirm()
     nodes = len(reducer.model.graph.node)
     return replace(
         location,

@@ -1,6 +1,5 @@
 """Stepping past each fault of a case, to find those behind it."""
 
-import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from pytest_tvm.core.rewrites import RewriteStep
 from pytest_tvm.core.text import count
 from pytest_tvm.core.trial import Trial
 from pytest_tvm.core.verdict import NoVerdictError, verdict_of
-from pytest_tvm.diagnosis.alike import nodes_at_fault
+from pytest_tvm.diagnosis.alike import nodes_at_fault, nodes_behind_error
 from pytest_tvm.diagnosis.culprit import identities
 from pytest_tvm.diagnosis.explain import Explainer
 from pytest_tvm.diagnosis.location import Location, Method
@@ -32,7 +31,7 @@ _COMPARED = (Status.PASSED, Status.INCONCLUSIVE, Status.MISMATCH)
 class Faults:
     """A case's faults, in the order in which TVM meets them."""
 
-    diagnoses: list[Diagnosis]
+    locations: list[Location]
     #: The share of the model's nodes whose results in TVM were compared.
     checked: float = 0.0
     searched: Searched = "first"
@@ -41,37 +40,22 @@ class Faults:
     #: The traceback of a bug of ours that ended it.
     bug: str = ""
 
+    @classmethod
+    def as_seen(cls, finding: Finding, *notes: str, bug: str = "") -> "Faults":
+        """One fault that could not be explained."""
+        return cls([Location(finding, Diagnosis.as_seen(finding).noting(*notes), finding)], bug=bug)
+
+    @property
+    def diagnoses(self) -> list[Diagnosis]:
+        return [each.diagnosis for each in self.locations]
+
     @property
     def notes(self) -> list[str]:
         return [f"there may be more faults: {self.ending}"] if self.ending else []
 
 
 class FaultSearch:
-    """Explains a case's first fault, then looks behind it, within the same limits."""
-
-    def __init__(self, explainer: Explainer, most: int) -> None:
-        self._explainer = explainer
-        self._most = most
-        self._last: tuple[object, Faults] | None = None
-
-    def faults_of(self, judge: Judge, first: Finding, case: Case, known: Known | None) -> Faults:
-        # The opsets of one model follow each other and mostly fail alike, but only at first.
-        trial = replace(first.trial, model=first.trial.original) if self._most == 1 else first.trial
-        key = trial, first.symptom, first.seen_in, known
-        if self._last and self._last[0] == key:
-            earlier, *others = self._last[1].diagnoses
-            if earlier.finding.symptom == first.symptom:
-                earlier = replace(earlier, finding=first)
-            return replace(self._last[1], diagnoses=[earlier, *others])
-        with tempfile.TemporaryDirectory(dir=judge.scratch) as scratch:
-            walk = _Walk(judge, self._explainer, self._most, first, case, known)
-            faults = walk.run(Path(scratch))
-        self._last = None if faults.bug else (key, faults)
-        return faults
-
-
-class _Walk:
-    """One case's search, from fault to fault."""
+    """Locates a case's first fault, then looks behind it. It writes nothing to the results."""
 
     def __init__(
         self,
@@ -88,7 +72,7 @@ class _Walk:
         self._first = first
         self._case = case
         self._known = known
-        self._found: dict[str | None, Diagnosis] = {}
+        self._found: dict[str | None, Location] = {}
         #: What is left of the model, and how TVM does on it.
         self._trial, self._verdict = first.trial, verdict_of(first)
         self._total, self._compared = count_nodes(first.whole.model.value), 0
@@ -104,7 +88,7 @@ class _Walk:
         except UsageError:
             raise
         except Exception as error:  # what was found stands, whatever went wrong after it
-            found = list(self._found.values()) or [Diagnosis.as_seen(self._first)]
+            found = list(self._found.values()) or Faults.as_seen(self._first).locations
             return Faults(found, bug=traceback_of(error))
         searched: Searched = "first" if self._most == 1 or self._first.is_objection else "some"
         if self._verdict.status.is_green or self._verdict.is_rounding:
@@ -114,7 +98,7 @@ class _Walk:
                 ending = "the rest of the model was searched with frozen dims only"
             else:
                 searched = "all"
-        found = [replace(each, count=max(each.count, 1)) for each in self._found.values()]
+        found = [_counted(each, max(each.diagnosis.count, 1)) for each in self._found.values()]
         checked = min(self._compared / max(self._total, 1), 1.0)
         return Faults(found, checked, searched, ending if searched == "some" else "")
 
@@ -127,29 +111,29 @@ class _Walk:
             return f"the rest of the model is {verdict.status}: {verdict.message}"
         hidden = verdict.finding.hidden
         self._has_left_out_a_body |= bool(hidden and hidden.cover.is_branch)
-        location = self._explainer.find_cause(
-            self._judge,
-            verdict.finding,
-            self._case,
-            scratch,
-            self._known,
-            may_adopt=self._most == 1,
-        )
-        if self._found and self._is_made_up(location.diagnosis, scratch):
-            if self._trial.shape_mode == "static":
-                return "TVM takes no input in place of a faulty node's result"
-            self._move_to(replace(self._trial, shape_mode="static"))
-            return None
+        location, nodes = self._as_before(verdict.finding, scratch)
+        if not location:
+            location = self._explainer.find_cause(
+                self._judge,
+                verdict.finding,
+                self._case,
+                scratch,
+                self._known,
+                may_adopt=self._most == 1,
+            )
+            if self._found and self._is_made_up(location.diagnosis, scratch):
+                if self._trial.shape_mode == "static":
+                    return "TVM takes no input in place of a faulty node's result"
+                self._move_to(replace(self._trial, shape_mode="static"))
+                return None
+            rest = replace(location, seen=location.seen.among_all_nodes)
+            nodes = nodes_at_fault(self._judge, rest, scratch) if self._most > 1 else []
         cause = self._cause_of(location)
-        diagnosis = self._found.get(cause) or replace(self._reported(location, scratch), count=0)
-        is_unverified = diagnosis.reduction and diagnosis.reduction.verified == "not verified"
-        if self._found and cause not in self._found and is_unverified:
-            return f"the rest gives {diagnosis.finding.status}, but no script shows that"
-        nodes = nodes_at_fault(self._judge, location, scratch) if self._most > 1 else []
-        faulty = [location.seen.model.graph.node[index] for index in nodes]
+        earlier = self._found.get(cause) or _counted(location, 0)
+        faulty = [location.seen.among_all_nodes.model.graph.node[index] for index in nodes]
         # What is found inside an If is met again, and counted, once its branch stands alone.
         counted = sum(node.op_type != "If" for node in faulty)
-        self._found[cause] = replace(diagnosis, count=diagnosis.count + counted)
+        self._found[cause] = _counted(earlier, earlier.diagnosis.count + counted)
         if len(self._found) == self._most:
             return f"--tvm-findings stops the search at {self._most}"
         if self._explainer.is_out_of_time:
@@ -158,7 +142,7 @@ class _Walk:
         self._has_left_out_a_body |= any(list(subgraphs(node)) for node in faulty)
         try:
             behind = self._behind(location, nodes, scratch)
-            if diagnosis.part is Part.LOCAL_FUNCTION:  # their nodes count from here on
+            if location.diagnosis.part is Part.LOCAL_FUNCTION:  # their nodes count from here on
                 self._total += count_nodes(behind.model.value) - count_nodes(location.seen.model)
             self._move_to(behind)
         except NoVerdictError as error:
@@ -167,30 +151,28 @@ class _Walk:
         return None
 
     def _move_to(self, trial: Trial) -> None:
-        self._trial, self._verdict = trial, self._judge.examine(trial)
+        self._trial, self._verdict = trial, self._judge.examine(trial, alone=True)
+
+    def _as_before(self, finding: Finding, scratch: Path) -> tuple[Location | None, list[int]]:
+        """An earlier fault and the nodes that bring it back, as in each layer of a network."""
+        for earlier in self._found.values():
+            op, is_alike = earlier.diagnosis.culprit.op, earlier.seen.symptom == finding.symptom
+            if op and is_alike and (nodes := nodes_behind_error(self._judge, finding, op, scratch)):
+                return replace(earlier, seen=finding), nodes
+        return None, []
 
     def _cause_of(self, location: Location) -> str | None:
         """A fault that fails as an earlier one did, and needs that one's culprit, is that one."""
         needed = {node.op_type for node in location.smallest.model.graph.node}
         for cause, earlier in self._found.items() if location.method is not Method.AS_SEEN else ():
-            is_alike = earlier.finding.symptom == location.diagnosis.finding.symptom
-            if is_alike and earlier.culprit.op in needed:
+            is_alike = earlier.diagnosis.finding.symptom == location.diagnosis.finding.symptom
+            if is_alike and earlier.diagnosis.culprit.op in needed:
                 return cause
         return location.diagnosis.cause
 
-    def _reported(self, location: Location, scratch: Path) -> Diagnosis:
-        """A fault that the baseline knows needs no reproducer."""
-        diagnosis = location.diagnosis
-        faults = [each.as_fault() for each in (*self._found.values(), diagnosis)]
-        if self._known and self._known.has(faults[-1], faults):
-            return diagnosis
-        return self._explainer.report(
-            self._judge, location, self._first, self._case, scratch, with_remedies=not self._found
-        )
-
     def _behind(self, location: Location, nodes: list[int], scratch: Path) -> Trial:
         """Raises NoVerdictError if there is no way past the fault."""
-        seen, part = location.seen, location.diagnosis.part
+        seen, part = location.seen.among_all_nodes, location.diagnosis.part
         if part is Part.LOCAL_FUNCTION:
             return self._judge.make(Rewrite(seen.trial, scratch, RewriteStep("inline")))
         if nodes and seen.is_reducible:
@@ -210,3 +192,7 @@ class _Walk:
         first = self._first
         own = Reducer(self._judge, first, scratch).probe(identities(first.model), first.sample.feed)
         return not diagnosis.finding.shows_in(own)
+
+
+def _counted(location: Location, nodes: int) -> Location:
+    return replace(location, diagnosis=replace(location.diagnosis, count=nodes))

@@ -17,7 +17,7 @@ from pytest_tvm.diagnosis.locate import cut_down
 from pytest_tvm.diagnosis.location import Location, Method
 from pytest_tvm.isolation.client import WorkerDiedError
 from pytest_tvm.judging.judge import Judge
-from pytest_tvm.reduce.reducer import Reducer
+from pytest_tvm.reduce.reducer import Budget, Reducer
 from pytest_tvm.reduce.steps import make_plain
 
 
@@ -59,7 +59,7 @@ def reduce(
         return [whole]
     reducer = Reducer(judge, location.smallest, scratch / "reduce", kept_op=op)
     if location.method is Method.AS_SEEN:
-        location = cut_down(location, reducer, seconds * 0.75)
+        location = cut_down(location, reducer, Budget(seconds * 0.75))
     make_plain(reducer, max(seconds - location.seconds, seconds / 4), wants)
     forms = reducer.best, location.smallest, whole
     return list({id(each): each for each in forms}.values())

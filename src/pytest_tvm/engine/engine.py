@@ -3,9 +3,9 @@
 import contextlib
 import hashlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,6 @@ import msgspec
 
 from pytest_tvm.core.case import Case
 from pytest_tvm.core.device import DeviceError
-from pytest_tvm.core.diagnosis import Diagnosis
 from pytest_tvm.core.errors import (
     OUR_BUG,
     CaseUsageError,
@@ -24,11 +23,12 @@ from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.jobs import CheckToolchain, ConvertedOperators, LoadedFiles, PrintIr
 from pytest_tvm.core.known import Known
 from pytest_tvm.core.outdir import OutDir
-from pytest_tvm.core.result import Result, Status
+from pytest_tvm.core.result import Remedy, Result, Status
 from pytest_tvm.core.rewrites import NO_REWRITE
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.verdict import NoVerdictError, Verdict
 from pytest_tvm.engine import results
+from pytest_tvm.engine.ahead import Ahead
 from pytest_tvm.engine.cache import PassCache, is_cacheable
 from pytest_tvm.engine.latency import Timer
 from pytest_tvm.engine.trials import Trials
@@ -42,10 +42,13 @@ from pytest_tvm.zoo.plan import Model, read_model
 from pytest_tvm.zoo.sources import ModelFile
 
 if TYPE_CHECKING:
-    from pytest_tvm.diagnosis.search import Faults, FaultSearch
+    from pytest_tvm.diagnosis.explanation import Explanation
+    from pytest_tvm.engine.explaining import Explanations
 
 #: A case peaks at about this many times its model's size.
 _MEMORY_PER_MODEL_BYTE = 10
+#: One core at a time works on a larger model, since each would hold its own copies.
+_MOST_BYTES_TO_SPLIT = 200 * 10**6
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,8 @@ class Checked:
     verdict: Verdict
     #: The one that gave the verdict, so that workarounds are held to the user's comparison too.
     judge: Judge
+    #: What a spare core has begun, for a failure that was checked ahead of its turn.
+    explanation: "Explanation | None" = None
 
 
 class Engine:
@@ -83,7 +88,7 @@ class Engine:
         self._pool = pool
         self._judge = Judge(pool)
         self._trials = Trials(pool)
-        self._upcoming: Case | None = None
+        self._ahead = Ahead(pool, _work_ahead)
         self._unavailable: dict[Toolchain, str | None] = {}
         #: Why a device that failed while a fault was explained is not waited for again.
         self._lost_devices: dict[str, DeviceError] = {}
@@ -98,13 +103,12 @@ class Engine:
         self._out = out
 
     @cached_property
-    def _search(self) -> "FaultSearch":
-        # These import onnx, which a run of cached passes does without.
-        from pytest_tvm.diagnosis.explain import Explainer
-        from pytest_tvm.diagnosis.search import FaultSearch
+    def _explanations(self) -> "Explanations":
+        # It imports onnx, which a run of cached passes does without.
+        from pytest_tvm.engine.explaining import Explanations
 
-        explainer = Explainer(self._out, self._options.start, self._options.reduce_seconds)
-        return FaultSearch(explainer, self._options.findings)
+        options = self._options
+        return Explanations(self._out, options.start, options.reduce_seconds, options.findings)
 
     @property
     def environment(self) -> dict[str, str]:
@@ -134,17 +138,42 @@ class Engine:
             "Update pytest-tvm, or use a release of TVM that it supports."
         )
 
-    def expect(self, upcoming: tuple[Model, Case] | None) -> None:
-        """Say which case follows the next that is checked."""
-        self._upcoming = None
-        if upcoming and not self._cache:
-            model, case = upcoming
-            has_room = 2 * _MEMORY_PER_MODEL_BYTE * model.size < usable_memory()
-            if has_room and not (case.settled or case.explore or case.is_example):
-                self._upcoming = self._with_records(case)
+    def expect(
+        self, upcoming: Iterable[tuple[Model, Case]], known: Callable[[str, Verdict], Known | None]
+    ) -> None:
+        """Says which cases are checked next, the present one first, if no hook has a say in them.
+
+        `known` gives what the baseline expects of a case's id.
+        """
+
+        def check(trials: Trials, model: Model, case: Case) -> Checked:
+            checked = self._check(trials, model, case, keep_runs=False, own=None)
+            if not (first := checked.verdict.finding):
+                return checked
+            explanation = self._begin(checked, first, known(case.id, checked.verdict))
+            return replace(checked, explanation=explanation)
+
+        if not self._cache:
+            self._ahead.expect(upcoming, check, self._fit_side_by_side)
 
     def check(
         self, model: Model, case: Case, *, keep_runs: bool, own: OwnComparison | None
+    ) -> Checked:
+        self._pool.tell("")
+        ahead = None if keep_runs or own else self._ahead.take(case)
+        # A spare worker that was interrupted looks like a bug of ours.
+        if ahead and ahead.verdict.status is not Status.PLUGIN_ERROR and not model.has_changed():
+            return ahead
+        return self._check(self._trials, model, case, keep_runs=keep_runs, own=own)
+
+    def _check(
+        self,
+        trials: Trials,
+        model: Model,
+        case: Case,
+        *,
+        keep_runs: bool,
+        own: OwnComparison | None,
     ) -> Checked:
         began, case = time.perf_counter(), self._with_records(case)
         judge = self._judge.deferring_to(own)
@@ -156,7 +185,7 @@ class Engine:
             elif self._cache and case.wants.caching and not (keep_runs or own or case.measure):
                 verdict = self._through_cache(self._cache, model, case)
             else:
-                verdict = self._examine(judge, model, case, keep_runs=keep_runs)
+                verdict = self._examine(judge, trials, model, case, keep_runs=keep_runs)
         except NoVerdictError as error:
             verdict = error.verdict
         except UsageError:
@@ -166,7 +195,7 @@ class Engine:
         verdict = noting_downloaded_tolerance(
             case,
             verdict,
-            lambda strict: self.check(model, strict, keep_runs=False, own=own).verdict,
+            lambda strict: self._check(trials, model, strict, keep_runs=False, own=own).verdict,
         ).noting(*case.notes)
         seconds = verdict.seconds | {"total": time.perf_counter() - began}
         return Checked(model, case, replace(verdict, seconds=seconds), judge)
@@ -178,7 +207,7 @@ class Engine:
         known: Known | None,
         announce: Callable[[Result], None],
     ) -> Result:
-        """`announce` hears of a failure that is news before it is explained, which takes long."""
+        """`announce` hears at once of a failure that is news, and again when its cure is known."""
         model, case, verdict = checked.model, checked.case, checked.verdict
         tvm, digest = self.environment["tvm"], self._digest(model)
         result = results.result_of(model, case, verdict, case_id=case_id, tvm=tvm, digest=digest)
@@ -192,20 +221,25 @@ class Engine:
                 return results.broken(result, traceback_of(error))
         if (first := verdict.finding) is None:
             return result
-        is_expected = known and known.status is verdict.status
-        if case.wants.early_word and not (is_expected or first.is_objection):
-            notes = [*result.notes, "the test ended before this failure was explained"]
-            announce(msgspec.structs.replace(result, notes=notes, provisional=True))
-        began = time.perf_counter()
-        with self._room_for(model):
-            try:
-                faults = self._search.faults_of(checked.judge, first, case, known)
-            except DeviceError as error:
-                self._lost_devices[case.toolchain.device] = error
-                faults = self._faults_without_device(checked, first, known)
-                is_open = result.provisional or not faults.diagnoses[0].cause
-                result = msgspec.structs.replace(result, provisional=is_open)
-        return results.with_faults(result, model, faults, time.perf_counter() - began)
+        explanation = checked.explanation or self._begin(checked, first, known)
+        notes = [*result.notes, "the test ended before this failure was explained"]
+        early = msgspec.structs.replace(result, notes=notes, provisional=True)
+
+        def tell_cure(remedy: Remedy) -> None:
+            announce(msgspec.structs.replace(early, remedies=[remedy]))
+
+        if case.wants.early_word and not (explanation.failure.may_be_known or first.is_objection):
+            announce(early)
+        try:
+            faults = self._explanations.finish(explanation, first, tell_cure)
+        except DeviceError as error:
+            self._lost_devices[case.toolchain.device] = error
+            room = partial(self._room_for, model)
+            faults = self._explanations.without_device(checked.judge, explanation.failure, room)
+            is_open = result.provisional or not faults.diagnoses[0].cause
+            result = msgspec.structs.replace(result, provisional=is_open)
+        is_own = explanation.failure.first is first
+        return results.with_faults(result, model, faults, explanation.seconds * is_own)
 
     def relax_text(self, case: Case) -> dict[str, str]:
         """The module after the import and after the pipeline, as far as TVM comes."""
@@ -226,17 +260,15 @@ class Engine:
             return case
         return replace(case, toolchain=replace(case.toolchain, records=self._tuning_records))
 
-    def _examine(self, judge: Judge, model: Model, case: Case, *, keep_runs: bool) -> Verdict:
+    def _examine(
+        self, judge: Judge, trials: Trials, model: Model, case: Case, *, keep_runs: bool
+    ) -> Verdict:
         with self._ready_for(model, case):
             if case.toolchain.steps.tunes and not (self._cache and self._tuning_records.exists()):
                 # It takes 20 s in each worker that tunes.
                 self._pool.preload("tvm.s_tir.tensor_intrin", case.toolchain.tvm)
             began = time.perf_counter()
-            try:
-                trial = self._trials.for_case(case)
-            finally:
-                if self._upcoming:
-                    self._trials.prepare_ahead(self._upcoming)
+            trial = trials.for_case(case)
             preparing = {"reference": time.perf_counter() - began}
             verdict = judge.examine(trial, keep_runs=keep_runs)
         if trial.rewrite != case.rewrite:
@@ -248,21 +280,16 @@ class Engine:
             verdict = verdict.noting(note)
         return replace(verdict, seconds=preparing | verdict.seconds, trial=trial)
 
-    def _faults_without_device(
-        self, checked: Checked, first: Finding, known: Known | None
-    ) -> "Faults":
-        """A fault that the host shows too can still get its cause and its reproducer there."""
-        from pytest_tvm.diagnosis.search import Faults
+    def _begin(self, checked: Checked, first: Finding, known: Known | None) -> "Explanation":
+        model = checked.model
+        room, is_split = partial(self._room_for, model), self._fit_side_by_side(model, model)
+        return self._explanations.begin(
+            checked.judge, checked.case, first, known, room, is_split=is_split
+        )
 
-        on_host = checked.judge.probe(first.trial.on_host, like=first.status).finding
-        if not (on_host and on_host.status is first.status):
-            lost = "no reproducer: the device was lost after this fault"
-            return Faults([Diagnosis.as_seen(first).noting(lost)])
-        note = f"the device was lost after this fault ({first.message}), so the host shows it"
-        faults = self._search.faults_of(checked.judge, on_host.noting(note), checked.case, known)
-        # The host cannot tell what else the device gets wrong.
-        searched = "some" if faults.searched == "all" else faults.searched
-        return replace(faults, searched=searched, checked=0.0)
+    def _fit_side_by_side(self, one: Model, other: Model) -> bool:
+        needed = self._pool.cores * _MEMORY_PER_MODEL_BYTE * max(one.size, other.size)
+        return needed < usable_memory() and (one is not other or one.size < _MOST_BYTES_TO_SPLIT)
 
     def _explore(self, judge: Judge, model: Model, case: Case) -> Verdict:
         from pytest_tvm.engine.explore import Explorer  # Hypothesis is slow to import
@@ -275,14 +302,14 @@ class Engine:
 
     def _through_cache(self, cache: PassCache, model: Model, case: Case) -> Verdict:
         if not is_cacheable(case):
-            return self._examine(self._judge, model, case, keep_runs=False)
+            return self._examine(self._judge, self._trials, model, case, keep_runs=False)
         digest = self._digest(model)
         cache.remember(model, digest)
         key = cache.key(case, digest)
         if digest and not model.has_changed() and (hit := cache.get(key)):
             self._environment = self._environment or hit[1]
             return hit[0]
-        verdict = self._examine(self._judge, model, case, keep_runs=False)
+        verdict = self._examine(self._judge, self._trials, model, case, keep_runs=False)
         if verdict.status is Status.PASSED:
             with contextlib.suppress(WorkerDiedError):
                 cache.put(key, verdict, self.environment, self._judge.ask(LoadedFiles()))
@@ -312,6 +339,11 @@ class Engine:
 
     def _room_for(self, model: Model) -> contextlib.AbstractContextManager[None]:
         return self._pool.reserving(_MEMORY_PER_MODEL_BYTE * model.size)
+
+
+def _work_ahead(checked: Checked) -> None:
+    if checked.explanation:
+        checked.explanation.work_ahead()
 
 
 def _refuse_if_changed(model: Model) -> None:

@@ -24,7 +24,7 @@ from pytest_tvm.core.trial import Trial
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.isolation.machine import GB, memory_bytes
 from pytest_tvm.isolation.processes import kill_tree
-from pytest_tvm.isolation.protocol import Death, Replace, Request, Response
+from pytest_tvm.isolation.protocol import Death, Pulse, Replace, Request, Response
 
 #: Forking after the import is known to be safe on Linux only.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
@@ -129,10 +129,15 @@ class Worker:
         return self._environment
 
     @property
+    def is_up(self) -> bool:
+        """Whether TVM has been imported."""
+        return self._environment is not None
+
+    @property
     def warning(self) -> str | None:
         """Says what is degraded, if this TVM's private code is not understood. It asks once."""
         if self._degraded is None:
-            reply = self.run(CheckInternals(), self._folder, lambda text: None)
+            reply = self.run(CheckInternals(), self._folder, lambda pulse: None)
             failed = ["errors may get the wrong status or cause"]
             self._degraded = failed if isinstance(reply.body, Exception) else reply.body
         if not self._degraded:
@@ -142,7 +147,7 @@ class Worker:
             f"{'; '.join(self._degraded)}. A newer pytest-tvm may."
         )
 
-    def run(self, job: Job[T], folder: Path, progress: Callable[[str], None]) -> Reply[T]:
+    def run(self, job: Job[T], folder: Path, hear: Callable[[Pulse], None]) -> Reply[T]:
         """The job runs in `folder`, and finds the user's pipelines there too."""
         self.start()
         for module in job.slow_imports:
@@ -156,7 +161,7 @@ class Worker:
         try:
             _ = self.environment
             self._send(Request(payload, job.limits.seconds, memory_bytes(job.limits)))
-            response = self._await_response(job, progress)
+            response = self._await_response(hear)
         except BaseException:  # after Ctrl-C or pytest-timeout, its answer would come unasked
             self.close()
             raise
@@ -242,10 +247,10 @@ class Worker:
             pickle.dump(message, self._host.stdin, pickle.HIGHEST_PROTOCOL)
             self._host.stdin.flush()
 
-    def _await_response(self, job: Job[T], progress: Callable[[str], None]) -> Response | None:
-        message: Response | str | None = self._receive()
-        while isinstance(message, str):
-            progress(f"{job.subject.label}: {message}" if job.subject else message)
+    def _await_response(self, hear: Callable[[Pulse], None]) -> Response | None:
+        message: Response | Pulse | None = self._receive()
+        while isinstance(message, Pulse):
+            hear(message)
             message = self._receive()
         return message
 

@@ -86,5 +86,6 @@ class Machine:
     def __init__(self, folder: Path, processes: int) -> None:
         #: How many jobs this process may run side by side.
         self.share = cores_each(processes)
-        self.cores = Slots(folder / "cores", max(usable_cores(), processes))
+        #: Each job holds one, and a measurement all. pytest's own thread never waits for a spare's.
+        self.cores = Slots(folder / "cores", processes * (self.share + 1))
         self.gigabytes = Slots(folder / "memory", usable_memory() // GB)

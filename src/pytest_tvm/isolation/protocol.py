@@ -8,7 +8,7 @@ from pytest_tvm.core.marker import Position
 
 @dataclass(frozen=True)
 class Request:
-    """A job for the worker, and its limits. Strings that tell of progress may come first."""
+    """A job for the worker, and its limits. `Pulse`s may come before the response."""
 
     #: A pickled (job, working folder, sys.path). The host passes it on unread.
     job: bytes
@@ -22,6 +22,15 @@ class Replace:
 
     #: Modules that the host imports first, so that no later worker has to.
     imports: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Pulse:
+    """Sent each second while a job runs, and whenever the job says something."""
+
+    stage: str
+    #: What the job said last.
+    text: str
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,24 @@
 """The one way from the engine to the workers."""
 
-import functools
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any, TypeVar
 
+from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.jobs import Job, Resample
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.trial import Trial, store
 from pytest_tvm.core.verdict import NoVerdictError, Verdict
 from pytest_tvm.isolation.pool import Pool
+from pytest_tvm.isolation.tasks import Task
+from pytest_tvm.judging.acquittals import Acquittals
 from pytest_tvm.judging.own_comparison import OwnComparison
+from pytest_tvm.judging.refusals import Refusals
 from pytest_tvm.judging.runs import Runs
 
-if TYPE_CHECKING:
-    from pytest_tvm.judging.acquittals import Acquittals
-
+R = TypeVar("R")
 T = TypeVar("T")
 
 
@@ -24,22 +26,30 @@ class Judge:
     """Says how trials go. Cases, exploring, reducing, workarounds and `adapt` all ask it."""
 
     def __init__(
-        self,
-        pool: Pool,
-        own: OwnComparison | None = None,
-        acquittals: Callable[[], "Acquittals"] | None = None,
+        self, pool: Pool, own: OwnComparison | None = None, like: "Judge | None" = None
     ) -> None:
+        """It shares what `like` has learned about TVM."""
         self._pool = pool
+        self._own = own
         self._runs = Runs(pool, own)
-        self._acquittals = acquittals or functools.cache(lambda: _new_acquittals(pool))
+        self._acquittals: Acquittals = like._acquittals if like else Acquittals(Runs(pool))
+        self._refusals: Refusals = like._refusals if like else Refusals(Runs(pool))
 
     def deferring_to(self, own: OwnComparison | None) -> "Judge":
         """A judge for one case, whose user's comparison has the last word on whole models."""
-        return Judge(self._pool, own, self._acquittals)
+        return Judge(self._pool, own, self)
 
-    def examine(self, trial: Trial, *, keep_runs: bool = False) -> Verdict:
-        """The verdict that may be reported: a failure is confirmed, and is really TVM's."""
-        return self._acquittals().reviewed(self._runs.confirmed(trial, keep_runs=keep_runs))
+    def examine(self, trial: Trial, *, keep_runs: bool = False, alone: bool = False) -> Verdict:
+        """The verdict that may be reported: a failure is confirmed, and is really TVM's.
+
+        Where a failure is likely, `alone` starts in a fresh worker and so spares the second run.
+        """
+        verdict = self._runs.confirmed(trial, keep_runs=keep_runs, alone=alone)
+        return self._acquittals.reviewed(verdict)
+
+    def refusal(self, trial: Trial, like: Status) -> Finding | None:
+        """How TVM fails up to the stage in which that status arises. Nothing is run."""
+        return self._refusals.of(trial, like)
 
     def probe(self, trial: Trial, like: Status | None = None) -> Verdict:
         """A quick verdict, for searches. With `like`, only enough to tell if it has that status."""
@@ -64,6 +74,27 @@ class Judge:
     def ask(self, job: Job[T]) -> T:
         """The answer to any other job. Raises WorkerDiedError if it crashes or breaks a limit."""
         return self._pool.run(job).answer()
+
+    def may_share(self, trial: Trial) -> bool:
+        """Whether other cores may work on such trials unasked. A hook runs in pytest's thread."""
+        return trial.toolchain.is_self_contained and (trial.is_part or self._own is None)
+
+    def offer(self, task: Task[Any]) -> None:
+        """Lets a spare core start on work that is needed soon."""
+        self._pool.offer(task, is_urgent=True)
+
+    def result(self, task: Task[T]) -> T:
+        return self._pool.result(task)
+
+    def first(
+        self, work: Callable[[T], R | None], items: Iterable[T], like: Trial
+    ) -> tuple[int, R] | None:
+        """As `Pool.first`, for work on parts of that trial."""
+        return self._pool.first(work, items, may_share=self.may_share(replace(like, is_part=True)))
+
+    def part(self, done: int, total: int) -> contextlib.AbstractContextManager[None]:
+        """Tells the user that the block is one of `total` parts of the work."""
+        return self._pool.part(done, total)
 
     def tell(self, text: str) -> None:
         """Tells the user how a search is getting on."""

@@ -34,9 +34,9 @@ class Runs:
             return self.make(job)
         raise not_tvms(reply.body, job.limits)
 
-    def confirmed(self, trial: Trial, *, keep_runs: bool) -> Verdict:
+    def confirmed(self, trial: Trial, *, keep_runs: bool, alone: bool = False) -> Verdict:
         """A failure counts only if it shows in a worker in which TVM has run nothing else."""
-        job = RunTrial(trial, keep_runs=keep_runs, looks_inside=True)
+        job = RunTrial(trial, alone=alone, keep_runs=keep_runs, looks_inside=True)
         first, was_fresh = self._all_samples(job)
         finding = first.finding
         lacks_kernel = bool(
@@ -64,6 +64,8 @@ class Runs:
         job = replace(job, looks_inside=like is None and not trial.is_part)
         if like in (Status.UNSUPPORTED, Status.IMPORT_ERROR):
             job = replace(job, until="import")
+        elif like is Status.COMPILE_ERROR and trial.samples[0].computed is None:
+            job = replace(job, until="compile")
         return self._all_samples(job)[0]
 
     def _all_samples(self, job: RunTrial) -> tuple[Verdict, bool]:

@@ -79,6 +79,16 @@ def unmatched(wanted: Mapping[str, Sketch], seen: Iterable[Sketch]) -> set[str]:
     return missing
 
 
+def has_stray(kind: tuple[str, int], wanted: Mapping[str, Sketch], seen: Iterable[Sketch]) -> bool:
+    """Whether a tensor of that kind was seen that is like none of those wanted."""
+    rows = [each.sums for each in seen if each.kind == kind]
+    table = np.stack(rows) if rows else None
+    liked = {
+        row for each in wanted.values() if each.kind == kind for row in _rows_like(each, table)
+    }
+    return len(liked) < len(rows)
+
+
 def _rows_like(wanted: Sketch, table: Array | None) -> list[int]:
     if table is None:
         return []

@@ -17,6 +17,7 @@ from pytest_tvm.core.generated import PREFIX, graph_label
 from pytest_tvm.core.outdir import write_atomically
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.toolchain import Toolchain
+from pytest_tvm.isolation.machine import usable_cores
 from pytest_tvm.models.signature import Signature, signature_of
 from pytest_tvm.plugin.harness import Harness
 from pytest_tvm.plugin.items import CaseItem
@@ -27,17 +28,19 @@ from pytest_tvm.zoo.sources import ModelFile
 UNDRAWN = Model(ModelFile(PREFIX, Path(), ()), Signature(None, {}, ()), 0)
 #: A graph takes about a second, and one that hangs must not take the whole hunt's time.
 _SECONDS_FOR_A_GRAPH = 60.0
+#: More than the engine checks ahead.
+_KEPT_FOR_EACH_CORE = 8
 
 
 class Graphs:
-    """The generated graphs of one run. Only the one that is being checked is on disk."""
+    """The generated graphs of one run. Only those that are near their turn are on disk."""
 
     def __init__(self, harness: Harness) -> None:
         self._harness = harness
         self._options = options = harness.options
         self._layers = [*options.ini, *options.command_line]
         self._wanted = _operators_called(options.generate_ops)
-        self._last: tuple[str, Model, dict[str, Any]] | None = None
+        self._drawn: dict[str, tuple[Model, dict[str, Any]]] = {}
         self._deadline: float | None = None
         self._left_out = 0
         toolchain = Toolchain(tune_trials=options.tune_trials)
@@ -87,11 +90,12 @@ class Graphs:
                 ) from None
 
     def draw(self, number: int, case: Case) -> tuple[Model, Case]:
-        if not self._last or self._last[0] != case.label:
-            self._discard()
+        if case.label not in self._drawn:
+            self._discard(keep=_KEPT_FOR_EACH_CORE * usable_cores())
             with self._harness.stopping_on_bad_usage():
-                self._last = case.label, *self._draw(number, case, self._converted)
-        return self._last[1], replace(case, **self._last[2])
+                self._drawn[case.label] = self._draw(number, case, self._converted)
+        model, fields = self._drawn[case.label] = self._drawn.pop(case.label)  # the last used last
+        return model, replace(case, **fields)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> bool | None:
@@ -111,7 +115,7 @@ class Graphs:
         try:
             return (yield)
         finally:
-            self._discard()
+            self._discard(keep=0)
             self._harness.tell_recorder(left_out=self._left_out)
 
     def _with_limit(self, case: Case) -> Case:
@@ -149,9 +153,9 @@ class Graphs:
             "operators": tuple(sorted({node.op_type for node in all_nodes(drawn.model.graph)})),
         }
 
-    def _discard(self) -> None:
-        if self._last:
-            self._last[1].file.path.unlink(missing_ok=True)
+    def _discard(self, keep: int) -> None:
+        while len(self._drawn) > keep:
+            self._drawn.pop(next(iter(self._drawn)))[0].file.path.unlink(missing_ok=True)
 
     def _selected(self, selector: str, ids: dict[tuple[str, str], Any]) -> list[tuple[str, str]]:
         graph, _, name = selector.removeprefix(PREFIX).partition("::")

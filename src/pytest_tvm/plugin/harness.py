@@ -1,8 +1,6 @@
 """Running cases for pytest items, in whichever process runs the tests."""
 
 import contextlib
-import sys
-import time
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,19 +11,22 @@ import pytest
 
 from pytest_tvm.core.case import Case
 from pytest_tvm.core.errors import CaseUsageError, UsageError
+from pytest_tvm.core.known import Known
 from pytest_tvm.core.result import Result
 from pytest_tvm.core.text import printable, shorten
+from pytest_tvm.core.verdict import Verdict
 from pytest_tvm.engine.engine import Checked, Engine, EngineOptions
 from pytest_tvm.isolation.machine import Machine
 from pytest_tvm.isolation.pool import Pool
 from pytest_tvm.plugin.endings import ending_of
 from pytest_tvm.plugin.folders import out_of
-from pytest_tvm.plugin.hooks import hook_comparison, with_hook_inputs
+from pytest_tvm.plugin.hooks import has_hooks, hook_comparison, with_hook_inputs
 from pytest_tvm.plugin.options import read_options, shown_path, usage_errors
+from pytest_tvm.plugin.progress import Display
 from pytest_tvm.plugin.recorder import new_report, new_run, recorder_of
 from pytest_tvm.plugin.rerun import rerun_command
 from pytest_tvm.plugin.selection import (
-    PLANNED,
+    CaseOrder,
     apply_shard,
     planned_case,
     prepare_item,
@@ -40,7 +41,6 @@ from pytest_tvm.zoo.catalog import Catalog
 from pytest_tvm.zoo.plan import Model
 
 _NAME = "tvm-harness"
-_PROGRESS_SECONDS = 10
 
 
 @dataclass
@@ -79,8 +79,9 @@ class Harness:
         )
         self.out = out_of(config)
         self.catalog = Catalog(self.out.scratch)
+        self._display = Display(config)
         machine = Machine(self.out.scratch / "machine", process_count(config))
-        pool = Pool(worker_of(config), machine, config.invocation_params.dir, self._show_progress)
+        pool = Pool(worker_of(config), machine, config.invocation_params.dir, self._display.show)
         self.engine = Engine(
             EngineOptions(
                 start=config.invocation_params.dir,
@@ -97,11 +98,11 @@ class Harness:
         config.add_cleanup(pool.close)
         config.add_cleanup(self.engine.close)
         self._running: _Running | None = None
+        self._order = CaseOrder()
         self._has_begun = False
         self._run = new_run(config, options)
         self._split = ""
         self._sent: set[str] = set()
-        self._quiet_since = time.monotonic()
 
     @property
     def item(self) -> pytest.Item:
@@ -123,7 +124,6 @@ class Harness:
 
     def check(self, model: Model, case: Case, view: object, *, keep_runs: bool = False) -> Checked:
         """`view` is the case as the hooks see it."""
-        self._quiet_since = time.monotonic()
         # A zoo has no conftest.py of its own, so every one that was loaded applies to it.
         hooks = self.item.ihook if isinstance(self.item, pytest.Function) else self.config.hook
         case = with_hook_inputs(hooks, model, case, view)
@@ -134,6 +134,9 @@ class Harness:
         own = hook_comparison(hooks, view, lambda: setattr(running, "is_case_waived", True))
         with self.stopping_on_bad_usage():
             self.begin()
+            self._display.begin(case.id)
+            if not has_hooks(self.config.hook):
+                self.engine.expect(self._order.upcoming(self.item), self._known)
             checked = self.engine.check(model, case, keep_runs=keep_runs, own=own)
             _ = self.engine.environment
         return checked
@@ -150,11 +153,7 @@ class Harness:
             pytest.fail("TVM cases cannot run: the reason is at the end.", pytrace=False)
 
     def conclude(self, checked: Checked, case_id: str) -> Result:
-        baseline, environment, verdict = self.baseline, self.engine.environment, checked.verdict
-        differences = verdict.finding.differences if verdict.finding else ()
-        known = baseline.recorded(case_id, environment["tvm"], differences) if baseline else None
-        if self.config.option.runxfail and verdict.finding:
-            known = None
+        known = self._known(case_id, checked.verdict)
         with self.stopping_on_bad_usage():
             result = self.engine.conclude(checked, case_id, known, self._announce)
         if result.status.is_skip and self._running:
@@ -163,13 +162,22 @@ class Harness:
             result = msgspec.structs.replace(result, excused=excused)
         return self._keep(result)
 
+    def _known(self, case_id: str, verdict: Verdict) -> Known | None:
+        """What the baseline expects. Spare threads ask too."""
+        if not self.baseline or (self.config.option.runxfail and verdict.finding):
+            return None
+        differences = verdict.finding.differences if verdict.finding else ()
+        return self.baseline.recorded(case_id, self.engine.environment["tvm"], differences)
+
     def _announce(self, failure: Result) -> None:
-        """Print and store a failure now: the job may be killed before it is explained."""
+        """Print and store a failure or its cure now: the job may be killed before it ends."""
         assert self._running
-        if failure.id in self._running.results:  # Hypothesis is trying a simpler example
+        earlier = self._running.results.get(failure.id)
+        if earlier and not earlier.provisional:  # Hypothesis is trying a simpler example
             return
         failure = self._keep(failure)
-        self._print(f"{failure.id}: {shorten(one_line(failure), 200)}")
+        cures = [f"runs with {each.how or each.name}" for each in failure.remedies]
+        self._display.say(f"{failure.id}: {next(iter(cures), shorten(one_line(failure), 200))}")
         head = new_report(self._run, self.engine.environment, self._split, complete=False)
         with contextlib.suppress(OSError):  # the recorder meets it too, and says so
             Journal(self.out, head).add(failure)
@@ -237,7 +245,7 @@ class Harness:
     def pytest_runtest_protocol(
         self, nextitem: pytest.Item | None
     ) -> Generator[None, object, object]:
-        self.engine.expect(nextitem.stash.get(PLANNED, None) if nextitem else None)
+        self._order.next_item = nextitem
         return (yield)
 
     @pytest.hookimpl(wrapper=True)  # so that it also comes before a skip mark takes effect
@@ -269,6 +277,8 @@ class Harness:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
+        if call.when != "setup" or not report.passed:
+            self._display.end()
         running = self._running
         if not running or not (running.results or planned_case(item) or uses_fixtures(item)):
             return report
@@ -340,18 +350,3 @@ class Harness:
             except ValueError:
                 continue
         return False
-
-    def _show_progress(self, text: str) -> None:
-        if (
-            time.monotonic() - self._quiet_since < _PROGRESS_SECONDS
-            or self.config.option.verbose < 0
-        ):
-            return
-        self._print(text)
-
-    def _print(self, text: str) -> None:
-        self._quiet_since = time.monotonic()
-        capture = self.config.pluginmanager.getplugin("capturemanager")
-        with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
-            # An xdist worker's stdout leads nowhere.
-            print(f"\n  {printable(text)} ", end="", file=sys.stderr, flush=True)

@@ -22,6 +22,11 @@ GivenInputs = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 _RAISED = (Exception, pytest.skip.Exception, pytest.fail.Exception)
 
 
+def has_hooks(hooks: Any) -> bool:
+    """Whether the user has a say in any case's inputs or comparison."""
+    return bool(hooks.pytest_tvm_inputs.get_hookimpls() or hooks.pytest_tvm_compare.get_hookimpls())
+
+
 def with_inputs(model: Model, case: Case, given: GivenInputs) -> Case:
     if given is None or case.settled:
         return case

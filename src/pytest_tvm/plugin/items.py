@@ -9,7 +9,7 @@ from pytest_tvm.core.case import Case
 from pytest_tvm.engine.engine import Checked
 from pytest_tvm.plugin.fixtures import TvmCase
 from pytest_tvm.plugin.harness import harness_of
-from pytest_tvm.plugin.selection import PLANNED
+from pytest_tvm.plugin.selection import PLANNED, SUBJECT
 from pytest_tvm.zoo.plan import Model
 
 _MARK = pytest.mark.tvm
@@ -21,6 +21,7 @@ class CaseItem(pytest.Item):
     def __init__(self, *, model: Model, case: Case, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.stash[PLANNED] = model, case
+        self.stash[SUBJECT] = self.subject
         self._case = case
         self._checked: Checked | None = None
         self.add_marker(_MARK)

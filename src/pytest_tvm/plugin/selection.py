@@ -1,8 +1,10 @@
 """Which items belong to the plugin, and which of them belong to this shard."""
 
 import hashlib
+import itertools
 import json
 from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import pytest
@@ -12,6 +14,8 @@ from pytest_tvm.zoo.plan import Model
 
 #: The model and the case of an item that --tvm-models added.
 PLANNED = pytest.StashKey[tuple[Model, Case]]()
+#: Gives the same when it is to be checked. A generated graph is drawn only then.
+SUBJECT = pytest.StashKey[Callable[[], tuple[Model, Case]]]()
 #: A case costs a start-up, and then about as much again for each of this many bytes.
 _BYTES_PER_UNIT = 2_000_000
 
@@ -26,6 +30,29 @@ def prepare_item(item: pytest.Item) -> None:
     test: Any = getattr(item, "function", None)
     if current := getattr(test, "_hypothesis_internal_use_settings", None):
         test._hypothesis_internal_use_settings = type(current)(current, deadline=None)
+
+
+class CaseOrder:
+    """Which cases pytest runs next, as far as that can be known."""
+
+    def __init__(self) -> None:
+        self.next_item: pytest.Item | None = None
+        self._places: dict[pytest.Item, int] = {}
+
+    def upcoming(self, item: pytest.Item) -> Iterator[tuple[Model, Case]]:
+        """From this item's own, up to the first test of the user's, which may change anything."""
+        items = itertools.takewhile(lambda each: SUBJECT in each.stash, self._items_from(item))
+        for each in items:
+            if each is item or not any(m.name in ("skip", "skipif") for m in each.iter_markers()):
+                yield each.stash[SUBJECT]()
+
+    def _items_from(self, item: pytest.Item) -> Iterable[pytest.Item]:
+        items = item.session.items
+        self._places = self._places or {each: place for place, each in enumerate(items)}
+        place = self._places.get(item, len(items))
+        if hasattr(item.config, "workerinput") or items[place + 1 : place + 2] != [self.next_item]:
+            return filter(None, [item, self.next_item])
+        return (items[index] for index in range(place, len(items)))
 
 
 class Shard(NamedTuple):

@@ -1,6 +1,7 @@
 """Removing nodes: from both ends, from side branches and from the middle."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from typing import TypeVar
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorShapeProto
 
@@ -9,20 +10,21 @@ from pytest_tvm.core.jobs import DERIVED_DIM
 from pytest_tvm.models.cutting import Cutter, ancestors, data_dependent
 from pytest_tvm.models.graph import copy_of, forget_inner_shapes, reads, rename_reads, writes
 from pytest_tvm.models.signature import Signature, signature_of
-from pytest_tvm.reduce.reducer import Reducer
+from pytest_tvm.reduce.reducer import Candidate, Reducer
 
 #: Shape, Gather and a Cast or Squeeze.
 _SHORT_WAY = 3
 Dimension = TensorShapeProto.Dimension
+K = TypeVar("K")
 
 
 def isolate(reducer: Reducer) -> None:
     """Cut the graph down to nodes that are each needed."""
     if reducer.best.trial.shape_mode == "dynamic":
-        reducer.attempt(reducer.model, reducer.feed, shape_mode="static", must_shrink=False)
+        static = Candidate(reducer.model, reducer.feed, "static", must_shrink=False)
+        reducer.first_of([(True, static)])
     seen_at = reducer.best.output
-    if seen_at and reducer.best.position.stage == "import":
-        _cut_after(reducer, seen_at)
+    cut_after_the_error(reducer)
     if not (seen_at and _grow_back_from(reducer, seen_at)):
         _halve(reducer)
         _shortest_prefix(reducer)
@@ -39,11 +41,14 @@ def drop_nodes(reducer: Reducer) -> None:
 def bypass_nodes(reducer: Reducer) -> None:
     """Wire a consumer to an earlier value, for a fault whose producer is far away."""
     for name in [name for node in reducer.model.graph.node[:-1] for name in writes(node)][::-1]:
-        for stand_in in _stand_ins(reducer, name):
-            model = copy_of(reducer.model)
-            rename_reads(model.graph, name, stand_in)
-            if keep_needed(reducer, model):
-                break
+        rewired = (_reading(reducer.model, name, each) for each in _stand_ins(reducer, name))
+        keep_needed(reducer, *rewired)
+
+
+def _reading(model: ModelProto, name: str, stand_in: str) -> ModelProto:
+    model = copy_of(model)
+    rename_reads(model.graph, name, stand_in)
+    return model
 
 
 def drop_attributes(reducer: Reducer) -> None:
@@ -58,20 +63,29 @@ def drop_attributes(reducer: Reducer) -> None:
             reducer.attempt(model, reducer.feed, must_shrink=False)
 
 
-def keep_needed(reducer: Reducer, model: ModelProto) -> bool:
-    """Try a rewired model, without what its outputs no longer need."""
-    graph = model.graph
-    nodes = [graph.node[index] for index in ancestors(graph, (each.name for each in graph.output))]
-    part = Cutter(model).cut(nodes, reducer.feed) if nodes else None
-    return bool(part and reducer.attempt(*part))
+def keep_needed(reducer: Reducer, *models: ModelProto) -> bool:
+    """Try each rewired model, without what its outputs no longer need, until one will do."""
+
+    def needed(model: ModelProto) -> tuple[ModelProto, Values] | None:
+        graph = model.graph
+        nodes = [graph.node[index] for index in ancestors(graph, (o.name for o in graph.output))]
+        return Cutter(model).cut(nodes, reducer.feed) if nodes else None
+
+    parts = filter(None, map(needed, models))
+    return bool(reducer.first_of((True, Candidate(*part)) for part in parts))
 
 
-def _keep(reducer: Reducer, indices: Sequence[int], *, as_inputs: bool = False) -> bool:
-    """Try these nodes alone."""
-    if not 0 < len(indices) < len(reducer.model.graph.node):
-        return False
-    forms = parts_with(reducer, indices, as_inputs=as_inputs)
-    return any(reducer.attempt(*each, keeps_values=True) for each in forms)
+def _keep(reducer: Reducer, *choices: Sequence[int]) -> bool:
+    """Try each of these sets of nodes alone, until one shows the fault."""
+    return bool(reducer.first_of(cut for each in choices for cut in _cuts(reducer, True, each)))
+
+
+def _cuts(
+    reducer: Reducer, tag: K, indices: Sequence[int], *, as_inputs: bool = False
+) -> Iterator[tuple[K, Candidate]]:
+    if 0 < len(indices) < len(reducer.model.graph.node):
+        for model, feed in parts_with(reducer, indices, as_inputs=as_inputs):
+            yield tag, Candidate(model, feed, keeps_values=True)
 
 
 def parts_with(
@@ -114,31 +128,33 @@ def _without_derived_dims(part: ModelProto, feed: Values, whole: Signature) -> I
         yield model
 
 
-def _cut_after(reducer: Reducer, value: str) -> None:
+def cut_after_the_error(reducer: Reducer) -> None:
     """This needs no inner values, and spares computing those of all the later nodes."""
-    model = copy_of(reducer.model)
-    del model.graph.output[:]
-    model.graph.output.add(name=value)
-    keep_needed(reducer, model)
+    if reducer.best.output and reducer.best.position.stage == "import":
+        model = copy_of(reducer.model)
+        del model.graph.output[:]
+        model.graph.output.add(name=reducer.best.output)
+        keep_needed(reducer, model)
 
 
 def _grow_back_from(reducer: Reducer, *values: str) -> bool:
     """Most faults are local: try the node alone, then with ever more of what feeds it."""
     graph = reducer.model.graph
-    depth = 1
-    previous: list[int] = []
-    while (indices := ancestors(graph, values, depth)) != previous:
-        if len(indices) == len(graph.node) or _keep(reducer, indices):
-            return True
-        depth, previous = depth * 2, indices
-    return False
+
+    def growing() -> Iterator[tuple[bool, Candidate]]:
+        depth, previous = 1, list[int]()
+        while (indices := ancestors(graph, values, depth)) != previous:
+            yield from _cuts(reducer, True, indices)
+            depth, previous = depth * 2, indices
+
+    return bool(reducer.first_of(growing())) or len(ancestors(graph, values)) == len(graph.node)
 
 
 def _halve(reducer: Reducer) -> None:
     while (count := len(reducer.model.graph.node)) > 1:
         half = (count + 1) // 2
         starts = dict.fromkeys([count - half, 0, count // 4])
-        if not any(_keep(reducer, range(start, start + half)) for start in starts):
+        if not _keep(reducer, *(range(start, start + half) for start in starts)):
             return
 
 
@@ -153,16 +169,17 @@ def _shortest_prefix(reducer: Reducer) -> None:
 def _freeze_branches(reducer: Reducer) -> None:
     """From the last node backwards, replace a node and all that only it needs by its value."""
     settled: set[str] = set()
-    while True:
-        graph = reducer.model.graph
-        open_nodes = [i for i, n in enumerate(graph.node[:-1]) if settled.isdisjoint(writes(n))]
-        if not open_nodes:
-            return
-        index = open_nodes[-1]
-        settled.update(writes(graph.node[index]))
-        rest = _needed_without(graph, index)
-        if not _keep(reducer, rest) and not _reads_a_dim(graph, index):
-            _keep(reducer, rest, as_inputs=True)
+
+    def without_each(graph: GraphProto) -> Iterator[tuple[int, Candidate]]:
+        for index in reversed(range(len(graph.node) - 1)):
+            if settled.isdisjoint(writes(graph.node[index])):
+                rest = needed_without(graph, {index})
+                yield from _cuts(reducer, index, rest)
+                if not _reads_a_dim(graph, index):
+                    yield from _cuts(reducer, index, rest, as_inputs=True)
+
+    while (index := reducer.first_of(without_each(graph := reducer.model.graph))) is not None:
+        settled.update(name for node in graph.node[index:-1] for name in writes(node))
 
 
 def _reads_a_dim(graph: GraphProto, index: int) -> bool:
@@ -177,11 +194,12 @@ def _reads_a_dim(graph: GraphProto, index: int) -> bool:
     return is_known and any(graph.node[each].op_type == "Shape" for each in nearby)
 
 
-def _needed_without(graph: GraphProto, removed: int) -> list[int]:
+def needed_without(graph: GraphProto, removed: Collection[int]) -> list[int]:
+    """What the last node still needs, once values stand in for these nodes."""
     last = len(graph.node) - 1
     kept, needed = [last], set(reads(graph.node[last]))
     for index in range(last - 1, -1, -1):
-        if index != removed and not needed.isdisjoint(writes(graph.node[index])):
+        if index not in removed and not needed.isdisjoint(writes(graph.node[index])):
             kept.append(index)
             needed.update(reads(graph.node[index]))
     return kept[::-1]
@@ -189,12 +207,17 @@ def _needed_without(graph: GraphProto, removed: int) -> list[int]:
 
 def _drop_runs(reducer: Reducer) -> None:
     """Delta debugging, for faults that need nodes that are not connected."""
+
+    def without_each(first: int, length: int) -> Iterator[tuple[int, Candidate]]:
+        count = len(reducer.model.graph.node)
+        for start in range(first, count, length):
+            yield from _cuts(reducer, start, [*range(start), *range(start + length, count)])
+
     length = len(reducer.model.graph.node) // 2
     while length:
-        start = 0
-        while start < (count := len(reducer.model.graph.node)):
-            if not _keep(reducer, [*range(start), *range(start + length, count)]):
-                start += length
+        start: int | None = 0
+        while start is not None:
+            start = reducer.first_of(without_each(start, length))
         length //= 2
 
 
@@ -205,7 +228,7 @@ def _drop_outputs(reducer: Reducer) -> None:
         del model.graph.output[:]
         model.graph.output.extend(others)
         if others:
-            reducer.attempt(model, reducer.feed, keeps_values=True)
+            reducer.first_of([(True, Candidate(model, reducer.feed, keeps_values=True))])
 
 
 def _stand_ins(reducer: Reducer, name: str) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from pytest_tvm.core.case import Wants
 from pytest_tvm.core.result import Status
 from pytest_tvm.reduce import bodies, cuts, tensors
-from pytest_tvm.reduce.reducer import Reducer, size_of
+from pytest_tvm.reduce.reducer import Budget, Reducer, size_of
 
 
 def isolate_fault(reducer: Reducer) -> None:
@@ -27,10 +27,11 @@ def make_plain(reducer: Reducer, seconds: float, wants: Wants) -> None:
     # A smaller tensor would only edge towards the limit.
     if reducer.best.status in (Status.TIMEOUT, Status.OUT_OF_MEMORY):
         return
-    with reducer.within(seconds * 0.8):
+    with reducer.within(Budget(seconds * 0.8)):
         if wants.fewest_attributes:
             cuts.drop_attributes(reducer)
         tensors.shrink_tensors(reducer)
         cuts.bypass_nodes(reducer)  # sizes that are equal now let more nodes go
-    with reducer.within(reducer.seconds_left + seconds * 0.2):
+    with reducer.within(Budget(reducer.seconds_left + seconds * 0.2)):
         tensors.simplify_inputs(reducer, only_drawn=wants.privacy)
+    reducer.confirm()

@@ -23,9 +23,9 @@ import psutil
 
 from pytest_tvm.core.marker import Mark, Marker
 from pytest_tvm.isolation.processes import kill_tree
-from pytest_tvm.isolation.protocol import Death, Request, Response
+from pytest_tvm.isolation.protocol import Death, Pulse, Request, Response
 
-_POLL_SECONDS = 0.05
+_POLLS_IN_A_SECOND = 20
 _LOG_BYTES = 8000
 
 
@@ -44,7 +44,7 @@ class Host:
         self._marker = Marker(self._context.RawValue(Mark))
         self._start_worker()
 
-    def run(self, request: Request, tell: Callable[[str], None]) -> Response:
+    def run(self, request: Request, tell: Callable[[Pulse], None]) -> Response:
         if not self._worker.is_alive():
             self.replace_worker()
         os.truncate(self._log, 0)
@@ -80,10 +80,10 @@ class Host:
         self._worker.start()
         theirs.close()
 
-    def _watch(self, request: Request, tell: Callable[[str], None]) -> Death | None:
+    def _watch(self, request: Request, tell: Callable[[Pulse], None]) -> Death | None:
         """Wait until the worker answers, dies or breaks a limit."""
         polls, told = 0, ""
-        while not wait([self._connection], _POLL_SECONDS):
+        while not wait([self._connection], 1 / _POLLS_IN_A_SECOND):
             if not self._worker.is_alive():
                 raise EOFError
             if not self._parent.is_running() or self._parent.status() == psutil.STATUS_ZOMBIE:
@@ -91,10 +91,11 @@ class Host:
             position = self._marker.position()
             if overdue := self._marker.overdue():
                 return Death(overdue, "", position)
-            if told != self._marker.progress():
-                tell(told := self._marker.progress())
             polls += 1
-            if self._resident_bytes(with_children=polls % 20 == 0) > request.memory_bytes:
+            is_due = polls % _POLLS_IN_A_SECOND == 0
+            if is_due or told != self._marker.progress():
+                tell(Pulse(position.stage, told := self._marker.progress()))
+            if self._resident_bytes(with_children=is_due) > request.memory_bytes:
                 return Death("memory", "", position)
         return None
 
@@ -144,7 +145,7 @@ def _serve(requests: IO[bytes], replies: IO[bytes], scratch: Path) -> None:
         while True:
             request = pickle.load(requests)
             if isinstance(request, Request):
-                _send(replies, host.run(request, lambda text: _send(replies, text)))
+                _send(replies, host.run(request, lambda pulse: _send(replies, pulse)))
                 continue
             with contextlib.suppress(Exception):  # the job that needs a module will say so
                 list(map(importlib.import_module, request.imports))

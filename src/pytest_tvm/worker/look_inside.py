@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from onnx import GraphProto, NodeProto
+from onnx import GraphProto, ModelProto, NodeProto
 
 from pytest_tvm.backends.builds import Builds
 from pytest_tvm.backends.onnxruntime_session import RefusalError
@@ -21,12 +21,14 @@ from pytest_tvm.core.trial import Sample, shapes_of
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.judging.in_worker.hidden import uncover
 from pytest_tvm.judging.in_worker.sighting import Watchlist
-from pytest_tvm.models.cutting import Cutter, data_dependent, exposing, lifted
-from pytest_tvm.models.graph import all_nodes, constants_of, label_of, reads, writes
+from pytest_tvm.models.cutting import Cutter, ancestors, data_dependent, exposing, lifted
+from pytest_tvm.models.graph import all_nodes, constants_of, fed_inputs, label_of, reads, writes
 from pytest_tvm.models.weights import array_of
 from pytest_tvm.worker.prepare.variations import trial_of
 
 _DO_NO_WORK = ("Constant", "Identity")
+#: Fewer compile faster than one more trial is made.
+_NODES_WORTH_CUTTING = 20
 
 
 class Looker:
@@ -77,14 +79,7 @@ class Looker:
                 if sighting.unseen:
                     found = uncover(trial, index, outputs, watchlist, sighting.unseen, self._builds)
                     if found.showing:
-                        cover, model = found.showing
-                        feeds = [
-                            sample.feed,
-                            *(s.feed for s in trial.samples[:2] if s is not sample),
-                        ]
-                        return Inside(
-                            0, 1, (Lead(cover, trial_of(trial, job.folder, model, feeds), index),)
-                        )
+                        return Inside(0, 1, _leads_to(*found.showing, job, index))
                     unjudged = found.unjudged
                 unshown &= unjudged | sighting.blank
         nodes = watchlist.nodes
@@ -92,6 +87,22 @@ class Looker:
         notes = [f"a fault in {_listed(missed)} might not have shown"] if missed else []
         inside = Inside(max(len(nodes), 1) - len(missed), max(len(nodes), 1), notes=tuple(notes))
         return _with_branches(inside, job, [n for n in nodes if n.op_type == "If"], samples)
+
+
+def _leads_to(cover: Cover, model: ModelProto, job: LookInside, index: int) -> tuple[Lead, ...]:
+    """The model's last output shows the fault. What feeds that is tried first, if it is little."""
+    trial, graph = job.trial, model.graph
+    sample, models = trial.samples[index], [model]
+    feeds = [sample.feed, *(each.feed for each in trial.samples[:2] if each is not sample)]
+    nodes = [graph.node[each] for each in ancestors(graph, [graph.output[-1].name])]
+    is_little = cover is Cover.GATE and len(graph.node) - len(nodes) > _NODES_WORTH_CUTTING
+    if is_little and (part := Cutter(model).cut(nodes, sample.feed)):
+        models.insert(0, part[0])
+    leads = []
+    for each in models:
+        own = [{value.name: feed[value.name] for value in fed_inputs(each.graph)} for feed in feeds]
+        leads.append(Lead(cover, trial_of(trial, job.folder, each, own), index))
+    return tuple(leads)
 
 
 def _with_branches(

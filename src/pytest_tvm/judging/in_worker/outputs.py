@@ -37,7 +37,7 @@ def run(job: RunTrial, builds: Builds) -> Verdict:
             build = builds.get(trial, sample)
             was_changed = was_changed or build.source.was_changed
             notes += build.source.notes
-            if trial.toolchain.only_compiles:
+            if trial.toolchain.only_compiles or job.until == "compile":
                 verdict = replace(verdict, status=Status.COMPILED)
                 continue
             watch = Watch(names_kernels=job.watch_kernels, sketches=job.looks_inside)

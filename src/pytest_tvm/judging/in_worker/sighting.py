@@ -22,7 +22,7 @@ from pytest_tvm.models.gauge import Gauge
 from pytest_tvm.models.graph import reads, writes
 from pytest_tvm.models.inference import infer
 from pytest_tvm.models.operators import elementwise, operator_of
-from pytest_tvm.models.sketches import Sketch, sketch, unmatched
+from pytest_tvm.models.sketches import Sketch, has_stray, sketch, unmatched
 
 #: The inner values that are in memory at once, for the reference and again for TVM.
 MOST_BYTES = 400 * 10**6
@@ -78,6 +78,11 @@ class Watchlist:
         results, constants = (sighted.results, sighted.constants) if sighted else ([], [])
         computed = {name: each for name, each in own.items() if name in self._variable}
         unseen = unmatched(computed, results)
+        if idle := {name for name in unseen if self._changes_nothing(name, wanted)}:
+            # TVM may drop such a node. Had it run and gone wrong, a stray tensor would be left.
+            idle -= {name for name in idle if has_stray(wanted[name].kind, wanted, results)}
+            computed = {name: each for name, each in computed.items() if name not in idle}
+            unseen = unmatched(computed, results)
         doubts = unseen - self._outputs
         fit = sum(map(self._bytes, self.with_inputs(list(doubts)))) <= MOST_BYTES
         if results and fit and 0 < len(doubts) <= _MOST_DOUBTS:
@@ -128,6 +133,14 @@ class Watchlist:
         only_moves = operator_of(node).hands_on != "none" or node.op_type in ("If", "Dropout")
         given = (sketches[each] for each in reads(node) if each in sketches)
         return not (only_moves and any(map(sketches[name].equals, given)))
+
+    def _changes_nothing(self, name: str, sketches: dict[str, Sketch]) -> bool:
+        """True for a product with 1, or a sum with 0."""
+        node = self._makers[name]
+        variable = [each for each in reads(node) if each in self._variable]
+        has_constant = len(variable) == 1 < len(reads(node))
+        given = sketches.get(variable[0]) if has_constant else None
+        return given is not None and sketches[name].equals(given)
 
     def _folded_inputs(self, node: NodeProto) -> Iterator[str]:
         """The data that a node takes from nodes which TVM may work out as it imports."""
