@@ -11,7 +11,7 @@ from pathlib import Path
 
 from harness_kit import TESTS
 
-from pytest_tvm.core.jobs import ConvertedOperators
+from pytest_tvm.core.jobs import CheckInternals
 
 FILE_NAME = "planted-typo.txt"
 
@@ -28,9 +28,9 @@ def typo_in(name, worker):
     """`name` is such as "worker.ir:dump_ir"."""
 
     def replace_worker():
-        worker.run(ConvertedOperators(), TESTS, print).answer()
+        worker.run(CheckInternals(), TESTS, print).answer()
         worker.retire()
-        worker.run(ConvertedOperators(), TESTS, print).answer()
+        worker.run(CheckInternals(), TESTS, print).answer()
 
     worker.start()
     worker.preload(__name__)
