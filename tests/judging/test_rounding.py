@@ -1,5 +1,6 @@
 """Only rounding is excused, and only up to a bound. Each model's first line says what is right."""
 
+import numpy as np
 import pytest
 from harness_kit import ZOOS
 
@@ -28,6 +29,34 @@ def test_a_fault_in_a_long_sum_is_no_rounding(lab, name, fault, culprit):
 @pytest.mark.slow
 def test_what_float16_sums_must_lose_is_excused(lab):
     assert lab.check(trap("attention_fp16")).status == "passed"
+
+
+@pytest.mark.parametrize(
+    ("graph", "opset", "x"),
+    [
+        (
+            "(float[2] x) => (float[2] y) { y = MeanVarianceNormalization <axes = [0]> (x) }",
+            29,
+            np.ones(2, "f"),
+        ),
+        (
+            "(float16[1,1,9] x) => (float16[1,1,9] y) <float[1] f = {1}> {"
+            "s = Cast <to = 10> (f)  y = InstanceNormalization (x, s, s) }",
+            22,
+            np.arange(9, dtype="e").reshape(1, 1, 9) * 100,
+        ),
+        (
+            "(float[2] x) => (float8e8m0[2] y) { y = Cast <to = 24> (x) }",
+            25,
+            np.array([1.1, 8], "f"),
+        ),
+    ],
+    ids=["a NaN from exact sums", "zeros from an overflow", "a cast that rounds down"],
+)
+def test_what_no_sum_lost_is_no_rounding(lab, graph, opset, x):
+    lab.skip_before("0.27", "the answers are for TVM 0.27")
+    lab.skip_if_mended(graph, opset, feeds=({"x": x},))
+    assert lab.check(graph, opset, feeds=({"x": x},)).status == "mismatch"
 
 
 def test_a_tie_that_the_reference_rounds_away_is_a_note(lab):

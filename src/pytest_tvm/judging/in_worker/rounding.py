@@ -90,6 +90,8 @@ def accuracy_of(single: ModelProto, local: Sample, name: str, actual: Array) -> 
             and _lies_on_ties(single, feed, name, actual)
         )
         return Accuracy(is_flip, is_flip)
+    if expected.itemsize == 1:  # only a cast gives such a float, and ONNX says how that rounds
+        return Accuracy(False, False)
     last_digits = _SLACK * (unit * _finite_size(expected) + smallest_step(expected.dtype))
     if (distance(expected, actual) <= last_digits).all():
         return Accuracy(True, True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -32,6 +32,19 @@ class Measured:
     usual: Array
     #: And when they add up as they did in the experiment, as over many equal terms.
     possible: Array
+
+
+class _Loss(NamedTuple):
+    """What one sum loses in its type."""
+
+    usual: float = 0.0
+    #: The largest error of the orders that stayed finite.
+    drift: float = 0.0
+    overflows: bool = False
+
+    @property
+    def possible(self) -> float:
+        return self.usual + _DRIFT_MARGIN * self.drift
 
 
 def measure(formula: Formula, view: NodeView, expected: Array, actual: Array) -> Measured:
@@ -68,7 +81,7 @@ def _element(
 
     What each sum may lose is carried through the rest of the formula, one sum at a time.
     """
-    losses: list[tuple[float, float]] = []
+    losses: list[_Loss] = []
     sizes: list[int] = []
 
     def evaluate(spoiled: int | None = None, error: float = 0.0) -> Array:
@@ -78,37 +91,43 @@ def _element(
             exact = np.float64(terms.sum(dtype=np.longdouble) + bias)
             if spoiled is not None:
                 return exact + error if next(numbers, None) == spoiled else exact
-            losses.append(_losses(terms, bias, exact, like.dtype if dtype is None else dtype))
+            losses.append(_loss(terms, bias, exact, like.dtype if dtype is None else dtype))
             sizes.append(terms.size)
             return exact
 
         return np.asarray(formula(Element(view, like.shape, place, add)))
 
+    def effect(number: int, error: float) -> float:
+        moved = [float(distance(exact, evaluate(number, sign * error))) for sign in (1, -1)]
+        # Sums that lose nothing in any order cannot have made a NaN, however near one lies.
+        is_lossless = not any(each.drift for each in losses)
+        return max(0.0 if is_lossless and np.isinf(each) else each for each in moved)
+
     exact = evaluate()
-    usual, possible = (
-        sum(
-            max(float(distance(exact, evaluate(number, sign * loss))) for sign in (1, -1))
-            for number, loss in enumerate(each)
-        )
-        for each in zip(*losses, strict=True)
-    )
+    usual = sum(effect(number, loss.usual) for number, loss in enumerate(losses))
+    possible = sum(effect(number, loss.possible) for number, loss in enumerate(losses))
+    # An overflow may give an infinity. It does not excuse a norm that then returns zeros.
+    if any(loss.overflows and np.isinf(evaluate(n, np.inf)) for n, loss in enumerate(losses)):
+        possible = np.inf
     return float(exact), usual, possible, sum(sizes)
 
 
-def _losses(terms: Array, bias: float, exact: float, dtype: np.dtype[Any]) -> tuple[float, float]:
-    """What one sum usually loses at most in that type, and what it possibly does."""
+def _loss(terms: Array, bias: float, exact: float, dtype: np.dtype[Any]) -> _Loss:
     if not np.isfinite(exact):
-        return 0.0, 0.0
-    spread = drift = 0.0
+        return _Loss()
+    spread, totals = 0.0, []
     for row in _rows(terms, bias):
         for partial in _partial_sums(row.astype(dtype)):
             wide = widen(partial)
             spread = max(spread, np.square(wide[np.isfinite(wide)]).sum())
-            drift = max(drift, abs(wide[-1] - exact) if np.isfinite(wide[-1]) else np.inf)
+            totals.append(wide[-1])
     spread += _ROUNDINGS_IN_A_TERM * (np.square(terms).sum() + bias * bias)
     underflow = smallest_step(dtype) * np.sqrt(terms.size)
-    usual = _SCATTER_MARGIN * (epsilon(dtype) * np.sqrt(spread) + underflow)
-    return usual, usual + _DRIFT_MARGIN * drift
+    return _Loss(
+        _SCATTER_MARGIN * (epsilon(dtype) * np.sqrt(spread) + underflow),
+        max((abs(total - exact) for total in totals if np.isfinite(total)), default=0.0),
+        not np.isfinite(totals).all(),
+    )
 
 
 def smallest_step(dtype: np.dtype[Any]) -> float:
