@@ -13,7 +13,7 @@ from pytest_tvm.core.case import Case
 from pytest_tvm.core.errors import UsageError, traceback_of
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.known import Known
-from pytest_tvm.core.result import Remedy
+from pytest_tvm.core.result import Culprit, Remedy
 from pytest_tvm.core.text import count
 from pytest_tvm.diagnosis.explain import Explainer
 from pytest_tvm.diagnosis.location import Location
@@ -63,9 +63,12 @@ class Explanation:
         self.failure = failure
         #: Of work, on whichever cores did it.
         self.seconds = 0.0
+        #: Whether an error or an interruption ended it, so that no other case should share it.
+        self.has_gone_wrong = False
         self._explainer = explainer
         self._judge = judge
         self._room = room
+        self._bug = ""
         self._is_split = is_split
         self._scratch = Path(tempfile.mkdtemp(dir=judge.scratch))
         self._remedies = explainer.remedies_for(judge, failure.first, failure.case, self._scratch)
@@ -74,13 +77,6 @@ class Explanation:
         self._cured = Task(self._with_cure)
         self._reported = Task(self._with_reproducers)
 
-    @property
-    def has_gone_wrong(self) -> bool:
-        """Whether an error or an interruption ended it, so that no other case should share it."""
-        ending = self._reported.future
-        is_right = ending.done() and not ending.exception() and not ending.result().bug
-        return not (is_right or self._scratch.exists())
-
     def work_ahead(self) -> None:
         """Does all that writes nothing. Any error waits for `faults`."""
         if self._cured.claim():
@@ -88,18 +84,24 @@ class Explanation:
 
     def faults(self, tell_cure: Callable[[Remedy], None]) -> Faults:
         """`tell_cure` hears of a workaround as soon as it has been seen to work."""
+        self.has_gone_wrong = True
         try:
             for remedy in self._early_cure().remedies:
                 if remedy.helps:
                     tell_cure(remedy)
-            return self._judge.result(self._reported)
+            faults = self._judge.result(self._reported)
+            self.has_gone_wrong = bool(faults.bug)
+            return faults
         except UsageError:
             raise
         except Exception as error:
             return Faults.as_seen(self.failure.first, bug=traceback_of(error))
         finally:
             self._faults.cancel()
-            shutil.rmtree(self._scratch, ignore_errors=True)
+            self._faults.future.add_done_callback(self._remove_files)
+
+    def _remove_files(self, _: object) -> None:
+        shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _early_cure(self) -> Cure:
         """A known fault needs no cure, and only its cause can tell whether it is known."""
@@ -110,9 +112,18 @@ class Explanation:
         return self._judge.result(self._cure)
 
     def _first_cure(self) -> Cure:
+        return self._cure_for(self.failure.first.seen_in)
+
+    def _cure_for(self, culprit: Culprit) -> Cure:
         assert self._remedies
-        with self._working():
-            return self._explainer.cure(self._remedies, self.failure.first.seen_in)
+        try:
+            with self._working():
+                return self._explainer.cure(self._remedies, culprit)
+        except UsageError:
+            raise
+        except Exception as error:  # the faults still stand
+            self._bug = traceback_of(error)
+            return Cure()
 
     def _search(self) -> Faults:
         it = self.failure
@@ -125,15 +136,15 @@ class Explanation:
         cure, faults = self._early_cure(), self._judge.result(self._faults)
         lead, *others = faults.locations
         diagnosis, failure = lead.diagnosis, self.failure
-        if self._remedies is None or not diagnosis.cause or self._is_known(lead, []):
+        if self._remedies is None or self._is_known(lead, []):
             return faults
         is_other = diagnosis.culprit.op != failure.first.seen_in.op
         if failure.may_be_known or (is_other and not cure.is_whole):
-            with self._working():
-                again = self._explainer.cure(self._remedies, diagnosis.culprit)
+            again = self._cure_for(diagnosis.culprit)
             cure = cure if _helps(cure) and not again.is_whole else again
         diagnosis = replace(diagnosis.noting(*cure.notes), remedies=cure.remedies)
-        return replace(faults, locations=[replace(lead, diagnosis=diagnosis), *others])
+        locations = [replace(lead, diagnosis=diagnosis), *others]
+        return replace(faults, locations=locations, bug=faults.bug or self._bug)
 
     def _with_reproducers(self) -> Faults:
         faults, done = self._judge.result(self._cured), list[Location]()

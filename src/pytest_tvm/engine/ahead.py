@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import threading
 from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
@@ -29,15 +30,23 @@ class _Series(Generic[T]):
         check: Callable[[Trials, Model, Case], T],
         go_on: Callable[[T], None],
     ) -> None:
-        self.scratch = pool.scratch
+        self._pool = pool
         self._trials = Trials(pool)
         self._go_on = go_on
         self._is_wanted = True
-        self.checks = {
+        self._has_begun = threading.Event()
+        self.ids = [case.id for _, case in planned]
+        self._checks = {
             case.id: Task(functools.partial(check, self._trials, model, case))
             for model, case in planned
         }
         self.task = Task(self._run)
+
+    def take(self, case: Case) -> T | None:
+        """Call it only once a core has the series. A rerun of a test runs the case again."""
+        self._has_begun.wait()
+        task = self._checks.pop(case.id, None)
+        return self._pool.result(task) if task else None
 
     def drop(self) -> None:
         """Its files go once no core works on them."""
@@ -46,7 +55,9 @@ class _Series(Generic[T]):
         self.task.future.add_done_callback(lambda _: self._trials.clear())
 
     def _run(self) -> None:
-        for task in [each for each in list(self.checks.values()) if each.claim()]:
+        tasks = [each for each in self._checks.values() if each.claim()]
+        self._has_begun.set()
+        for task in tasks:
             if self._is_wanted:
                 task.run()
             if self._is_wanted and not task.future.exception():
@@ -77,22 +88,23 @@ class Ahead(Generic[T]):
         for series in set(self._series.values()) - kept:
             self._drop(series)
         for before, group in itertools.pairwise(near):
-            model, case = group[0]
+            (model, case), (present, present_case) = group[0], near[0][0]
+            if present_case.measure or not (model is present or has_room(present, model)):
+                break
             is_new = all(each.id not in self._series for _, each in group)
             if is_new and _may_run_unasked(case) and has_room(before[0][0], model):
                 series = _Series(self._pool, group, check, self._go_on)
-                self._series |= dict.fromkeys(series.checks, series)
+                self._series |= dict.fromkeys(series.ids, series)
                 self._pool.offer(series.task)
 
     def take(self, case: Case) -> T | None:
         """Waits for the core that has the case. None if no core has taken it."""
         if (series := self._series.get(case.id)) is None:
             return None
-        if series.scratch != self._pool.scratch or not series.task.owner:
-            self._drop(series)
-            return None
-        task = series.checks.pop(case.id, None)  # a rerun of the test runs the case again
-        return self._pool.result(task) if task else None
+        if series.task.owner:
+            return series.take(case)
+        self._drop(series)
+        return None
 
     def _drop(self, series: _Series[T]) -> None:
         series.drop()

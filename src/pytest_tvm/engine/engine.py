@@ -221,7 +221,9 @@ class Engine:
                 return results.broken(result, traceback_of(error))
         if (first := verdict.finding) is None:
             return result
-        explanation = checked.explanation or self._begin(checked, first, known)
+        explanation = checked.explanation
+        if not explanation or explanation.has_gone_wrong:
+            explanation = self._begin(checked, first, known)
         notes = [*result.notes, "the test ended before this failure was explained"]
         early = msgspec.structs.replace(result, notes=notes, provisional=True)
 

@@ -78,9 +78,12 @@ class Worker:
         self._jobs_run = self._resident_bytes = 0
         #: Whether the present worker has yet to run TVM.
         self._is_fresh = True
+        self._was_interrupted = False
 
     def start(self) -> None:
         """Begin importing TVM in the background."""
+        if self._was_interrupted:
+            self.close()
         if self._host:
             return
         self.scratch = scratch_folder(os.urandom(8).hex())
@@ -186,12 +189,13 @@ class Worker:
     def interrupt(self) -> None:
         """End the job that another thread is waiting for."""
         if host := self._host:
+            self._was_interrupted = True
             kill_tree(host.pid)
 
     def close(self) -> None:
         if self._host is None:
             return
-        host, self._host = self._host, None
+        host, self._host, self._was_interrupted = self._host, None, False
         self._environment, self._preloaded = None, set()
         self._forget_worker()
         kill_tree(host.pid)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import math
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -84,8 +85,14 @@ class Machine:
     """
 
     def __init__(self, folder: Path, processes: int) -> None:
+        self._folder = folder
         #: How many jobs this process may run side by side.
         self.share = cores_each(processes)
         #: Each job holds one, and a measurement all. pytest's own thread never waits for a spare's.
         self.cores = Slots(folder / "cores", processes * (self.share + 1))
         self.gigabytes = Slots(folder / "memory", usable_memory() // GB)
+
+    def new_folder(self) -> Path:
+        """Only its owner can read it."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        return Path(tempfile.mkdtemp(dir=self._folder))

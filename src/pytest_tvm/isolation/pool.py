@@ -5,6 +5,7 @@ import contextlib
 import functools
 import itertools
 import math
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -37,6 +38,14 @@ class _Lane:
         self.workers = {Installation(): first}
         self.activity = Activity()
 
+    def note(self, **changes: Any) -> None:
+        self.activity = replace(self.activity, **changes)
+
+    def worker(self, tvm: Installation, folder: Path) -> Worker:
+        if tvm not in self.workers:
+            self.workers[tvm] = Worker(folder, self.workers[Installation()].threads, tvm)
+        return self.workers[tvm]
+
     def interrupt(self) -> None:
         for worker in list(self.workers.values()):
             worker.interrupt()
@@ -63,12 +72,10 @@ class Pool:
         """How many jobs may run side by side."""
         return self._machine.share
 
-    @property
+    @functools.cached_property
     def scratch(self) -> Path:
-        """A folder that every worker can use. It goes when the first one is closed."""
-        if self._lane is self._main:
-            self._first.start()
-        return self._first.scratch
+        """A folder that every worker can use, until the pool is closed."""
+        return self._machine.new_folder()
 
     def environment(self, tvm: Installation | None = None) -> dict[str, str]:
         """The versions of TVM and of the libraries beside it."""
@@ -93,7 +100,6 @@ class Pool:
     def offer(self, task: Task[Any], *, is_urgent: bool = False) -> None:
         """Lets a spare core take the task. Whoever needs it before then does it, in `result`."""
         if self.cores > 1:
-            _ = self.scratch
             self._first_offer = min(self._first_offer, time.monotonic())
             self._queue.put(task, is_urgent=is_urgent)
 
@@ -152,20 +158,22 @@ class Pool:
         try:
             yield
         finally:
-            self._lane.activity = Activity()
+            self._lane.note(text="", done=0, total=0)
 
     def close(self) -> None:
         with self._hiring:
             self._is_closed = True
         self._queue.close()
-        for thread, lane in self._spares.items():
-            while thread and thread.is_alive():
-                lane.interrupt()
-                thread.join(0.05)
+        while busy := [thread for thread in self._spares if thread and thread.is_alive()]:
+            for thread in busy:  # all at once, since one may wait for another
+                self._spares[thread].interrupt()
+            busy[0].join(0.05)
         for lane in (self._main, *self._spares.values()):
             for worker in lane.workers.values():
                 if worker is not self._first:
                     worker.close()
+        if "scratch" in vars(self):
+            shutil.rmtree(self.scratch, ignore_errors=True)
 
     @property
     def _lane(self) -> _Lane:
@@ -175,13 +183,11 @@ class Pool:
         lane = self._lane
         if self._is_closed and lane is not self._main:
             raise PluginError("The run has ended.")
-        if tvm not in lane.workers:
-            lane.workers[tvm] = Worker(self._folder, self._first.threads, tvm)
-        return lane.workers[tvm]
+        return lane.worker(tvm, self._folder)
 
     def _note(self, **changes: Any) -> None:
         lane = self._lane
-        lane.activity = replace(lane.activity, **changes)
+        lane.note(**changes)
         if lane is self._main:  # the user is told of one thing at a time
             self._show(lane.activity)
         self._hire()
@@ -206,10 +212,11 @@ class Pool:
             firsts = [lane.workers[Installation()] for lane in self._spares.values()]
             if not self._is_closed and len(firsts) < self.cores and all(w.is_up for w in firsts):
                 thread = threading.Thread(target=self._serve, daemon=True)
-                self._spares[thread] = _Lane(Worker(self._folder, self._first.threads))
+                self._spares[thread] = _Lane(Worker(self._folder, threads=1))
                 thread.start()
 
     def _serve(self) -> None:
         with contextlib.suppress(UsageError, PluginError):  # then the others do its share
-            self.environment()
+            with self._machine.cores.hold(1):
+                self.warning(Installation())
             self._queue.serve()

@@ -242,11 +242,11 @@ class Harness:
             self.tell_recorder(idle_shard=True, environment=environment, split=self._split)
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_protocol(
-        self, nextitem: pytest.Item | None
-    ) -> Generator[None, object, object]:
-        self._order.next_item = nextitem
-        return (yield)
+    def pytest_runtest_protocol(self) -> Generator[None, object, object]:
+        try:
+            return (yield)
+        finally:
+            self._display.end()  # after Ctrl-C too, or the terminal's cursor stays hidden
 
     @pytest.hookimpl(wrapper=True)  # so that it also comes before a skip mark takes effect
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:

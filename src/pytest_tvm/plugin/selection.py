@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import pytest
@@ -33,26 +33,31 @@ def prepare_item(item: pytest.Item) -> None:
 
 
 class CaseOrder:
-    """Which cases pytest runs next, as far as that can be known."""
+    """Which cases pytest runs next."""
 
     def __init__(self) -> None:
-        self.next_item: pytest.Item | None = None
         self._places: dict[pytest.Item, int] = {}
 
     def upcoming(self, item: pytest.Item) -> Iterator[tuple[Model, Case]]:
-        """From this item's own, up to the first test of the user's, which may change anything."""
-        items = itertools.takewhile(lambda each: SUBJECT in each.stash, self._items_from(item))
-        for each in items:
-            if each is item or not any(m.name in ("skip", "skipif") for m in each.iter_markers()):
-                yield each.stash[SUBJECT]()
+        """From this item's own, up to the first test of the user's, which may change anything.
 
-    def _items_from(self, item: pytest.Item) -> Iterable[pytest.Item]:
+        An xdist worker does not know which it will be given.
+        """
         items = item.session.items
         self._places = self._places or {each: place for place, each in enumerate(items)}
-        place = self._places.get(item, len(items))
-        if hasattr(item.config, "workerinput") or items[place + 1 : place + 2] != [self.next_item]:
-            return filter(None, [item, self.next_item])
-        return (items[index] for index in range(place, len(items)))
+        first = (
+            len(items)
+            if hasattr(item.config, "workerinput")
+            else self._places.get(item, len(items))
+        )
+        following = (items[index] for index in range(first, len(items)))
+        for each in itertools.takewhile(lambda each: SUBJECT in each.stash, following):
+            if each is item or not any(map(_may_keep_from_running, each.iter_markers())):
+                yield each.stash[SUBJECT]()
+
+
+def _may_keep_from_running(mark: pytest.Mark) -> bool:
+    return mark.name in ("skip", "skipif") or (mark.name == "xfail" and "run" in mark.kwargs)
 
 
 class Shard(NamedTuple):
