@@ -1,10 +1,11 @@
 """The one way from the engine to the workers."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.jobs import Job, Resample
@@ -13,10 +14,12 @@ from pytest_tvm.core.trial import Trial, store
 from pytest_tvm.core.verdict import NoVerdictError, Verdict
 from pytest_tvm.isolation.pool import Pool
 from pytest_tvm.isolation.tasks import Task
-from pytest_tvm.judging.acquittals import Acquittals
 from pytest_tvm.judging.own_comparison import OwnComparison
 from pytest_tvm.judging.refusals import Refusals
 from pytest_tvm.judging.runs import Runs
+
+if TYPE_CHECKING:
+    from pytest_tvm.judging.acquittals import Acquittals
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -32,7 +35,9 @@ class Judge:
         self._pool = pool
         self._own = own
         self._runs = Runs(pool, own)
-        self._acquittals: Acquittals = like._acquittals if like else Acquittals(Runs(pool))
+        self._acquittals: Callable[[], Acquittals] = (
+            like._acquittals if like else functools.cache(lambda: _new_acquittals(pool))
+        )
         self._refusals: Refusals = like._refusals if like else Refusals(Runs(pool))
 
     def deferring_to(self, own: OwnComparison | None) -> "Judge":
@@ -45,7 +50,7 @@ class Judge:
         Where a failure is likely, `alone` starts in a fresh worker and so spares the second run.
         """
         verdict = self._runs.confirmed(trial, keep_runs=keep_runs, alone=alone)
-        return self._acquittals.reviewed(verdict)
+        return self._acquittals().reviewed(verdict)
 
     def refusal(self, trial: Trial, like: Status) -> Finding | None:
         """How TVM fails up to the stage in which that status arises. Nothing is run."""
