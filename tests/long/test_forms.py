@@ -6,11 +6,12 @@ import pytest
 from edge_feeds import edge_pair, faults_in_tvm
 from forms_kit import FAMILIES
 from harness_kit import ZOOS
-from rewrite_traps import FOLDER, TRAPS, feeds_of, trap
+from rewrite_traps import FOLDER, TRAPS, feeds_of, normal, trap
 from size_programs import STEPS, edge_sizes, size_program
 
 from pytest_tvm.cli import main
 from pytest_tvm.models.graph import frozen
+from pytest_tvm.models.loading import load_model
 from pytest_tvm.rewrites.classical import lower_classical
 from pytest_tvm.rewrites.fold.folding import fold
 from pytest_tvm.rewrites.fused import unfuse_contrib
@@ -52,6 +53,17 @@ def test_adapt_writes_a_right_file_or_none(name, lab):
     if out.exists():
         found = faults_in_tvm(lab, {name: (trap(name), onnx.load(out), feeds_of(name))})
         assert found == {name: dict.fromkeys(feeds_of(name))}
+
+
+def test_a_resize_that_is_wrong_at_odd_sizes_is_mended_or_frozen(lab):
+    path, out = ZOOS / "edges" / "half_scale_odd.onnxtxt", lab.folder / "adapted.onnx"
+    assert main(["adapt", str(path), "-o", str(out)]) == 0
+    original, adapted = load_model(path), onnx.load(out)
+    [declared] = adapted.graph.input
+    dims = declared.type.tensor_type.shape.dim
+    shape = [dim.dim_value or size for dim, size in zip(dims, (1, 3, 375, 501), strict=True)]
+    feeds = {"odd": {declared.name: normal(*shape)}}
+    assert faults_in_tvm(lab, {"": (original, adapted, feeds)}) == {"": {"odd": None}}
 
 
 @pytest.mark.parametrize(
