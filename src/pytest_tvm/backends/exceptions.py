@@ -55,14 +55,25 @@ def raised(error: BaseException, model: ModelProto) -> Raised:
         words,
         way=hashlib.sha256(repr(lasting).encode()).hexdigest()[:6],
         is_deliberate=is_deliberate,
-        is_stated_limit=internals.is_stated_limit(summary(error)),
+        is_stated_limit=is_deliberate and internals.is_stated_limit(error, summary(error)),
         refuses_shape=bool(
             is_deliberate and skeleton and internals.refuses_shape(error, skeleton.guard)
         ),
         in_lowering=internals.is_in_lowering(backtrace(error)),
         shared=internals.shared_code(error, _statement(last)),
+        places=internals.places_of(error),
+        gist=_gist(error, words),
         unpacker=_place_and_words(every, error, model) if every != frames else None,
     )
+
+
+def _gist(error: BaseException, statement: str) -> str:
+    """The message's first sentence, or what failed if there is none."""
+    check, prose = internals.split_check(internals.with_short_operators(str(error)))
+    sentence = re.split(r"\.\s|\.$|\.(?=[A-Z][a-z]+,)|\n", prose.lstrip(": \n"), maxsplit=1)[0]
+    if isinstance(error, LookupError | AttributeError):  # their words say nothing alone
+        return f"{type(error).__name__}: {sentence}"
+    return sentence.strip() or (f"the check {check} fails" if check else f"{statement} fails")
 
 
 def _lasting_of_native(

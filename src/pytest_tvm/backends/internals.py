@@ -7,6 +7,7 @@ and not from a name. `degraded` says what no longer works on the TVM at hand.
 import ast
 import contextlib
 import dis
+import functools
 import itertools
 import linecache
 import os
@@ -19,17 +20,24 @@ from types import CodeType, FrameType
 from typing import Any, TypeVar
 
 import tvm
-from onnx import ModelProto, NodeProto, TensorProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+from tvm import relax, tirx
 from tvm.relax.frontend.onnx import from_onnx
 
 from pytest_tvm.backends import statements
 from pytest_tvm.backends.tvm_error import TvmError, in_tvm
+from pytest_tvm.core.imported import Kind, RelaxType
+from pytest_tvm.core.source import Place
 from pytest_tvm.core.symptom import SharedCode
 
 T = TypeVar("T")
 
 _FRONTEND = from_onnx.__code__.co_filename
 _FRONTEND_FOLDER = str(Path(_FRONTEND).parent)
+_PACKAGE = Path(tvm.__file__).parent
+_LEGALIZATIONS = _PACKAGE / "relax" / "transform" / "legalize_ops"
+#: The folders in which each operator has code of its own.
+_PER_OPERATOR = (_FRONTEND_FOLDER, str(_LEGALIZATIONS), str(_PACKAGE / "topi"))
 _CLEAR_POOL, _SET_THREADS = "vm.builtin.memory_manager.clear", "runtime.config_threadpool"
 _FASTEST_CORES = 1
 #: No release of TVM will convert these.
@@ -41,8 +49,7 @@ _PRINTED_OPERATOR = re.compile(r'ir\.Op\(span=.*?name="([\w.]+)".*?support_level
 _STATED_LIMIT = re.compile(
     r"NotImplementedError\b|(?:ValueError|AssertionError|OpAttribute\w+): .*?(?i:"
     r"\b(?:not (?:yet |currently )?support|(?:is|are|currently) unsupported|only\b.*\bsupport"
-    r"|support(?:s|ed) only|requires a statically|must be a constant|must be \w+ for relax"
-    r"|cannot handle))"
+    r"|support(?:s|ed) only|requires a statically|must be a constant|must be \w+ for relax))"
 )
 _FAILED_CHECK = re.compile(r"Check failed: (.*?)(?: is false| \([^()]* vs\. |\s*: )")
 
@@ -53,6 +60,8 @@ def degraded() -> list[str]:
         "a missing converter is an import error, which `expand` cannot cure": _tells_missing(),
         "an import error does not name its node": _tells_node(),
         "a result without a shape is not traced to the node that made it": _tells_type(),
+        "a finding does not point at its converter": bool(place_of_converter("Relu", _model())),
+        "a finding does not point at its legalization": bool(place_of_legalization("relax.add")),
         "a reworded error counts as a new one": bool(linecache.getlines(_FRONTEND)),
         "a kernel that writes nothing may pass": bool(_function(_CLEAR_POOL)),
         "TVM is timed with all its threads": bool(_function(_SET_THREADS)),
@@ -121,21 +130,73 @@ def strings_of_converter(op: str, importing: Callable[[], object]) -> set[str] |
             nodes = (node for each, _ in traceback.walk_stack(frame) for node in _nodes_in(each))
             seen.extend([converter] * (next(nodes, NodeProto()).op_type == op))
 
-    before = sys.getprofile()
-    sys.setprofile(watch)
-    try:
+    with _watching(watch):
         importing()
-    finally:
-        sys.setprofile(before)
     return _strings_in(seen[0]) if seen else None
 
 
-def kind_of_result(module: Any) -> str:
-    """Of the one value that the module returns: "dim", "shapeless" or "usual"."""
-    kind = _type_of_result(module)
-    if type(kind).__name__.startswith("Prim"):
-        return "dim"
-    return "shapeless" if getattr(kind, "shape", True) is None else "usual"
+def types_of_results(module: Any, count: int) -> list[RelaxType]:
+    """Of the values that the module returns."""
+    result = _type_of_result(module)
+    known = [dim for each in module["main"].params for dim in _dims_in(_type_of(each))]
+    # TVM declares the type's dims on lines of their own.
+    return [
+        RelaxType(_kind_of(each, known), str(each).strip().rpartition("\n")[2])
+        for each in ([result] if count == 1 else result.fields)
+    ]
+
+
+def operators_in(module: Any) -> list[str]:
+    """The Relax operator of each call, in order."""
+    parts: list[Any] = []
+    relax.analysis.post_order_visit(module["main"], parts.append)
+    called = (getattr(each, "op", None) for each in parts)
+    return [str(each.name) for each in called if isinstance(each, tvm.ir.Op)]
+
+
+def place_of_converter(op: str, like: ModelProto) -> Place | None:
+    """The method that the importer calls for that operator, at the opsets of `like`."""
+    model = _model(op)
+    del model.opset_import[:]
+    model.opset_import.extend(like.opset_import)
+    if op == "If":  # the importer converts it itself
+        model.graph.node[0].attribute.extend(
+            helper.make_attribute(name, _model().graph) for name in ("then_branch", "else_branch")
+        )
+        return _first_call(model, _takes_a_branch)
+    # What only chooses the method takes no more than the class and the opset.
+    return _first_call(model, lambda f: f.f_code.co_argcount > 2 and bool(_converter_in(f)))
+
+
+def place_of_declarations() -> Place | None:
+    """The function that reads an input's type and dims."""
+
+    def reads_one(frame: FrameType) -> bool:
+        return any(isinstance(v, ValueInfoProto) for v in _locals_in_frontend(frame).values())
+
+    return _first_call(_model("Relu"), reads_one)
+
+
+@functools.cache
+def place_of_legalization(op: str) -> Place | None:
+    """The function or the statement that is registered under that Relax operator's name."""
+    for file in map(str, sorted(_LEGALIZATIONS.glob("*.py"))):
+        if found := statements.registration_of(op, file):
+            return _place(file, *found)
+    return None
+
+
+def places_of(error: BaseException) -> tuple[Place, ...]:
+    """The last statement in each kind of an operator's own code, or else in any of TVM's."""
+    steps = [(f.f_code, line) for f, line in traceback.walk_tb(error.__traceback__)]
+    steps = [(code, line) for code, line in steps if code.co_filename.endswith(".py")]
+
+    def last_in(folder: str) -> list[Place]:
+        inside = [each for each in steps if each[0].co_filename.startswith(folder + os.sep)]
+        return [_place(code.co_filename, line, code.co_qualname) for code, line in inside[-1:]]
+
+    own = [place for folder in _PER_OPERATOR for place in last_in(folder)]
+    return tuple(own or last_in(str(_PACKAGE)))
 
 
 def release_memory() -> None:
@@ -169,9 +230,10 @@ def with_short_operators(message: str) -> str:
     return _PRINTED_OPERATOR.sub(r"\1", message)
 
 
-def is_stated_limit(summary: str) -> bool:
+def is_stated_limit(error: BaseException, summary: str) -> bool:
     """Whether the frontend says that it does not support this. It sets only a fault's gravity."""
-    return bool(_STATED_LIMIT.match(summary))
+    is_frontends = _frames(error)[-1].f_code.co_filename.startswith(_FRONTEND_FOLDER)
+    return is_frontends and bool(_STATED_LIMIT.match(summary))
 
 
 def split_check(message: str) -> tuple[str, str]:
@@ -200,8 +262,70 @@ def _function(name: str) -> Any:
 
 
 def _type_of_result(module: Any) -> Any:
-    result = module["main"].body.body
-    return getattr(result, "ty", None) or getattr(result, "struct_info", None)  # before 0.26
+    return _type_of(module["main"].body.body)
+
+
+def _type_of(value: Any) -> Any:
+    return getattr(value, "ty", None) or getattr(value, "struct_info", None)  # before 0.26
+
+
+def _kind_of(kind: Any, known: list[Any]) -> Kind:
+    """`known` are the dims of the function's inputs."""
+    if type(kind).__name__.startswith("Prim"):
+        return Kind.DIM
+    if type(kind).__name__.startswith("Shape"):
+        return Kind.SHAPE
+    shape = getattr(kind, "shape", relax.ShapeExpr([]))
+    if shape is None:
+        return Kind.SHAPELESS
+    is_known = all(any(map(dim.same_as, known)) for dim in _dims_in(kind))
+    return Kind.USUAL if is_known and isinstance(shape, relax.ShapeExpr) else Kind.UNSIZED
+
+
+def _dims_in(kind: Any) -> list[Any]:
+    sizes = getattr(getattr(kind, "shape", None), "values", None) or ()
+    return [dim for size in sizes for dim in tirx.analysis.undefined_vars(size)]
+
+
+def _takes_a_branch(frame: FrameType) -> bool:
+    takes_graph = any(isinstance(v, GraphProto) for v in _locals_in_frontend(frame).values())
+    return takes_graph and bool(frame.f_back and _nodes_in(frame.f_back))
+
+
+class _ReachedError(Exception):
+    """Ends an import at the code that was sought."""
+
+
+def _first_call(model: ModelProto, is_sought: Callable[[FrameType], bool]) -> Place | None:
+    """Where the import first calls such a function. That one does not run."""
+    found: list[CodeType] = []
+
+    def watch(frame: FrameType, event: str, argument: object) -> None:
+        if event == "call" and is_sought(frame):
+            found.append(frame.f_code)
+            raise _ReachedError
+
+    with _watching(watch):
+        _on_import(model, lambda outcome: None)
+    if not found:
+        return None
+    code = found[0]
+    line = statements.line_of_def(code.co_filename, code.co_firstlineno)
+    return _place(code.co_filename, line, code.co_qualname)
+
+
+@contextlib.contextmanager
+def _watching(watch: Callable[[FrameType, str, object], None]) -> Iterator[None]:
+    before = sys.getprofile()
+    sys.setprofile(watch)
+    try:
+        yield
+    finally:
+        sys.setprofile(before)
+
+
+def _place(file: str, line: int, function: str) -> Place:
+    return Place(Path(os.path.relpath(file, _PACKAGE)).as_posix(), line, function)
 
 
 def _frames(error: BaseException) -> list[FrameType]:
@@ -262,10 +386,11 @@ def _on_import(model: ModelProto, read: Callable[[Any], T]) -> T:
         try:
             with in_tvm():
                 return read(from_onnx(model))
-        except TvmError as raised:
-            found = read(raised.error)
+        except (TvmError, _ReachedError) as raised:
+            error = raised.error if isinstance(raised, TvmError) else raised
+            found = read(error)
             # TVM's builder complains when it is freed, so that must be now.
-            traceback.clear_frames(raised.error.__traceback__)
+            traceback.clear_frames(error.__traceback__)
             return found
 
 

@@ -114,7 +114,10 @@ def ir_text(module: Any) -> str:
 
 
 def write_ir(module: Any, path: Path) -> None:
-    text = ir_text(module)
+    write_text(ir_text(module), path)
+
+
+def write_text(text: str, path: Path) -> None:
     if len(text) > MAX_IR_BYTES:
         text = text[:MAX_IR_BYTES] + "\n# The rest is cut off.\n"
     path.parent.mkdir(parents=True, exist_ok=True)

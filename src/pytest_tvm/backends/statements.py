@@ -50,6 +50,28 @@ def skeleton_at(file: str, line: int) -> Skeleton | None:
     return Skeleton(_without_names(head), guard)
 
 
+def line_of_def(file: str, first: int) -> int:
+    """The line of the `def` that follows the decorators which begin at `first`."""
+    lines = enumerate(linecache.getlines(file)[first - 1 :], first)
+    return next((number for number, line in lines if line.lstrip().startswith("def ")), first)
+
+
+def registration_of(name: str, file: str) -> tuple[int, str] | None:
+    """The line and the name of what `f("name", …)` or `@f("name")` registers at the top level."""
+    for statement in top_level(file) if f'"{name}"' in "".join(linecache.getlines(file)) else ():
+        match statement:
+            case ast.FunctionDef(decorator_list=calls, name=function):
+                pass
+            case ast.Expr(value=ast.Call(args=[_, registered]) as call):
+                calls, function = [call], ast.unparse(registered).partition("(")[0]
+            case _:
+                continue
+        firsts = (each.args[0] for each in calls if isinstance(each, ast.Call) and each.args)
+        if any(isinstance(each, ast.Constant) and each.value == name for each in firsts):
+            return statement.lineno, function
+    return None
+
+
 def _statements_in(node: ast.AST) -> list[ast.stmt]:
     return [
         each

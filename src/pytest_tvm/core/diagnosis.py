@@ -1,10 +1,15 @@
 """What has been learned about a finding."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+
+from msgspec import structs
 
 from pytest_tvm.core.finding import Finding, Part
 from pytest_tvm.core.pipelines import ADDED_PASS
-from pytest_tvm.core.result import Culprit, Fault, Reduction, Remedy, Way
+from pytest_tvm.core.result import Culprit, Fault, Gravity, Reduction, Remedy, Way
+from pytest_tvm.core.source import Source
+
+MOST_DIFFERENCES = 10
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,7 @@ class Diagnosis:
     #: Whether the trial passes without the pass that the plugin adds to every pipeline.
     is_from_added_pass: bool = False
     remarks: tuple[str, ...] = ()
+    source: Source = field(default_factory=Source)
     # `Result` says what the rest mean.
     cause: str | None = None
     former_causes: tuple[str, ...] = ()
@@ -38,12 +44,22 @@ class Diagnosis:
         return cls(finding, culprit, finding.part)
 
     @property
+    def gravity(self) -> Gravity:
+        """A limit that a node meets only through an earlier node's fault is that one's error."""
+        gravity = self.finding.gravity
+        return Gravity.ERROR if gravity is Gravity.STATED_LIMIT and self.raiser else gravity
+
+    @property
     def notes(self) -> tuple[str, ...]:
         added = f"bare tvm.compile is right: the plugin's {ADDED_PASS} brings the fault"
         return (*self.finding.notes, *self.remarks, *[added] * self.is_from_added_pass)
 
     def noting(self, *remarks: str) -> "Diagnosis":
         return replace(self, remarks=(*self.remarks, *remarks))
+
+    def charged_to_added_pass(self) -> "Diagnosis":
+        culprit = structs.replace(self.culprit, pass_name=self.culprit.pass_name or ADDED_PASS)
+        return replace(self, culprit=culprit, is_from_added_pass=True)
 
     def as_fault(self) -> Fault:
         """Its entry in report.json."""
@@ -53,11 +69,13 @@ class Diagnosis:
             message=finding.message,
             notes=list(self.notes),
             stage=finding.position.stage,
-            gravity=finding.gravity,
+            gravity=self.gravity,
             cause=self.cause,
             former_causes=list(self.former_causes),
             way=Way(raised.error, raised.way) if raised else None,
             culprit=self.culprit if self.culprit != Culprit() else None,
+            source=self.source.places,
+            differences=list(finding.differences[:MOST_DIFFERENCES]),
             count=self.count,
             reproducer=self.reproducer,
             reduction=self.reduction,

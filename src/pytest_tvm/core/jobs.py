@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Generic, Literal, TypeVar
 
 from pytest_tvm.core.case import Case, Limits, Values
-from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.finding import Finding, Part
+from pytest_tvm.core.imported import RelaxTypes
 from pytest_tvm.core.inside import Inside
 from pytest_tvm.core.latency import Latency
-from pytest_tvm.core.result import Status
+from pytest_tvm.core.result import Culprit, Status
 from pytest_tvm.core.rewrites import RewriteStep
+from pytest_tvm.core.source import Source
 from pytest_tvm.core.toolchain import Installation, Toolchain
 from pytest_tvm.core.trial import Trial
 from pytest_tvm.core.verdict import Verdict
@@ -218,15 +220,27 @@ class SymbolicShapes(FindingJob[dict[str, list[int | str]]]):
 
 
 @dataclass(frozen=True)
-class FirstOddValue(FindingJob[tuple[int, str] | None]):
-    """The first node whose result in TVM is one of `kinds`: its index, and that kind.
-
-    A result is "shapeless" if TVM does not know its shape, and a "dim" if it is no tensor.
-    """
-
-    kinds: tuple[str, ...] = ("shapeless", "dim")
+class ImportedTypes(FindingJob[RelaxTypes]):
+    """The type that TVM gives each top-level node's results, as far as the import comes."""
 
     uses_tvm = True
+
+    def spends_worker(self, answer: RelaxTypes) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class FindSource(FindingJob[Source]):
+    """The places in TVM that the fault goes through."""
+
+    uses_tvm = True
+    culprit: Culprit
+    part: Part
+    #: The fault in its smallest model so far.
+    small: Finding
+
+    def spends_worker(self, answer: Source) -> bool:
+        return False
 
 
 @dataclass(frozen=True)
@@ -268,11 +282,15 @@ class SaveValues(FindingJob[None]):
 
 
 @dataclass(frozen=True)
-class DumpIr(FindingJob[None]):
-    """Import and compile once more, writing the IR. It stops short of a pass that fails."""
+class DumpIr(TrialJob[None]):
+    """Import and compile once more, writing the IR. It stops short of a node or pass that fails."""
 
     uses_tvm = True
-    folder: Path
+    #: How the trial fails, if it does.
+    finding: Finding | None = None
+
+    def spends_worker(self, answer: None) -> bool:
+        return self.finding is not None
 
 
 @dataclass(frozen=True)

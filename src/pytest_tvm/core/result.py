@@ -8,6 +8,7 @@ from msgspec import Meta, Struct, field
 
 from pytest_tvm.core.generated import is_generated
 from pytest_tvm.core.latency import Latency
+from pytest_tvm.core.source import Place
 
 
 class Status(enum.StrEnum):
@@ -186,6 +187,9 @@ class Fault(Struct, frozen=True, kw_only=True):
     #: None unless TVM raised an exception.
     way: Way | None = None
     culprit: Culprit | None = None
+    #: Where in TVM to look for it.
+    source: list[Place] = []
+    differences: list[Difference] = []
     #: How many nodes fail with this cause.
     count: int = 1
     reproducer: str | None = None
@@ -215,6 +219,8 @@ class Result(Struct, frozen=True, kw_only=True):
     culprit: Culprit | None = None
     #: A folder, relative to the results folder.
     reproducer: str | None = None
+    #: The folder that --tvm-dump-ir has filled, likewise.
+    ir: str | None = None
     #: "changed" on a skipped case means that it passed in the baseline: lost coverage.
     baseline: BaselineVerdict | None = None
     #: Whether a skip is meant: the user asked for it, or the baseline records it.

@@ -6,6 +6,7 @@
 from dataclasses import dataclass, field
 
 from pytest_tvm.core.result import Status
+from pytest_tvm.core.source import Place
 
 #: Stands for a pass where compiling fails outside any.
 CODEGEN = "codegen"
@@ -39,13 +40,17 @@ class Raised:
     way: str = field(default="", compare=False)
     #: Whether the statement is a `raise` or an `assert`, and so a check that someone wrote.
     is_deliberate: bool = field(default=False, compare=False)
-    #: Whether the frontend says that it does not support this.
+    #: Whether a check in the frontend says that it does not support this.
     is_stated_limit: bool = field(default=False, compare=False)
     #: Whether the importer refused a Shape's result, before it called any converter.
     refuses_shape: bool = field(default=False, compare=False)
     #: Whether it came from TOPI, the code that lowers operators.
     in_lowering: bool = field(default=False, compare=False)
     shared: SharedCode | None = field(default=None, compare=False)
+    #: Its last statements in TVM's converters, legalizations and TOPI.
+    places: tuple[Place, ...] = field(default=(), compare=False)
+    #: The message in a few words.
+    gist: str = field(default="", compare=False)
     #: The place and the words, had the frames that unpack a C++ call's arguments counted.
     unpacker: tuple[str, str] | None = field(default=None, compare=False)
 

@@ -7,12 +7,15 @@ from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
 from pytest_tvm.core.diagnosis import Diagnosis
 from pytest_tvm.core.finding import Finding, Part
-from pytest_tvm.core.jobs import DERIVED_DIM, FirstOddValue
+from pytest_tvm.core.imported import Kind, RelaxTypes
+from pytest_tvm.core.jobs import DERIVED_DIM, ImportedTypes
 from pytest_tvm.core.result import Culprit, Status
 from pytest_tvm.core.text import shorten
+from pytest_tvm.diagnosis.location import Location
 from pytest_tvm.judging.judge import Judge
 from pytest_tvm.models.cutting import Cutter, data_dependent
 from pytest_tvm.models.graph import copy_of, fed_inputs, label_of, writes
+from pytest_tvm.models.oddities import first_odd_node
 from pytest_tvm.models.operators import operator_of
 from pytest_tvm.models.signature import declared_type, signature_of
 from pytest_tvm.reduce.reducer import Reducer
@@ -22,34 +25,43 @@ _USUAL_TYPES = [np.dtype(name) for name in ("float32", "int64", "int32")]
 
 
 def with_culprit(
-    diagnosis: Diagnosis, reducer: Reducer, judge: Judge, producer: Finding | None
-) -> Diagnosis:
+    location: Location, reducer: Reducer, judge: Judge, producer: Finding | None
+) -> Location:
     """The culprit is the node that goes wrong first. A later one may be the one that raises."""
-    best = reducer.best
-    nodes = list(best.model.graph.node)
-    origin = first_working_node(best.model.graph)
-    dims = reducer.dims if best.trial.shape_mode == "dynamic" else {}
-    if any(DERIVED_DIM in str(dims.get(name)) for name in writes(origin)):
-        # That node may be there only because no input could have its result's dims.
-        odd = judge.ask(FirstOddValue(best, ("shapeless",)))
-        origin = nodes[odd[0] if odd else -1]
-    named = Culprit(origin.op_type, label_of(origin))
+    best, diagnosis = reducer.best, location.diagnosis
+    graph = best.model.graph
     raised_in = best.seen_in if best.seen_in.op else diagnosis.culprit
-    # The node that was judged wrong, or the one that raises inside an If.
-    if raised_in.op and (best.status is Status.MISMATCH or len(nodes) == 1):
-        named = raised_in
+    types: RelaxTypes = {}
     if producer:
-        named = producer.seen_in
-        note = f"{named.op} is wrong even alone; {nodes[-1].op_type} trips on it"
+        named = former = producer.seen_in
+        note = f"{named.op} gives a wrong result before {graph.node[-1].op_type} raises"
         diagnosis = diagnosis.noting(note)
-    raiser = (
-        raised_in.op if best.status is Status.IMPORT_ERROR and raised_in.op != named.op else None
-    )
+    elif raised_in.op and (best.status is Status.MISMATCH or len(graph.node) == 1):
+        named = former = raised_in  # it was judged wrong, or it raises inside an If
+    else:
+        types = judge.ask(ImportedTypes(best)) if len(graph.node) > 1 else {}
+        guess, odd = _by_structure(reducer, types), first_odd_node(graph, types)
+        former, named = (Culprit(n.op_type, label_of(n)) for n in (guess, odd or guess))
+    is_another = best.status is Status.IMPORT_ERROR and raised_in.op != named.op
+    raiser = raised_in.op if is_another else None
     if raiser and not producer:
         note = f"the error is raised in {raiser}, on what comes from {named.op}"
         diagnosis = diagnosis.noting(note)
     culprit = Culprit(named.op, named.node, diagnosis.culprit.pass_name)
-    return replace(diagnosis, culprit=culprit, raiser=raiser)
+    diagnosis = replace(diagnosis, culprit=culprit, raiser=raiser)
+    return replace(location, diagnosis=diagnosis, former_op=former.op, types=types)
+
+
+def _by_structure(reducer: Reducer, types: RelaxTypes) -> NodeProto:
+    """The culprit where no result is odd. 5c7d92b chose it in any case."""
+    graph = reducer.model.graph
+    origin = first_working_node(graph)
+    dims = reducer.dims if reducer.best.trial.shape_mode == "dynamic" else {}
+    if not any(DERIVED_DIM in str(dims.get(name)) for name in writes(origin)):
+        return origin
+    # That node may be there only because no input could have its result's dims.
+    shapeless = {name for name, each in types.items() if each.kind is Kind.SHAPELESS}
+    return next((n for n in graph.node if shapeless.intersection(n.output)), graph.node[-1])
 
 
 def first_working_node(graph: GraphProto) -> NodeProto:

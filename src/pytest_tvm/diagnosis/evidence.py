@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 import onnx
 
 from pytest_tvm.core.finding import Finding, Part
-from pytest_tvm.core.jobs import FirstOddValue, IgnoredAttributes
+from pytest_tvm.core.imported import Kind, RelaxTypes
+from pytest_tvm.core.jobs import IgnoredAttributes, ImportedTypes
 from pytest_tvm.core.result import Culprit, Status
 from pytest_tvm.core.symptom import Symptom
 from pytest_tvm.diagnosis.location import Location, Method
 from pytest_tvm.judging.judge import Judge
-from pytest_tvm.models.graph import all_graphs
+from pytest_tvm.models.graph import all_graphs, writes
+from pytest_tvm.models.oddities import first_odd_node
 
 _DO_NO_WORK = ("Constant", "Identity", "If")
 
@@ -27,8 +29,10 @@ class Evidence:
     #: Those of its operators that do any work: at the top, and inside bodies.
     working_outside: tuple[str, ...] = ()
     working_inside: tuple[str, ...] = ()
-    #: Which of `ops` first has an odd result in TVM, and how: "shapeless", or a "dim".
-    odd_value: tuple[int, str] | None = None
+    #: Which of `ops` first has a result in TVM that is shapeless or a dim, and which of the two.
+    odd_value: tuple[int, Kind] | None = None
+    #: Whether TVM makes a shape of the culprit's result, though no Shape comes before it.
+    makes_up_a_shape: bool = False
     #: The operator that raises, and a list-valued attribute of it that TVM ignores.
     ignored_list: tuple[str, str] | None = None
     #: Whether TVM ignores every attribute of the operator that is wrong.
@@ -49,8 +53,14 @@ class Evidence:
 
 def at_hand(location: Location) -> Evidence:
     """What takes no experiment."""
-    diagnosis = location.diagnosis
-    return Evidence(diagnosis.finding.symptom, diagnosis.culprit, diagnosis.part)
+    diagnosis, types = location.diagnosis, location.types
+    odd = first_odd_node(location.smallest.model.graph, types) if types else None
+    return Evidence(
+        diagnosis.finding.symptom,
+        diagnosis.culprit,
+        diagnosis.part,
+        makes_up_a_shape=bool(odd and types[writes(odd)[0]].kind is Kind.SHAPE),
+    )
 
 
 def gather(judge: Judge, location: Location) -> Evidence:
@@ -68,14 +78,23 @@ def gather(judge: Judge, location: Location) -> Evidence:
         for graph in all_graphs(smallest.model.graph)
     )
     may_be_odd = len(ops) > 1 or (raised and raised.site)
+    types = (location.types or judge.ask(ImportedTypes(smallest))) if may_be_odd else {}
     return replace(
         evidence,
         ops=ops,
         working_outside=outside,
         working_inside=sum(bodies, ()),
-        odd_value=judge.ask(FirstOddValue(smallest)) if may_be_odd else None,
+        odd_value=_first_odd_value(smallest, types),
         ignored_list=_ignored_list(judge, smallest),
     )
+
+
+def _first_odd_value(smallest: Finding, types: RelaxTypes) -> tuple[int, Kind] | None:
+    for index, node in enumerate(smallest.model.graph.node):
+        found = types.get(next(iter(writes(node)), ""))
+        if found and found.kind in (Kind.SHAPELESS, Kind.DIM):
+            return index, found.kind
+    return None
 
 
 def _ignored_list(judge: Judge, smallest: Finding) -> tuple[str, str] | None:

@@ -12,18 +12,20 @@ from pytest_tvm.core.diagnosis import Diagnosis
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.known import Known
 from pytest_tvm.core.outdir import OutDir
+from pytest_tvm.core.pipelines import ADDED_PASS
 from pytest_tvm.core.result import Culprit, Status
 from pytest_tvm.diagnosis import steps
 from pytest_tvm.diagnosis.locate import locate
-from pytest_tvm.diagnosis.location import Location
+from pytest_tvm.diagnosis.location import Location, Method
 from pytest_tvm.isolation.client import WorkerDiedError
 from pytest_tvm.isolation.machine import GB
 from pytest_tvm.judging.judge import Judge
+from pytest_tvm.models.cutting import ancestors
 from pytest_tvm.models.files import file_digest
-from pytest_tvm.models.graph import count_nodes
+from pytest_tvm.models.graph import count_nodes, writes
 from pytest_tvm.models.weights import weight_bytes
 from pytest_tvm.reduce.reducer import Budget
-from pytest_tvm.reproducer import record
+from pytest_tvm.reproducer import known_bugs, record
 from pytest_tvm.reproducer.folder import FolderWriter
 
 #: What a badly broken TVM can cost one run: multiples of --tvm-reduce, folders and bytes.
@@ -73,9 +75,10 @@ class Explainer:
         with self._on_the_clock(case.wants.time_budget and not (known and known.status.is_red)):
             try:
                 location = locate(judge, finding, case.wants, scratch, budget, recorded)
-                location = steps.name(judge, location, case.wants)
+                location = steps.place_in_tvm(judge, steps.name(judge, location, case.wants))
             except (WorkerDiedError, OSError) as error:
                 notes.append(_setback(error))
+        notes += [bug.note] if (bug := known_bugs.matching(location.diagnosis)) else []
         return replace(location, diagnosis=location.diagnosis.noting(*notes))
 
     def remedies_for(
@@ -107,21 +110,26 @@ class Explainer:
         with self._on_the_clock(wants.time_budget):
             try:
                 name = self._out.place_for(f"repro/{cause}")
-                if not (wants.shared_causes and self._is_written(name)):
-                    diagnosis = steps.try_without_added_pass(judge, diagnosis)
                 with self._out.lock(cause):
-                    location = replace(location, diagnosis=diagnosis)
-                    if not self._is_written(name) and (
+                    is_own = not self._is_written(name)
+                    if is_own and (
                         problem := self._write(judge, location, name, first, case, scratch, seconds)
                     ):
                         return diagnosis.noting(f"no reproducer: {problem}")
                 written = record.read_record(self._out.path / name)
+                if is_own and written.bare and written.bare.is_red:
+                    diagnosis = diagnosis.noting(f"the reproducer fails without {ADDED_PASS} too")
+                elif is_own or not wants.shared_causes:
+                    diagnosis = steps.try_without_added_pass(judge, diagnosis)
             except (WorkerDiedError, OSError) as error:
                 return diagnosis.noting(_setback(error))
-        ops = [node.op for node in written.graph.nodes] if written.graph else []
-        if seconds and diagnosis.culprit.op and 1 < len(ops) <= _LISTED_NODES:
+        if ops := _needed_together(location, written if is_own else None):
             diagnosis = diagnosis.noting(f"the fault needs these together: {', '.join(ops)}")
-        return replace(diagnosis, reproducer=name, reduction=written.reduction)
+        if is_own and written.known_bug and written.known_bug not in diagnosis.remarks:
+            diagnosis = diagnosis.noting(written.known_bug)  # the node's values are in sight there
+        diagnosis = diagnosis.noting(*written.notes_for(case.label))
+        source = diagnosis.source.or_lowered_as(written.source)
+        return replace(diagnosis, reproducer=name, reduction=written.reduction, source=source)
 
     @contextlib.contextmanager
     def _on_the_clock(self, is_charged: bool) -> Iterator[None]:
@@ -159,10 +167,24 @@ class Explainer:
             scratch / name,
             self._start,
         )
-        if not writer.write(forms, scratch / "anonymous", wants_privacy=case.wants.privacy):
+        if not writer.write(
+            forms, scratch / "anonymous", seconds / 4, wants_privacy=case.wants.privacy
+        ):
             return f"it would take this run's reproducers over {MAX_REPRODUCER_BYTES // GB} GB"
         self._out.copy_folder(scratch / name, name, last=record.FILE_NAME)
         return None
+
+
+def _needed_together(location: Location, own: record.Record | None) -> list[str]:
+    """The operators of the case's own smallest model, if it was tried without each of them."""
+    graph = location.smallest.model.graph
+    if location.method is not Method.CUT or not location.diagnosis.culprit.op:
+        return []
+    ops = [node.op_type for node in graph.node]
+    is_connected = len(ancestors(graph, writes(graph.node[-1]))) == len(ops)
+    if own and own.graph:  # smaller tensors may have let more nodes go
+        ops = min(ops, [node.op for node in own.graph.nodes], key=len)
+    return ops if is_connected and 1 < len(ops) <= _LISTED_NODES else []
 
 
 def _setback(error: WorkerDiedError | OSError) -> str:

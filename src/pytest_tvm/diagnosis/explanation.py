@@ -15,6 +15,7 @@ from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.known import Known
 from pytest_tvm.core.result import Culprit, Remedy
 from pytest_tvm.core.text import count
+from pytest_tvm.diagnosis import steps
 from pytest_tvm.diagnosis.explain import Explainer
 from pytest_tvm.diagnosis.location import Location
 from pytest_tvm.diagnosis.search import Faults, FaultSearch
@@ -103,6 +104,12 @@ class Explanation:
     def _remove_files(self, _: object) -> None:
         shutil.rmtree(self._scratch, ignore_errors=True)
 
+    def as_in(self, location: Location, first: Finding) -> Location:
+        """The same fault as another opset shows it, which may have another converter."""
+        diagnosis = replace(location.diagnosis, finding=first)
+        other = replace(location, diagnosis=diagnosis, smallest=first)
+        return steps.place_in_tvm(self._judge, other)
+
     def _early_cure(self) -> Cure:
         """A known fault needs no cure, and only its cause can tell whether it is known."""
         if self._remedies is None or self.failure.may_be_known:
@@ -160,10 +167,6 @@ class Explanation:
                 except Exception as error:  # what was found stands
                     rest = faults.locations[number:]
                     return replace(faults, locations=done + rest, bug=traceback_of(error))
-            diagnosis = location.diagnosis
-            if done and diagnosis.reduction and diagnosis.reduction.verified == "not verified":
-                ending = f"the rest gives {diagnosis.finding.status}, but no script shows that"
-                return replace(faults, locations=done, searched="some", ending=ending)
             done.append(location)
         return replace(faults, locations=done)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pytest_tvm.core.finding import Part
 from pytest_tvm.core.result import Status
-from pytest_tvm.core.symptom import Symptom
+from pytest_tvm.core.symptom import DECLARED_SHAPE, Symptom
 from pytest_tvm.core.text import slug
 from pytest_tvm.diagnosis.location import Location, Method
 
@@ -51,6 +51,8 @@ def other_ids(location: Location) -> list[str]:
     if host and host != symptom and (host.status, seen.position.stage) == (seen.status, "run"):
         symptoms.append(host)
     ids = [f"*{ending_for(each, location.wrong_pass)}" for each in symptoms]
+    if symptom.how == DECLARED_SHAPE:  # 5c7d92b named a later node that repeats the wrong shape
+        ids += [cause_id(each.op, ending_for(each, location.wrong_pass)) for each in symptoms]
     ending = ending_for(symptom, location.wrong_pass)
     if diagnosis.part is not Part.NODE or location.method is Method.UNFINISHED:
         ids.append(f"*{ending}")

@@ -89,7 +89,7 @@ def _with_culprit(judge: Judge, location: Location, reducer: Reducer, wants: Wan
     producer = wrong_producer(reducer)
     if producer and wants.shared_causes:  # the error is only its consequence
         return replace(location, diagnosis=Diagnosis.as_seen(producer), smallest=producer)
-    return replace(location, diagnosis=with_culprit(location.diagnosis, reducer, judge, producer))
+    return with_culprit(location, reducer, judge, producer)
 
 
 def _as_recorded(location: Location, recorded: str | None) -> Location | None:

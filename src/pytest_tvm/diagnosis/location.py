@@ -1,10 +1,11 @@
 """Where a fault lies, and how that was found out."""
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pytest_tvm.core.diagnosis import Diagnosis
 from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.imported import RelaxTypes
 
 
 class Method(enum.Enum):
@@ -31,3 +32,7 @@ class Location:
     wrong_pass: str | None = None
     #: The first operator after the coarse cuts alone. 70f5ec0 named causes after it.
     coarse_op: str | None = None
+    #: The operator that 5c7d92b took for the culprit.
+    former_op: str | None = None
+    #: Of the values in `smallest`, if the search for the culprit has asked for them.
+    types: RelaxTypes = field(default_factory=dict)

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from onnx import NodeProto
 
+from pytest_tvm.core.imported import Kind
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.symptom import CODEGEN, Raised
 from pytest_tvm.diagnosis.evidence import Evidence
@@ -19,6 +20,11 @@ Rule = Callable[[Evidence], str | None]
 
 #: The one pass in which each operator has code of its own.
 _PER_OPERATOR = "LegalizeOps"
+
+
+def made_up_shape(facts: Evidence) -> str | None:
+    """Concat of constants into ReduceSum, or into Abs: its result is a shape and no tensor."""
+    return cause_id(facts.culprit.op, "gives-a-shape") if facts.makes_up_a_shape else None
 
 
 def refused_shape(facts: Evidence) -> str | None:
@@ -65,7 +71,7 @@ def ignored_list(facts: Evidence) -> str | None:
 def shapeless_result(facts: Evidence) -> str | None:
     """Slice into ArgMax, and Slice into LayerNormalization: who trips on it is chance."""
     match _error(facts), facts.odd_value:
-        case Raised(site=site), (index, "shapeless") if index < len(facts.ops) - 1 or site:
+        case Raised(site=site), (index, Kind.SHAPELESS) if index < len(facts.ops) - 1 or site:
             return cause_id(_family(facts.ops[index]), "shapeless")
     return None
 
@@ -73,7 +79,7 @@ def shapeless_result(facts: Evidence) -> str | None:
 def dim_as_tensor(facts: Evidence) -> str | None:
     """Shape and Gather into Abs, or into Min: a converter takes a dim for a tensor."""
     match _error(facts), facts.odd_value:
-        case Raised(), (index, "dim") if index < len(facts.ops) - 1:
+        case Raised(), (index, Kind.DIM) if index < len(facts.ops) - 1:
             return "dim-as-tensor"
     return None
 
@@ -118,7 +124,7 @@ def lowering_error(facts: Evidence) -> str | None:
 
 
 #: For a model of the user's, where each operator that is blocked keeps its own cause.
-ALWAYS: list[Rule] = [refused_shape]
+ALWAYS: list[Rule] = [made_up_shape, refused_shape]
 #: For a hunt, which reports each mistake once.
 SHARED: list[Rule] = [
     *ALWAYS,

@@ -8,9 +8,8 @@ from msgspec import structs
 
 from pytest_tvm.core.case import Wants
 from pytest_tvm.core.diagnosis import Diagnosis
-from pytest_tvm.core.finding import Finding, Part
-from pytest_tvm.core.jobs import IsDecomposed
-from pytest_tvm.core.pipelines import ADDED_PASS
+from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.jobs import FindSource
 from pytest_tvm.diagnosis import evidence, rules
 from pytest_tvm.diagnosis.ids import other_ids, own_cause
 from pytest_tvm.diagnosis.locate import cut_down
@@ -19,35 +18,40 @@ from pytest_tvm.isolation.client import WorkerDiedError
 from pytest_tvm.judging.judge import Judge
 from pytest_tvm.reduce.reducer import Budget, Reducer
 from pytest_tvm.reduce.steps import make_plain
+from pytest_tvm.reproducer.experiments import without_added_pass
 
 
 def name(judge: Judge, location: Location, wants: Wants) -> Location:
     """Gives the fault its cause."""
-    if wants.shared_causes:
-        shared = rules.cause_by(rules.SHARED, evidence.gather(judge, location))
-    else:
-        shared = rules.cause_by(rules.ALWAYS, evidence.at_hand(location))
-    cause = shared or own_cause(location)
-    others = tuple(each for each in other_ids(location) if each != cause)
+    table = rules.SHARED if wants.shared_causes else rules.ALWAYS
+    facts = evidence.gather(judge, location) if wants.shared_causes else evidence.at_hand(location)
+    cause = rules.cause_by(table, facts) or own_cause(location)
+    ids = other_ids(location)
+    if location.former_op not in (None, facts.culprit.op):
+        culprit = structs.replace(facts.culprit, op=location.former_op)
+        former = replace(location, diagnosis=replace(location.diagnosis, culprit=culprit))
+        shared = rules.cause_by(table, replace(facts, culprit=culprit, makes_up_a_shape=False))
+        ids += filter(None, [shared, own_cause(former)])
+    others = tuple(each for each in dict.fromkeys(ids) if each != cause)
     diagnosis = replace(location.diagnosis, cause=cause, former_causes=others)
+    return replace(location, diagnosis=diagnosis)
+
+
+def place_in_tvm(judge: Judge, location: Location) -> Location:
+    """Gives the fault its places in TVM's source."""
+    diagnosis = location.diagnosis
+    if diagnosis.finding.is_objection:
+        return location
+    job = FindSource(diagnosis.finding, diagnosis.culprit, diagnosis.part, location.smallest)
+    with contextlib.suppress(WorkerDiedError):
+        diagnosis = replace(diagnosis, source=judge.ask(job).or_lowered_as(diagnosis.source))
     return replace(location, diagnosis=diagnosis)
 
 
 def try_without_added_pass(judge: Judge, diagnosis: Diagnosis) -> Diagnosis:
     """Finds out whether the fault comes from the pass that the plugin adds to every pipeline."""
-    finding, toolchain = diagnosis.finding, diagnosis.finding.trial.toolchain
-    is_later = finding.position.stage != "import" and diagnosis.part is Part.NODE
-    if not is_later or toolchain.is_slow_to_repeat:
-        return diagnosis
-    with contextlib.suppress(WorkerDiedError):
-        if not judge.ask(IsDecomposed(finding)):
-            return diagnosis
-    bare = replace(finding.trial, toolchain=replace(toolchain, is_bare=True))
-    if not judge.probe(bare).status.is_green:
-        return diagnosis
-    pass_name = diagnosis.culprit.pass_name or ADDED_PASS
-    culprit = structs.replace(diagnosis.culprit, pass_name=pass_name)
-    return replace(diagnosis, culprit=culprit, is_from_added_pass=True)
+    bare = without_added_pass(judge, diagnosis)
+    return diagnosis.charged_to_added_pass() if bare and bare.status.is_green else diagnosis
 
 
 def reduce(

@@ -53,8 +53,7 @@ class Explanations:
         lead, *others = faults.locations
         if first is explanation.failure.first or lead.diagnosis.finding.symptom != first.symptom:
             return faults
-        lead = replace(lead, diagnosis=replace(lead.diagnosis, finding=first))
-        return replace(faults, locations=[lead, *others])
+        return replace(faults, locations=[explanation.as_in(lead, first), *others])
 
     def without_device(self, judge: Judge, failure: Failure, room: Room) -> Faults:
         """A fault that the host shows too can still get its cause and its reproducer there."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from pytest_tvm.core.case import Case
-from pytest_tvm.core.diagnosis import Diagnosis
+from pytest_tvm.core.diagnosis import MOST_DIFFERENCES, Diagnosis
 from pytest_tvm.core.errors import OUR_BUG
 from pytest_tvm.core.result import Fault, Result, Status
 from pytest_tvm.core.verdict import Verdict
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from pytest_tvm.diagnosis.search import Faults
 
 _STAGES = ("import", "compile", "run")
-_DIFFERENCES = 10
 
 
 def result_of(
@@ -47,7 +46,7 @@ def result_of(
         tvm=tvm,
         model_sha256=digest,
         model_inputs={name: str(each) for name, each in inputs.items()},
-        differences=list(finding.differences[:_DIFFERENCES]) if finding else [],
+        differences=list(finding.differences[:MOST_DIFFERENCES]) if finding else [],
         log=verdict.log,
         operators=list(case.operators),
         provisional=model.has_changed(),
@@ -78,7 +77,7 @@ def with_faults(result: Result, model: Model, faults: "Faults", seconds: float) 
         searched=faults.searched,
         seconds=result.seconds | times,
         unsupported_ops=list(lead.finding.unsupported_ops),
-        differences=list(lead.finding.differences[:_DIFFERENCES]),
+        differences=first.differences,
         log=lead.finding.log,
         reduction=lead.reduction,
         remedies=list(lead.remedies),

@@ -17,7 +17,7 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from pytest_tvm.core.errors import InvalidModelError
 from pytest_tvm.core.text import quoted
-from pytest_tvm.models.graph import all_tensors, copy_of
+from pytest_tvm.models.graph import all_tensors, copy_of, count_nodes
 from pytest_tvm.models.impostors import refuse_impostor
 from pytest_tvm.models.wire import LARGE_TENSOR_BYTES, point_at
 
@@ -25,6 +25,7 @@ from pytest_tvm.models.wire import LARGE_TENSOR_BYTES, point_at
 MAX_EMBEDDED_BYTES = 2 * 10**9
 #: For one input or one stored tensor.
 MAX_TENSOR_BYTES = 2 * 10**9
+_FEW_NODES = 40
 _BITS_IN_NAME = {"INT4": 4, "FLOAT4": 4, "INT2": 2, "FLOAT6": 6}
 
 
@@ -179,3 +180,8 @@ def _read_in(tensor: TensorProto) -> None:
         tensor.raw_data = file.read(length)
     del tensor.external_data[:]
     tensor.ClearField("data_location")
+
+
+def is_small(model: ModelProto) -> bool:
+    """Whether an experiment on it takes next to no time."""
+    return not weight_bytes(model) and count_nodes(model) <= _FEW_NODES

@@ -3,12 +3,13 @@
 import contextlib
 import shutil
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import onnx
-from onnx import ModelProto, ValueInfoProto, numpy_helper
+from onnx import ModelProto
 
 from pytest_tvm.core.case import Value
 from pytest_tvm.core.diagnosis import Diagnosis
@@ -18,29 +19,30 @@ from pytest_tvm.core.result import Culprit, Reduction, Status
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.trial import Sample
 from pytest_tvm.isolation.client import WorkerDiedError
-from pytest_tvm.isolation.machine import GB
 from pytest_tvm.judging.judge import Judge
 from pytest_tvm.models.cutting import declare
 from pytest_tvm.models.graph import (
     copy_of,
     count_nodes,
-    fed_inputs,
     holds,
     label_of,
     reads,
     writes,
 )
-from pytest_tvm.models.weights import weight_bytes, with_weights
 from pytest_tvm.reduce.anonymous import anonymous
-from pytest_tvm.reproducer import devices, issue, record, regression
+from pytest_tvm.reproducer import devices, issue, known_bugs, record, regression
+from pytest_tvm.reproducer.attachments import pack
+from pytest_tvm.reproducer.experiments import Experiments, experiments_on
+from pytest_tvm.reproducer.facts import Facts
+from pytest_tvm.reproducer.model_files import save_model, save_samples
 from pytest_tvm.reproducer.privacy import without_local_paths, without_metadata
 from pytest_tvm.reproducer.record import Original
 from pytest_tvm.reproducer.script import (
-    model_as_text,
     pipeline_file,
     pipeline_folder,
     render_script,
 )
+from pytest_tvm.reproducer.title import headline
 
 _DRAWN_NODES = 150
 _ENDS_ITS_PROCESS = (Status.CRASH, Status.TIMEOUT, Status.OUT_OF_MEMORY)
@@ -76,8 +78,13 @@ class FolderWriter:
         self._folder = folder
         self._start = start
 
-    def write(self, forms: list[Finding], scratch: Path, *, wants_privacy: bool) -> bool:
-        """Takes the first of the fault's forms whose script shows it, or else the last."""
+    def write(
+        self, forms: list[Finding], scratch: Path, seconds: float, *, wants_privacy: bool
+    ) -> bool:
+        """Takes the first of the fault's forms whose script shows it, or else the last.
+
+        `seconds` is for the search for what sets the fault off.
+        """
         script = None
         for number, form in enumerate(forms):
             public = anonymous(form, self._judge, scratch / str(number)) if wants_privacy else form
@@ -88,9 +95,14 @@ class FolderWriter:
             if script and script.reduction.verified != "not verified":
                 break
         if script:
-            told = self._as_told(script)
-            self._dump_ir(told)
-            self._describe(told, script)
+            told = self._dump_ir(self._as_told(script))
+            is_telling = (
+                script.reduction.verified == "verified" and not script.reduction.holds_weights
+            )
+            tried = experiments_on(self._judge, told, scratch / "triggers", seconds * is_telling)
+            if tried.bare and tried.bare.status.is_green:
+                told = told.charged_to_added_pass()
+            self._describe(told, script, tried)
         return script is not None
 
     def _write_script(self, form: Finding, *, is_private: bool) -> _Script | None:
@@ -103,7 +115,8 @@ class FolderWriter:
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir(parents=True)
         model = without_metadata(_with_typed_outputs(shown))
-        self._save_model(model, shown.sample)
+        save_model(model, self._folder)
+        save_samples(model, [shown.sample], self._folder)
         text, attachments = render_script(shown, model, self._start, is_private=is_private)
         (self._folder / "repro.py").write_text(text, encoding="utf-8")
         attachments += ["model.data"] * (self._folder / "model.data").exists()
@@ -128,15 +141,25 @@ class FolderWriter:
         """The diagnosis as the script shows it, with nothing that is private."""
         shown, whole = script.finding, self._diagnosis.finding
         is_node_judged = shown.status is Status.MISMATCH and shown.seen_in.op
+        remarks = shown.remarks if is_node_judged and not script.reduction.holds_weights else ()
         finding = replace(
-            shown,
-            message=without_local_paths(shown.message, self._start),
-            log=without_local_paths(shown.log, self._start),
-            remarks=shown.remarks if is_node_judged and not script.reduction.holds_weights else (),
+            self._without_paths(replace(shown, remarks=remarks)),
             is_flaky=whole.is_flaky,
             on_host=whole.on_host,
         )
         return replace(self._diagnosis, finding=finding, remarks=(), reduction=script.reduction)
+
+    def _without_paths(self, finding: Finding) -> Finding:
+        tidy, symptom = partial(without_local_paths, start=self._start), finding.symptom
+        if raised := symptom.raised:
+            symptom = replace(symptom, how=replace(raised, gist=tidy(raised.gist)))
+        return replace(
+            finding,
+            symptom=symptom,
+            message=tidy(finding.message),
+            log=tidy(finding.log),
+            remarks=tuple(map(tidy, finding.remarks)),
+        )
 
     def _copy_pipeline(self, toolchain: Toolchain) -> list[str]:
         """The script falls back on this copy where it does not find the user's own."""
@@ -148,23 +171,6 @@ class FolderWriter:
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
         return [source.name]
-
-    def _save_model(self, model: ModelProto, sample: Sample) -> None:
-        is_huge = weight_bytes(model) >= GB  # protobuf ends at 2 GB
-        path = self._folder / "model.onnx"
-        onnx.save(with_weights(model), path, save_as_external_data=is_huge, location="model.data")
-        if text := model_as_text(model):
-            # Not .onnxtxt: the folder is a zoo of one model, with its stored data.
-            (self._folder / "model.onnx.txt").write_text(text + "\n", encoding="utf-8")
-        data = self._folder / "test_data_set_0"
-        data.mkdir()
-        sides = (
-            ("input", fed_inputs(model.graph), sample.feed),
-            ("output", list(model.graph.output), sample.expected),
-        )
-        for side, declared, values in sides:
-            for index, each in enumerate(declared if values else ()):
-                (data / f"{side}_{index}.pb").write_bytes(_serialized(each, values[each.name]))
 
     def _shows(self, shown: Finding) -> bool:
         device = devices.device_in_script(shown)
@@ -187,21 +193,20 @@ class FolderWriter:
         finally:
             shutil.rmtree(self._folder / "__pycache__", ignore_errors=True)
 
-    def _dump_ir(self, told: Diagnosis) -> None:
+    def _dump_ir(self, told: Diagnosis) -> Diagnosis:
+        """Gives the diagnosis with the pass that is wrong for the reproducer itself."""
         shown, folder = told.finding, self._folder / "ir"
         folder.mkdir()
         text = f"{shown.status}: {shown.message}\n\n{shown.log}".rstrip() + "\n"
         (self._folder / "error.txt").write_text(text, encoding="utf-8")
-        if shown.position.stage == "import":
-            note = "The fault is in the import, so no Relax module exists. See ../error.txt.\n"
-            (folder / "none.txt").write_text(note, encoding="utf-8")
-            return
         with contextlib.suppress(WorkerDiedError):  # what was written until then stays
-            self._judge.ask(DumpIr(shown, folder))
+            self._judge.ask(DumpIr(shown.trial, folder, shown))
             if shown.status is Status.MISMATCH and told.culprit.pass_name:
-                self._judge.ask(FirstWrongPass(shown, folder))
+                wrong = self._judge.ask(FirstWrongPass(shown, folder))
+                return replace(told, culprit=msgspec.structs.replace(told.culprit, pass_name=wrong))
+        return told
 
-    def _describe(self, told: Diagnosis, script: _Script) -> None:
+    def _describe(self, told: Diagnosis, script: _Script, tried: Experiments) -> None:
         assert told.cause
         shown = told.finding
         described = record.Record(
@@ -212,13 +217,36 @@ class FolderWriter:
             original=self._original,
             reduction=script.reduction,
             graph=_outline(shown.model, shown.sample, told.culprit),
+            source=tried.source,
+            bare=tried.bare.status if tried.bare else None,
+            known_bug=bug.note if (bug := known_bugs.matching(told)) else None,
         )
         model = without_metadata(_with_typed_outputs(shown))
         if shown.sample.expected and not script.reduction.holds_weights:
             regression.write_regression_test(shown, told.cause, model, self._folder)
-        issue.write_issue(told, described, self._folder, script.attachments, self._start)
+        is_private = script.reduction.holds_weights
+        pipeline = pipeline_folder(shown.trial.toolchain, self._start)
+        files = pack(
+            self._folder,
+            script.attachments,
+            is_private=is_private,
+            names_local_path=bool(pipeline and pipeline.is_absolute()),
+        )
+        if tried.bare and tried.bare.finding:
+            tried = replace(
+                tried, bare=tried.bare.charging(self._without_paths(tried.bare.finding))
+            )
+        told = replace(told, finding=_without_quotes(shown)) if is_private else told
+        issue.write_issue(Facts(told, described, tried, files), self._folder)
         encoded = msgspec.json.format(msgspec.json.encode(described))
         (self._folder / record.FILE_NAME).write_bytes(encoded + b"\n")
+
+
+def _without_quotes(finding: Finding) -> Finding:
+    """TVM's messages and the wrong outputs may show the values that the model was run with."""
+    if finding.status is Status.UNSUPPORTED:
+        return replace(finding, log="")
+    return replace(finding, message=finding.error or headline(finding), log="", differences=())
 
 
 def _with_typed_outputs(finding: Finding) -> ModelProto:
@@ -230,15 +258,6 @@ def _with_typed_outputs(finding: Finding) -> ModelProto:
             dims = [None] * getattr(value, "ndim", 0) if is_open else None
             output.CopyFrom(declare(output.name, value, dims))
     return model
-
-
-def _serialized(declared: ValueInfoProto, value: Value) -> bytes:
-    if declared.type.HasField("optional_type"):
-        return numpy_helper.from_optional(value, declared.name).SerializeToString()
-    if isinstance(value, list):
-        tensors = [each for each in value if isinstance(each, np.ndarray)]
-        return numpy_helper.from_list(tensors, declared.name).SerializeToString()
-    return numpy_helper.from_array(np.asarray(value), declared.name).SerializeToString()
 
 
 def _outline(model: ModelProto, sample: Sample, culprit: Culprit) -> record.GraphOutline | None:

@@ -1,183 +1,247 @@
-"""Writing ISSUE.md, in the form of apache/tvm's bug template."""
+"""ISSUE.md, in the form of apache/tvm's bug template. Each section gives its paragraphs."""
 
-import re
-import zipfile
-from dataclasses import replace
+import textwrap
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import onnx.printer
-from onnx import helper
-
-from pytest_tvm.core.diagnosis import Diagnosis
-from pytest_tvm.core.finding import Finding, Part
+from pytest_tvm.core.pipelines import ADDED_PASS
 from pytest_tvm.core.result import Gravity, Status
-from pytest_tvm.core.symptom import CODEGEN, DECLARED_SHAPE, ONLY_NAN, Differs
+from pytest_tvm.core.source import Place
+from pytest_tvm.core.symptom import CODEGEN, DECLARED_SHAPE
+from pytest_tvm.core.text import markdown_block as block
+from pytest_tvm.core.text import markdown_code as code
 from pytest_tvm.core.text import printable, printable_lines, shorten
-from pytest_tvm.models.graph import fed_inputs, opset_of, small_array
-from pytest_tvm.models.signature import declared_type
+from pytest_tvm.models.graph import opset_of, writes
 from pytest_tvm.models.validity import flaw_in
-from pytest_tvm.reproducer import devices, regression
-from pytest_tvm.reproducer.privacy import (
-    without_local_paths,
-    without_metadata,
-    without_values,
-)
-from pytest_tvm.reproducer.record import Record
-from pytest_tvm.reproducer.rendering import render
-from pytest_tvm.reproducer.script import pipeline_folder
+from pytest_tvm.reproducer import devices, known_bugs
+from pytest_tvm.reproducer.experiments import has_symbolic_dims
+from pytest_tvm.reproducer.facts import Facts
+from pytest_tvm.reproducer.graph_text import graph_text
 from pytest_tvm.reproducer.specification import specification_of
+from pytest_tvm.reproducer.title import title_of
 
 FILE_NAME = "ISSUE.md"
-ZIP_NAME = "attachment.zip"
-#: GitHub's limit on an attached file.
-MAX_ZIP_BYTES = 25 * 10**6
-_IR_CHARACTERS, _SCRIPT_CHARACTERS, _LISTED_NODES = 4000, 30_000, 20
-_HEADLINES = {
-    Status.IMPORT_ERROR: "fails to import",
-    Status.COMPILE_ERROR: "fails to compile",
-    Status.RUNTIME_ERROR: "fails at run time",
-    Status.CRASH: "crashes the process",
-    Status.TIMEOUT: "does not finish",
-    Status.OUT_OF_MEMORY: "runs out of memory",
+Paragraphs = Iterator[str]
+_ON_DEVICE = {
+    "none": "The fault shows before anything runs, so the script needs no device.",
+    "qemu": "It ran on AArch64 under qemu-user, which the script starts by itself.",
+    "rpc": "It ran on a device through TVM's RPC. Give the script the address of yours, as in "
+    "`python repro.py rpc://HOST:PORT`.",
 }
-_MISMATCHES: dict[object, str] = {
-    ONLY_NAN: "handles NaN differently from onnxruntime",
-    DECLARED_SHAPE: "declares the wrong shape",
-    Differs("shape"): "gives the wrong shape",
-    Differs("dtype"): "gives the wrong dtype",
-    Differs("values"): "gives wrong values",
+_VERIFIED = {
+    "verified": "It exits 1 while the fault shows, as it did when this report was made.",
+    "flaky": "The fault is flaky: the script exits 1 in some runs only.",
+    "not verified": "**Not verified:** the script did not show the fault when it was written.",
 }
 
 
-def write_issue(
-    diagnosis: Diagnosis, record: Record, folder: Path, attachments: list[str], start: Path
-) -> None:
-    """`attachments` are the files that repro.py needs. `start` is where pytest runs."""
-    finding = diagnosis.finding
-    toolchain, pass_name = finding.trial.toolchain, diagnosis.culprit.pass_name
-    is_private, gravity = record.reduction.holds_weights, finding.gravity
-    if is_private:
-        finding = _without_quotes(finding)
-    script = (folder / "repro.py").read_text(encoding="utf-8")
-    if len(script) > _SCRIPT_CHARACTERS:
-        script, attachments = "", attachments or ["repro.py"]
-    imported = folder / "ir" / "imported.py"
-    is_short = not is_private and imported.exists() and imported.stat().st_size <= _IR_CHARACTERS
-    worst = [line for each in finding.differences[:1] for line in each.worst_lines]
-    where = [f"in pass {pass_name}"] if pass_name not in (None, CODEGEN) else []
-    actual = "\n".join([f"{finding.status}: {finding.message}", *where, *worst, "", finding.log])
-    pipeline = pipeline_folder(toolchain, start)
-    # The limits on its parts add up to less than the 65,536 characters that GitHub allows.
-    text = render(
-        "ISSUE.md.jinja",
-        title=_title(replace(diagnosis, finding=finding), None if is_private else gravity),
-        diagnosis=diagnosis,
-        finding=finding,
-        gravity=gravity.name,
-        specification=specification_of(finding, diagnosis.culprit),
-        regression_test=(folder / regression.FILE_NAME).exists() and regression.FILE_NAME,
-        record=record,
-        toolchain=toolchain,
-        device=devices.device_in_script(finding),
-        opset=opset_of(finding.model),
-        is_valid=not flaw_in(finding.model),
-        graph=_graph_text(finding, is_private=is_private),
-        actual=shorten(printable_lines(actual), 8000),
-        notes=[
-            shorten(printable(without_local_paths(n, start)), 500) for n in diagnosis.notes[:10]
-        ],
-        remedies=[each for each in diagnosis.remedies if each.helps and len(each.lines) < 1000],
-        names_local_path=pipeline and pipeline.is_absolute(),
-        attachments=attachments,
-        has_zip=attachments and not is_private and _write_zip(folder, {"repro.py", *attachments}),
-        zip_name=ZIP_NAME,
-        script=script,
-        imported=shorten(printable_lines(imported.read_text("utf-8")), 4000) if is_short else None,
+def title(facts: Facts) -> Paragraphs:
+    yield f"# {title_of(facts)}"
+
+
+def warnings(facts: Facts) -> Paragraphs:
+    """For whoever is about to post it."""
+    finding, toolchain = facts.finding, facts.finding.trial.toolchain
+    if toolchain.is_users and finding.position.stage != "import":
+        yield (
+            f"> **Check first:** this ran the pipeline {code(toolchain.pipeline)}, which is not "
+            "TVM's own. Report it to TVM only if the fault lies in one of TVM's passes."
+        )
+    if finding.is_disputed:
+        yield (
+            "> **Check first:** the witnesses disagree. The reference gives another result than "
+            "TVM, but another witness contradicts the reference. Read the operator's specification "
+            "before you report this."
+        )
+    if facts.diagnosis.gravity is Gravity.NAN_ONLY:
+        yield "> **Low priority:** only the handling of NaN differs."
+
+
+def expected(facts: Facts) -> Paragraphs:
+    finding, op, sample = facts.finding, facts.diagnosis.culprit.op, facts.finding.sample
+    opset = f" (opset {opset_of(finding.model)})" if opset_of(finding.model) else ""
+    model = f"this {'' if flaw_in(finding.model) else 'valid '}ONNX model{opset}"
+    yield "### Expected behavior"
+    if finding.status is Status.UNSUPPORTED and op:
+        yield f"Feature request: the ONNX frontend converts {code(op)}, as in {model}."
+    elif finding.status is Status.UNSUPPORTED:
+        yield "Feature request: the ONNX frontend inlines a model's local functions."
+    elif facts.diagnosis.gravity is Gravity.STATED_LIMIT:
+        yield f"Feature request: the ONNX frontend imports {model}, which it refuses today."
+    elif not sample.expected:
+        yield f"TVM imports and compiles {model}."
+    else:
+        same = f"the same outputs as {sample.source}" if sample.computed else "the stored outputs"
+        yield f"TVM imports, compiles and runs {model}, and gives {same}."
+    if graph := graph_text(finding, is_private=facts.is_private):
+        yield block(graph)
+    if spec := specification_of(finding, facts.diagnosis.culprit):
+        yield f"The specification at this opset is [{spec.name}]({spec.url})."
+        yield block(spec.words) if spec.words else ""
+
+
+def actual(facts: Facts) -> Paragraphs:
+    finding, pass_name = facts.finding, facts.diagnosis.culprit.pass_name
+    joint = "after" if finding.status is Status.MISMATCH else "in"
+    lines = [f"{finding.status}: {finding.message}"]
+    lines += [f"{joint} pass {pass_name}"] if pass_name not in (None, CODEGEN) else []
+    lines += [line for each in finding.differences[:1] for line in each.worst_lines]
+    yield "### Actual behavior"
+    yield block(shorten(printable_lines("\n".join([*lines, "", finding.log])), 8000))
+    yield _bullets([code(shorten(printable(note), 500)) for note in finding.notes[:10]])
+
+
+def lost_types(facts: Facts) -> Paragraphs:
+    """Where the culprit only sets up what a later node trips over."""
+    if not (it := facts.suspect):
+        return
+    op, kind = code(it.node.op_type), facts.odd_type if facts.finding.symptom.raised else None
+    if facts.victim and facts.diagnosis.raiser:
+        yield f"The error is raised in {code(facts.victim.op_type)}, on what comes from {op}."
+    if facts.finding.symptom.how == DECLARED_SHAPE:
+        kind = facts.tried.types.get(writes(it.node)[0])
+    if kind:
+        yield f"The importer gives the result of {op} the type {code(shorten(kind.text, 300))}."
+
+
+def contrasts(facts: Facts) -> Paragraphs:
+    """What was changed in the reproducer, and how it went then."""
+    tried, passes = (
+        facts.tried,
+        "compiles" if facts.finding.trial.toolchain.only_compiles else "passes",
     )
-    (folder / FILE_NAME).write_text(text, encoding="utf-8")
+    if len(tried.triggers) > 1:
+        yield f"The same model {passes} after any one of these changes:"
+        yield _bullets([each.change for each in tried.triggers])
+    elif tried.triggers:
+        yield f"The same model {passes} {tried.triggers[0].change}."
+    if tried.bare and tried.bare.status.is_green:
+        yield f"It {passes} without `{ADDED_PASS}`, which the script applies before it compiles."
+    elif tried.bare and tried.bare.finding:
+        yield f"It fails without `{ADDED_PASS}` too{'.' if facts.is_private else ':'}"
+        lines = [line for each in tried.bare.finding.differences[:1] for line in each.worst_lines]
+        said = "\n".join([f"{tried.bare.status}: {tried.bare.message}", *lines[:3]])
+        yield from [] if facts.is_private else [block(shorten(said, 1000))]
 
 
-def _without_quotes(finding: Finding) -> Finding:
-    """TVM's messages and the wrong outputs may show the values that the model was run with."""
-    if finding.status is Status.UNSUPPORTED:
-        return replace(finding, log="")
-    return replace(finding, message=finding.error or _headline(finding), log="", differences=())
-
-
-def _write_zip(folder: Path, names: set[str]) -> bool:
-    """GitHub takes neither an .onnx file nor a folder."""
-    paths = [
-        path for name in sorted(names) for path in (folder / name, *(folder / name).rglob("*"))
+def source(facts: Facts) -> Paragraphs:
+    found = facts.tried.source
+    lines = [f"{code(op)} is converted in {_at(place)}" for op, place in found.converters.items()]
+    lines += [f"the inputs are read in {_at(found.declarations)}"] if found.declarations else []
+    lines += [
+        f"{code(op)} is legalized in {_at(place)}" for op, place in found.legalizations.items()
     ]
-    files = [path for path in paths if path.is_file() and "__pycache__" not in path.parts]
-    if sum(file.stat().st_size for file in files) > MAX_ZIP_BYTES:
-        return False
-    with zipfile.ZipFile(folder / ZIP_NAME, "w", zipfile.ZIP_DEFLATED) as archive:
-        for file in files:
-            archive.write(file, file.relative_to(folder))
-    return True
+    lines += [f"the error passes through {_at(place)}" for place in found.raised]
+    if lines:
+        yield f"In the source of TVM {code(facts.record.environment['tvm'])}:"
+        yield _bullets(lines)
 
 
-def _graph_text(finding: Finding, *, is_private: bool) -> str | None:
-    """A small graph's inputs, constants and nodes, a line each, for a reader."""
-    model = without_values(finding.model, finding.sample.origins) if is_private else finding.model
-    graph = without_metadata(model).graph
-    if len(graph.node) > _LISTED_NODES:
-        return None
-    # Exporters' names are whole paths, which would bury the graph.
-    names = [name for node in graph.node for name in (*node.input, *node.output)]
-    long_names = dict.fromkeys(name for name in names if not re.fullmatch(r"\w{0,16}", name))
-    short = {name: f"value_{number}" for number, name in enumerate(long_names)}
-    lines = [f"{short.get(v.name, v.name)}: {declared_type(v)}" for v in fed_inputs(graph)]
-    for tensor in graph.initializer:
-        value, dtype = small_array(tensor, 8), helper.tensor_dtype_to_np_dtype(tensor.data_type)
-        shown = "" if value is None else f" = {value.tolist()}"
-        lines.append(f"{short.get(tensor.name, tensor.name)}: {dtype}{list(tensor.dims)}{shown}")
-    for node in graph.node:
-        node.ClearField("name")
-        for side in (node.input, node.output):
-            side[:] = [short.get(name, name) for name in side]
-        lines += onnx.printer.to_text(node).strip().split("\n")
-    return shorten("\n".join(shorten(printable(line), 200) for line in lines), 6000)
+def known_bug(facts: Facts) -> Paragraphs:
+    if bug := known_bugs.matching(facts.diagnosis):
+        upstream = f" It has been reported as {bug.upstream}." if bug.upstream else ""
+        yield (
+            "By its operator and its symptom, this matches a known bug in pytest-tvm's "
+            f'`docs/bugs.md`: "{bug.what}"{upstream}'
+        )
 
 
-def _headline(finding: Finding) -> str:
-    how = finding.symptom.how
-    if finding.is_stale:
-        return "returns memory that it never wrote"
-    return _HEADLINES.get(finding.status) or _MISMATCHES.get(how, "gives wrong outputs")
+def workarounds(facts: Facts) -> Paragraphs:
+    for each in facts.diagnosis.remedies:
+        if each.helps and len(each.lines) < 1000:
+            yield f"The original model passes with pytest-tvm's workaround {code(each.name)}."
+            yield textwrap.indent(block(each.lines, "py"), "  ") if each.lines else ""
 
 
-def _subject(diagnosis: Diagnosis) -> str:
-    return {
-        Part.NODE: diagnosis.culprit.op or "A model",
-        Part.LOCAL_FUNCTION: "A call to a local function",
-        Part.DECLARATION: f"An input declared as {shorten(diagnosis.declared, 60)}",
-        Part.TOOLCHAIN: "Even a trivial model",
-    }[diagnosis.part]
+def environment(facts: Facts) -> Paragraphs:
+    trial, toolchain = facts.finding.trial, facts.finding.trial.toolchain
+    rows = [f"| {name} | {code(version)} |" for name, version in facts.record.environment.items()]
+    shapes = "dims left symbolic" if has_symbolic_dims(facts.finding) else "static shapes"
+    yield "### Environment"
+    yield "\n".join(["| | |", "|---|---|", *rows])
+    yield f"Target {code(toolchain.target)}, pipeline {code(toolchain.pipeline)}, {shapes}."
+    yield _ON_DEVICE.get(devices.device_in_script(facts.finding), "")
+    if trial.rewrite != "none":
+        yield (
+            f"The model was rewritten with {code(trial.rewrite)} before TVM saw it, and the "
+            "reproducer is cut from the result."
+        )
 
 
-def _title(diagnosis: Diagnosis, gravity: Gravity | None) -> str:
-    finding, culprit, is_node = diagnosis.finding, diagnosis.culprit, diagnosis.part is Part.NODE
-    symptom, subject = finding.symptom, _plain(_subject(diagnosis))
-    if finding.status is Status.UNSUPPORTED:
-        wanted = f"the {subject} operator" if culprit.op else "local functions"
-        return f"[Bug] [Relax][ONNX] Feature request: support {wanted}"
-    if gravity is Gravity.STATED_LIMIT:
-        limit = shorten(_plain(finding.message.partition(": ")[2].partition(". ")[0]), 80)
-        where = _plain(diagnosis.raiser) if diagnosis.raiser else subject
-        return f"[Bug] [Relax][ONNX] Feature request: lift a limit in {where} ({limit.strip('. ')})"
-    if symptom.traits and is_node:
-        subject += f" ({_plain(', '.join(symptom.traits))})"
-    what = _headline(finding)
-    if diagnosis.raiser:
-        what = f"makes {_plain(diagnosis.raiser)} fail to import"
-    if finding.trial.shape_mode == "dynamic" and is_node:
-        what += " with symbolic dims"
-    if culprit.pass_name:
-        what += f" ({_plain(culprit.pass_name)})"
-    return f"[Bug] [Relax][ONNX] {subject} {what}"
+def steps(facts: Facts) -> Paragraphs:
+    files, reduction, original = facts.files, facts.record.reduction, facts.record.original
+    needed = " and ".join(map(code, files.attachments))
+    reduced = f"Reduced from {reduction.nodes_before:,} nodes to {reduction.nodes_after:,}. "
+    yield "### Steps to reproduce"
+    yield (
+        f"{reduced * (reduction.nodes_after < reduction.nodes_before)}"
+        f"The original is {code(original.path)}, SHA-256 {code(original.sha256)}."
+    )
+    if facts.is_private:
+        yield (
+            "> **Values left out:** the fault did not show with made-up weights and inputs, so "
+            "this report has neither the real ones nor TVM's messages about them. If you may share "
+            f"them, zip {needed} from the reproducer's folder, attach that, and paste `error.txt`."
+        )
+    if files.names_local_path:
+        yield (
+            "> **Warning:** the script holds a local path, to the pipeline's folder. Check that "
+            "you may share it."
+        )
+    if not needed or facts.is_private:
+        run = f"Save this as `repro.py` and run it{f' beside {needed}' if needed else ''}."
+    elif files.zip_name:
+        run = f"Unpack the attached `{files.zip_name}` and run its `repro.py`."
+    else:
+        run = f"Run `repro.py` beside {needed}. They are too large to attach here."
+    yield f"{run}\n{_VERIFIED[reduction.verified]}"
+    yield block(files.script, "python") if files.script else ""
+    if files.regression_test:
+        yield (
+            f"`{files.regression_test}`, beside this report, holds a test for "
+            "`tests/python/relax/test_frontend_onnx.py`."
+        )
 
 
-def _plain(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_=,.?\[\] -]+", " ", text)[:80]
+def imported(facts: Facts) -> Paragraphs:
+    text, is_whole = facts.files.ir.get("imported.py"), facts.finding.position.stage != "import"
+    if text and facts.finding.status is not Status.UNSUPPORTED:
+        what = "The imported Relax module" if is_whole else "The Relax module up to the error"
+        yield from (f"<details><summary>{what}</summary>", block(text, "python"), "</details>")
+
+
+def triage(facts: Facts) -> Paragraphs:
+    is_frontends = not facts.diagnosis.culprit.pass_name or facts.odd_type
+    yield "### Triage"
+    yield f"* needs-triage\n* {'frontend:onnx' if is_frontends else 'relax'}"
+
+
+#: The limits on their parts add up to less than the 65,536 characters that GitHub allows.
+SECTIONS: tuple[Callable[[Facts], Paragraphs], ...] = (
+    title,
+    warnings,
+    expected,
+    actual,
+    lost_types,
+    contrasts,
+    source,
+    known_bug,
+    workarounds,
+    environment,
+    steps,
+    imported,
+    triage,
+)
+
+
+def write_issue(facts: Facts, folder: Path) -> None:
+    paragraphs = (text for section in SECTIONS for text in section(facts) if text)
+    (folder / FILE_NAME).write_text("\n\n".join(paragraphs) + "\n", encoding="utf-8")
+
+
+def _bullets(lines: list[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)
+
+
+def _at(place: Place) -> str:
+    return f"{code(place.function)}, {code(f'python/tvm/{place.file}:{place.line}')}"

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from pytest_tvm.core.outdir import read_versioned
 from pytest_tvm.core.result import Reduction, Status
+from pytest_tvm.core.source import Source
 
 FILE_NAME = "reproducer.json"
 FORMAT = 1
@@ -51,6 +52,16 @@ class Record(Struct, frozen=True, kw_only=True):
     reduction: Reduction
     #: None if the graph is too large to draw.
     graph: GraphOutline | None = None
+    source: Source = field(default_factory=Source)
+    #: How it goes without the pass that the plugin adds. None if that pass changes nothing.
+    bare: Status | None = None
+    #: The note on the bug in docs/bugs.md that it matches.
+    known_bug: str | None = None
+
+    def notes_for(self, model: str) -> list[str]:
+        """What a case of that model says of this reproducer."""
+        whose = f"its reproducer is cut from {self.original.path}, which has the same cause"
+        return [whose] * (self.original.path != model)
 
 
 def read_record(folder: Path) -> Record:

@@ -1,5 +1,6 @@
 """Writing regression.py: a test to paste into TVM's tests/python/relax/test_frontend_onnx.py."""
 
+import itertools
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,14 @@ from onnx import ModelProto, helper
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.trial import ONNXRUNTIME, Sample
 from pytest_tvm.models.compare import is_float, scale_of
-from pytest_tvm.models.graph import copy_of, fed_inputs, opset_of
+from pytest_tvm.models.graph import (
+    all_graphs,
+    all_nodes,
+    copy_of,
+    fed_inputs,
+    opset_of,
+    rename_reads,
+)
 from pytest_tvm.reproducer.model_code import UnwritableError, model_code, text_literal
 from pytest_tvm.reproducer.rendering import render
 from pytest_tvm.reproducer.script import array_literal, tolerance_for
@@ -30,14 +38,18 @@ def write_regression_test(finding: Finding, cause: str, model: ModelProto, folde
         return False
     toolchain = toolchain.on_host if is_elsewhere else toolchain
     is_frozen = trial.shape_mode == "static"
+    names = _plain_names(model)
     try:
         code = model_code(
-            _frozen(model, sample) if is_frozen else model,
+            _renamed(_frozen(model, sample) if is_frozen else model, names),
             keeps_initializers=toolchain.pipeline == "params",
         )
     except UnwritableError:
         code = ""
     code = code if len(code) <= _MOST_CHARACTERS else ""
+    if code:  # or else the test reads the model's file
+        feed = {names.get(name, name): value for name, value in sample.feed.items()}
+        sample = replace(sample, feed=feed)
     inputs = {text_literal(name): array_literal(value) for name, value in sample.feed.items()}
     outputs = [array_literal(value) for value in sample.expected.values()]
     # TVM reads a declared size 0 as unknown.
@@ -56,6 +68,7 @@ def write_regression_test(finding: Finding, cause: str, model: ModelProto, folde
         and is_plain
         and not needs_shapes
         and sample.source == ONNXRUNTIME
+        and not _has_wrong_dtype_of_shape(finding)
         and all(map(_is_plain_array, sample.expected.values())),
         ir_version=model.ir_version,
         opset=opset_of(model),
@@ -68,6 +81,31 @@ def write_regression_test(finding: Finding, cause: str, model: ModelProto, folde
     )
     (folder / FILE_NAME).write_text(text, encoding="utf-8")
     return True
+
+
+def _plain_names(model: ModelProto) -> dict[str, str]:
+    """New names for the inputs that TVM would rename, and `check_correctness` then leave out."""
+    taken = {name for node in all_nodes(model.graph) for name in (*node.input, *node.output)}
+    inputs = [each.name for each in fed_inputs(model.graph)]
+    free = (name for n in itertools.count() if (name := f"input{n}") not in {*taken, *inputs})
+    return {name: next(free) for name in inputs if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII)}
+
+
+def _renamed(model: ModelProto, names: dict[str, str]) -> ModelProto:
+    model = copy_of(model)
+    for old, new in names.items():
+        rename_reads(model.graph, old, new)
+    for graph in all_graphs(model.graph):
+        for value in (*graph.input, *graph.output):
+            value.name = names.get(value.name, value.name)
+    return model
+
+
+def _has_wrong_dtype_of_shape(finding: Finding) -> bool:
+    """Of a result that is a shape, `check_correctness` takes any integer type for right."""
+    has_shape = any(node.op_type == "Shape" for node in all_nodes(finding.model.graph))
+    is_computed = has_shape or not finding.sample.feed
+    return is_computed and any(each.kind == "dtype" for each in finding.differences)
 
 
 def _frozen(model: ModelProto, sample: Sample) -> ModelProto:

@@ -3,21 +3,17 @@
 import functools
 from typing import Any
 
-from pytest_tvm.core.text import markdown_block, markdown_code
-
 
 @functools.cache
 def _environment() -> Any:
     import jinja2  # a run without failures never needs it here
 
-    environment = jinja2.Environment(
+    return jinja2.Environment(
         loader=jinja2.PackageLoader("pytest_tvm.reproducer"),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(code=markdown_code, block=markdown_block)
-    return environment
 
 
 def render(template: str, **values: Any) -> str:

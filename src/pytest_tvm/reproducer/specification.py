@@ -4,13 +4,10 @@ import inspect
 import re
 from dataclasses import dataclass
 
-import onnx.defs
-from onnx import ModelProto
-
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.result import Culprit
 from pytest_tvm.core.text import shorten
-from pytest_tvm.models.graph import STANDARD_DOMAINS, all_nodes, function_of, label_of
+from pytest_tvm.reproducer.suspect import Suspect, plain_domain
 
 _PAGES = {
     "": "https://onnx.ai/onnx/operators/onnx__{name}.html#{lower}-{version}",
@@ -33,16 +30,10 @@ class Specification:
 
 def specification_of(finding: Finding, culprit: Culprit) -> Specification | None:
     """None where no operator of ONNX's is at fault."""
-    model = finding.model
-    nodes = [node for node in all_nodes(model.graph) if node.op_type == culprit.op]
-    node = min(nodes, key=lambda node: label_of(node) != culprit.node, default=None)
-    if node is None or function_of(model, node):
+    suspect = Suspect.of(finding, culprit)
+    if not (suspect and (schema := suspect.schema)):
         return None
-    domain = _plain(node.domain)
-    try:
-        schema = onnx.defs.get_schema(node.op_type, _opset(model, domain), domain)
-    except onnx.defs.SchemaError:
-        return None
+    node, domain = suspect.node, plain_domain(suspect.node.domain)
     if domain not in _PAGES:
         return None
     name, version = schema.name, schema.since_version
@@ -58,11 +49,3 @@ def specification_of(finding: Finding, culprit: Culprit) -> Specification | None
         words.append(f"{each}: {shorten(text, _ATTRIBUTE_CHARACTERS)}")
     url = _PAGES[domain].format(name=name, lower=name.lower(), version=version)
     return Specification(f"{name}-{version}", url, "\n\n".join(filter(None, words)))
-
-
-def _plain(domain: str) -> str:
-    return "" if domain in STANDARD_DOMAINS else domain
-
-
-def _opset(model: ModelProto, domain: str) -> int:
-    return next((each.version for each in model.opset_import if _plain(each.domain) == domain), 1)

@@ -9,32 +9,39 @@ from onnx import ModelProto
 from pytest_tvm.backends.builds import Builds
 from pytest_tvm.backends.compiler import Compilation, Module, same_module
 from pytest_tvm.backends.exceptions import raised
-from pytest_tvm.backends.internals import kind_of_result, strings_of_converter
+from pytest_tvm.backends.internals import strings_of_converter
 from pytest_tvm.backends.passes import (
     IrDumper,
     PassWatcher,
     Snapshots,
     ir_text,
     write_ir,
+    write_text,
 )
 from pytest_tvm.backends.tvm_error import TvmError
 from pytest_tvm.core.finding import Finding
-from pytest_tvm.core.jobs import PrintIr
+from pytest_tvm.core.jobs import DumpIr, PrintIr
 from pytest_tvm.core.pipelines import Pipeline
 from pytest_tvm.core.result import Difference
 from pytest_tvm.core.text import slug
 from pytest_tvm.models.compare import compare, name_outputs
-from pytest_tvm.models.cutting import Cutter, ancestors
-from pytest_tvm.models.graph import all_nodes, copy_of, writes
+from pytest_tvm.models.graph import all_nodes, copy_of
+from pytest_tvm.worker.imports import declared_inputs, ir_until_the_error
 
 
-def dump_ir(finding: Finding, folder: Path) -> None:
-    position = finding.position
+def dump_ir(job: DumpIr) -> None:
+    trial, finding, imported = job.trial, job.finding, job.folder / "imported.py"
+    if finding and finding.position.stage == "import":
+        write_text(declared_inputs(finding), imported)  # it stays if TVM crashes next
+        write_text(ir_until_the_error(finding), imported)
+        return
+    sample = finding.sample if finding else trial.samples[0]
+    in_compile = finding and finding.position.stage == "compile"
     with contextlib.suppress(TvmError):  # the fault itself
-        source = _loaded(finding)
-        write_ir(source.imported, folder / "imported.py")
-        failing = position.pass_number if position.stage == "compile" else None
-        source.compile(IrDumper(folder, failing))
+        source = Compilation(trial.toolchain).load(trial.model.value, trial.frozen_shapes(sample))
+        write_ir(source.imported, imported)
+        failing = finding.position.pass_number if finding and in_compile else None
+        source.compile(IrDumper(job.folder, failing))
 
 
 def first_wrong_pass(finding: Finding, folder: Path | None) -> str | None:
@@ -72,21 +79,6 @@ def is_decomposed(finding: Finding) -> bool:
         return not same_module(source.imported, source.decomposed())
     except TvmError:  # the fault lies in that very pass
         return True
-
-
-def first_odd_value(finding: Finding, kinds: tuple[str, ...]) -> tuple[int, str] | None:
-    model, trial, cutter = finding.model, finding.trial, Cutter(finding.model)
-    for index, node in enumerate(model.graph.node):
-        nodes = [model.graph.node[each] for each in ancestors(model.graph, writes(node))]
-        if not (writes(node) and (part := cutter.cut(nodes, finding.sample.feed))):
-            continue
-        del part[0].graph.output[:]
-        part[0].graph.output.add(name=writes(node)[0])
-        with contextlib.suppress(TvmError):  # the fault itself
-            source = Compilation(trial.toolchain).load(part[0], trial.frozen_shapes(finding.sample))
-            if (kind := kind_of_result(source.imported)) in kinds:
-                return index, kind
-    return None
 
 
 def ignored_attributes(finding: Finding, op: str, names: frozenset[str]) -> frozenset[str]:

@@ -33,7 +33,7 @@ from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.judging.in_worker.mismatch import judge_mismatch
 from pytest_tvm.judging.in_worker.outputs import run
 from pytest_tvm.judging.in_worker.stale import naming_stale_memory
-from pytest_tvm.worker import inner_values, ir
+from pytest_tvm.worker import imports, inner_values, ir
 from pytest_tvm.worker.converted import converted_operators
 from pytest_tvm.worker.look_inside import Looker
 from pytest_tvm.worker.measure import measure
@@ -82,13 +82,15 @@ class _Handlers:
                 return measure(job, self._builds)
             case jobs.JudgeNodes(finding):
                 return naming_stale_memory(judge_mismatch(finding, self._builds), self._builds)
-            case jobs.DumpIr(finding, folder):
-                ir.dump_ir(finding, folder)
+            case jobs.DumpIr():
+                ir.dump_ir(job)
                 return None
             case jobs.FirstWrongPass(finding, folder):
                 return ir.first_wrong_pass(finding, folder)
-            case jobs.FirstOddValue(finding, kinds):
-                return ir.first_odd_value(finding, kinds)
+            case jobs.ImportedTypes(finding):
+                return imports.relax_types(finding)
+            case jobs.FindSource():
+                return imports.find_source(job)
             case jobs.IsDecomposed(finding):
                 return ir.is_decomposed(finding)
             case jobs.PrintIr():

@@ -16,8 +16,10 @@ from pytest_tvm.core.case import Values
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.result import Culprit, Difference, Status
 from pytest_tvm.core.symptom import DECLARED_SHAPE, ONLY_NAN, Differs, Symptom
+from pytest_tvm.core.text import quoted
 from pytest_tvm.core.verdict import Verdict, verdict_of
 from pytest_tvm.judging.in_worker.bound import is_past_bound, what_would_settle
+from pytest_tvm.judging.in_worker.declared import first_misdeclared
 from pytest_tvm.judging.in_worker.nodes import (
     Ruling,
     Rulings,
@@ -87,11 +89,18 @@ def _charged(finding: Finding, found: Ruling, judged: Rulings) -> Finding:
     symptom, node = _symptom(culprit), culprit.node
     notes = []
     graph = finding.model.graph
+    origin = None
     # A Shape only repeats what TVM believes of its input.
     if node.op_type in ("Shape", "Size") and (makers := ancestors(graph, node.input, 1)):
-        notes.append(f"{culprit.name} shows that TVM is wrong about the shape of this result")
-        node = graph.node[makers[0]]
-        symptom = Symptom(Status.MISMATCH, DECLARED_SHAPE, node.op_type)
+        origin = graph.node[makers[0]]
+        symptom = Symptom(Status.MISMATCH, DECLARED_SHAPE, origin.op_type)
+    later = symptom
+    if symptom.how in (DECLARED_SHAPE, Differs("shape")):
+        origin = first_misdeclared(finding, found.node, judged) or origin
+    if origin:
+        shown = f"{origin.op_type} {quoted(label_of(origin))}"
+        notes.append(f"{culprit.name} shows that TVM is wrong about the shape of {shown}")
+        node, symptom = origin, Symptom(Status.MISMATCH, DECLARED_SHAPE, origin.op_type)
     # Narrowing drops attributes, so its figures would be another node's.
     accuracy = (found.inner or found).accuracy
     if accuracy and symptom.how != ONLY_NAN and math.isfinite(accuracy.tvm or 0):
@@ -117,7 +126,7 @@ def _charged(finding: Finding, found: Ruling, judged: Rulings) -> Finding:
         seen_in=Culprit(node.op_type, label_of(node)),
         output=writes(found.node)[0],
         is_disputed=is_disputed,
-        former_symptoms=tuple(dict.fromkeys(each for each in former if each != symptom)),
+        former_symptoms=tuple(dict.fromkeys(each for each in (*former, later) if each != symptom)),
     )
 
 
