@@ -218,10 +218,10 @@ def _linear_classifier(build: Builder) -> Outputs:
     scores = _linear(build, columns)
     build.ignore("multi_class")  # it tells how the model was trained
     if columns > 1:
-        return [
-            label(build, best(build, scores)),
-            transformed(build, scores),
-        ]
+        # onnxruntime starts with the first class, and no score is greater than a NaN there.
+        is_stuck = build.op("IsNaN", build.op("Gather", scores, np.array(0, np.int64), axis=1))
+        index = build.op("Where", is_stuck, np.array(0, np.int64), best(build, scores))
+        return [label(build, index), transformed(build, scores)]
     if classes != 2:
         raise NoFormError("it has one score, but not two classes")
     # One score decides between two classes.
