@@ -2,7 +2,8 @@
 
 The tests compile the same few models again and again, and LLVM takes most of that time. TVM still
 imports, transforms, lowers and runs each model. Only where it hands LLVM the very TIR that it has
-handed it before, for this machine's CPU, is the earlier machine code loaded.
+handed it before, for this machine's CPU, is the earlier machine code loaded. LLVM does not optimize
+that code, which would take five times as long. Reproducers' scripts still get TVM's usual build.
 """
 
 import os
@@ -11,6 +12,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import tvm
 import tvm_ffi
 
 from pytest_tvm.backends.compiler import Compilation
@@ -27,7 +29,8 @@ def _generate_once(module, target):
     library = FOLDER / f"{key:x}.so"
     if not library.exists():
         with tempfile.TemporaryDirectory(dir=FOLDER) as folder:
-            _generate(module, target).write_to_file(f"{folder}/kernels.o")
+            plain = tvm.target.Target({**target.export(), "opt-level": 0})
+            _generate(module, plain).write_to_file(f"{folder}/kernels.o")
             subprocess.run(["ld", "-shared", "kernels.o", "-o", "new.so"], cwd=folder, check=True)
             Path(folder, "new.so").replace(library)
     # Under a name that is gone at once, or --tvm-cache would take it for a newly built part of TVM.
