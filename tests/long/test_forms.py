@@ -17,6 +17,14 @@ from pytest_tvm.rewrites.fold.folding import fold
 from pytest_tvm.rewrites.fused import unfuse_contrib
 from pytest_tvm.rewrites.recurrent import unroll_recurrent
 
+#: These forms keep their operator, and ONNX leaves open what it does on such a feed: where a NaN
+#: sorts, in which type float16 is added up, and what the mean of no integers is.
+LEFT_TO_TVM = {
+    **dict.fromkeys(["MaxPool", "TopK"], "nan"),
+    **dict.fromkeys(["AveragePool", "Conv"], "large: x0 0"),
+    "ReduceMean": "N=0",
+}
+
 
 @pytest.fixture(autouse=True)
 def _on_the_release_that_the_forms_are_written_for(lab):
@@ -30,6 +38,8 @@ def test_each_family_on_edge_feeds(family, lab):
     types = [np.float32, np.float16, np.float32, np.float64]
     pairs = {str(seed): edge_pair(family, seed, floats) for seed, floats in enumerate(types)}
     pairs = {seed: pair for seed, pair in pairs.items() if pair[0] != pair[1]}
+    for *_, feeds in pairs.values():
+        feeds.pop(LEFT_TO_TVM.get(family), None)
     for seed, found in faults_in_tvm(lab, pairs).items():
         assert not any(found.values()), f"seed {seed}: {found}"
 
