@@ -1,9 +1,9 @@
-"""Copies of TVM's Python package in which the ONNX frontend is edited, as a nightly's may be."""
+"""Copies of TVM's Python package in which one file is edited, as a nightly's may be."""
 
 import importlib.util
 from pathlib import Path
 
-_FRONTEND = Path("tvm/relax/frontend/onnx/onnx_frontend.py")
+FRONTEND = "relax/frontend/onnx/onnx_frontend.py"
 
 #: New names and new words, and no change of behaviour.
 RENAMED = {
@@ -19,17 +19,18 @@ RENAMED = {
 }
 
 
-def copy_of_tvm(folder, edits, appended=""):
-    """Gives the folder for `sys.path`. All files but the frontend's are links."""
+def copy_of_tvm(folder, edits, appended="", file=FRONTEND):
+    """Gives the folder for `sys.path`. All files but that one are links."""
+    file = Path("tvm", file)
     original = Path(importlib.util.find_spec("tvm").origin).parents[1]
-    for parent in reversed(_FRONTEND.parents[:-1]):
+    for parent in reversed(file.parents[:-1]):
         (folder / parent).mkdir(parents=True)
         for each in (original / parent).iterdir():
             inner = parent / each.name
-            if inner not in (_FRONTEND, *_FRONTEND.parents, _FRONTEND.with_name("__pycache__")):
+            if inner not in (file, *file.parents, file.with_name("__pycache__")):
                 (folder / inner).symlink_to(each)
-    source = (original / _FRONTEND).read_text(encoding="utf-8")
+    source = (original / file).read_text(encoding="utf-8")
     for old, new in edits.items():
         source = source.replace(old, new)
-    (folder / _FRONTEND).write_text(source + appended, encoding="utf-8")
+    (folder / file).write_text(source + appended, encoding="utf-8")
     return folder

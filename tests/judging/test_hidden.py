@@ -77,7 +77,7 @@ def test_the_users_tolerance_and_comparison_have_the_last_word(lab):
     trial = lab.check(CLOSED, **WRONG_ERF).trial
     opinions = {True: "passed", None: "mismatch"}
     for opinion, status in opinions.items():
-        assert lab.judge.deferring_to(lambda *_, o=opinion: o).examine(trial).status == status
+        assert lab.judge.for_case(lambda *_, o=opinion: o, None).examine(trial).status == status
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from tvm.target import codegen
 from pytest_tvm import __version__
 from pytest_tvm.backends import onnxruntime_session
 from pytest_tvm.backends.targets import make_target
+from pytest_tvm.core.rival import Whereabouts
 from pytest_tvm.core.toolchain import Toolchain
 
 #: LLVM lists tuning hints among a CPU's features. These add instructions that kernels use.
@@ -63,6 +64,13 @@ def loaded_files() -> list[str]:
             str(p) for place in (folder, folder / "lib") for p in place.glob("*tvm*.dylib")
         )
     return sorted(file for file in files if isinstance(file, str) and Path(file).is_file())
+
+
+def whereabouts() -> Whereabouts:
+    native = (Path(file) for file in loaded_files() if not file.endswith(".py"))
+    ffi = Path(tvm_ffi.__file__).parent.resolve()
+    own = (path for path in native if "tvm" in path.name or path.resolve().is_relative_to(ffi))
+    return Whereabouts(Path(tvm.__file__).parent.resolve(), {path.name: path for path in own})
 
 
 def _is_standard(module: str) -> bool:

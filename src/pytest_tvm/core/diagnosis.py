@@ -79,4 +79,5 @@ class Diagnosis:
             count=self.count,
             reproducer=self.reproducer,
             reduction=self.reduction,
+            baseline=finding.standing,
         )

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from pytest_tvm.core.inside import Cover, Hidden
 from pytest_tvm.core.marker import Position
-from pytest_tvm.core.result import Culprit, Difference, Gravity, Status
+from pytest_tvm.core.result import BaselineVerdict, Culprit, Difference, Gravity, Status
+from pytest_tvm.core.rival import OnRival
 from pytest_tvm.core.symptom import OBJECTION, ONLY_NAN, Symptom
 from pytest_tvm.core.trial import Edge, Sample, Trial
 
@@ -62,6 +63,7 @@ class Finding:
     is_stale: bool = False
     hidden: Hidden | None = None
     on_host: OnHost | None = None
+    on_rival: OnRival | None = None
     #: The nodes that earlier releases of the plugin, with their other rules, took for wrong.
     former_symptoms: tuple[Symptom, ...] = ()
 
@@ -94,6 +96,11 @@ class Finding:
             return self
         position = replace(self.position, sample=self.hidden.sample)
         return replace(self, trial=self.hidden.whole, position=position)
+
+    @property
+    def standing(self) -> BaselineVerdict | None:
+        """How it compares with the other build, if there is one."""
+        return self.on_rival.standing_of(self.symptom) if self.on_rival else None
 
     @property
     def is_objection(self) -> bool:

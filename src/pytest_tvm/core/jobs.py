@@ -11,6 +11,7 @@ from pytest_tvm.core.inside import Inside
 from pytest_tvm.core.latency import Latency
 from pytest_tvm.core.result import Culprit, Status
 from pytest_tvm.core.rewrites import RewriteStep
+from pytest_tvm.core.rival import Stage, Whereabouts
 from pytest_tvm.core.source import Source
 from pytest_tvm.core.toolchain import Installation, Toolchain
 from pytest_tvm.core.trial import Trial
@@ -272,6 +273,42 @@ class PrintIr(Job[dict[str, str]]):
 
     def spends_worker(self, answer: dict[str, str]) -> bool:
         return False
+
+
+@dataclass(frozen=True)
+class Lower(Job[tuple[int, ...] | None]):
+    """Digests of the modules that the trial lowers to, short of machine code.
+
+    None if TVM fails on the way, or if a module calls a function that may be written in Python.
+    """
+
+    uses_tvm = True
+    trial: Trial
+
+    @property
+    def subject(self) -> Trial:
+        return self.trial
+
+    def spends_worker(self, answer: tuple[int, ...] | None) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class Stages(FindingJob[list[Stage]]):
+    """The module after the import and after each pass that changes it, as far as TVM comes."""
+
+    uses_tvm = True
+
+
+@dataclass(frozen=True)
+class FindPackage(Job[Whereabouts]):
+    """Where that build's files are."""
+
+    installation: Installation
+
+    @property
+    def tvm(self) -> Installation:
+        return self.installation
 
 
 @dataclass(frozen=True)

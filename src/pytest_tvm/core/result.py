@@ -23,6 +23,7 @@ class Status(enum.StrEnum):
 
     PASSED = "passed", "pass"
     COMPILED = "compiled", "build"
+    UNCHANGED = "unchanged", "same"
     UNSUPPORTED = "unsupported", "fault"
     IMPORT_ERROR = "import-error", "fault"
     COMPILE_ERROR = "compile-error", "fault"
@@ -162,6 +163,15 @@ class Reduction(Struct, frozen=True):
     holds_weights: bool = False
 
 
+class OtherBuild(Struct, frozen=True):
+    """How a case ends on the TVM that --tvm-against names."""
+
+    status: Status
+    message: str = ""
+    #: The operator in which it fails there.
+    op: str | None = None
+
+
 class Way(Struct, frozen=True, omit_defaults=True):
     """How an exception comes about, in terms that outlast TVM's renaming and rewording."""
 
@@ -223,6 +233,7 @@ class Result(Struct, frozen=True, kw_only=True):
     ir: str | None = None
     #: "changed" on a skipped case means that it passed in the baseline: lost coverage.
     baseline: BaselineVerdict | None = None
+    other_build: OtherBuild | None = None
     #: Whether a skip is meant: the user asked for it, or the baseline records it.
     excused: bool = False
     cached: bool = False
@@ -271,6 +282,8 @@ class Result(Struct, frozen=True, kw_only=True):
         """Whether a baseline may accept it."""
         if is_generated(self.model) and self.status.is_red and not self.cause:
             return False
+        if self.status is Status.UNCHANGED or (self.other_build and self.baseline == "known"):
+            return False  # nothing was run, or nothing was located
         return not self.provisional and self.status is not Status.PLUGIN_ERROR
 
 
@@ -296,6 +309,8 @@ class Run(Struct, frozen=True, kw_only=True):
     #: None in a report from a release that recorded neither this nor the baseline.
     started: Annotated[datetime, Meta(tz=True)] | None = None
     baseline: BaselineUsed | None = None
+    #: The environment of the TVM that --tvm-against names.
+    against: dict[str, str] | None = None
 
 
 class GeneratedGraphs(Struct, frozen=True, kw_only=True):
@@ -304,6 +319,7 @@ class GeneratedGraphs(Struct, frozen=True, kw_only=True):
     graphs: int = 0
     passed: int = 0
     compiled: int = 0
+    unchanged: int = 0
     #: The cases for which --tvm-generate-seconds left no time.
     left_out: int = 0
     #: In how many graphs each operator stood.
@@ -324,3 +340,8 @@ class Report(Struct, frozen=True, kw_only=True):
     missing: list[str] = []
     generated: GeneratedGraphs | None = None
     cases: list[Result]
+
+    @property
+    def against(self) -> str | None:
+        """The version of the other build, if the cases were compared with one."""
+        return next((run.against.get("tvm", "") for run in self.runs if run.against), None)

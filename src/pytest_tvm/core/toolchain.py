@@ -28,10 +28,10 @@ tvm.register_global_func("tvm_callback_libdevice_path", lambda arch: "", overrid
 class Installation:
     """Where a build of TVM is found. The default is the one beside pytest."""
 
-    #: The interpreter. None is pytest's own.
-    python: Path | None = None
     #: Folders to search for packages, before the usual ones.
     path: tuple[Path, ...] = ()
+    #: Whether it brings native libraries, which TVM_LIBRARY_PATH must not replace.
+    has_libraries: bool = False
 
 
 @dataclass(frozen=True)

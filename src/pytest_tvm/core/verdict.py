@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pytest_tvm.core.case import ShapeMode, Shapes, Values
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.result import Status
+from pytest_tvm.core.rival import OnRival
 from pytest_tvm.core.trial import Sample, Trial
 
 
@@ -47,6 +48,7 @@ class Verdict:
     unproven: tuple[int, ...] = ()
     #: Each sample with TVM's outputs for it, if they were asked for. A failing one comes first.
     runs: tuple[tuple[Sample, Values], ...] = ()
+    on_rival: OnRival | None = None
     #: What was examined. None if nothing ran, or many trials did.
     trial: Trial | None = None
 

@@ -17,6 +17,7 @@ from pytest_tvm.core.result import Culprit, Status
 from pytest_tvm.diagnosis import steps
 from pytest_tvm.diagnosis.locate import locate
 from pytest_tvm.diagnosis.location import Location, Method
+from pytest_tvm.diagnosis.regression import on_both, with_standing
 from pytest_tvm.isolation.client import WorkerDiedError
 from pytest_tvm.isolation.machine import GB
 from pytest_tvm.judging.judge import Judge
@@ -63,6 +64,8 @@ class Explainer:
         may_adopt: bool,
     ) -> Location:
         """With `may_adopt`, the known cause stands in for a search through a large model."""
+        if finding.standing == "known":
+            return on_both(finding)
         budget, notes = LOCATING, []
         if finding.status is Status.TIMEOUT:  # each try would take the whole limit
             budget = Budget(self._seconds * 0.75)
@@ -76,6 +79,7 @@ class Explainer:
             try:
                 location = locate(judge, finding, case.wants, scratch, budget, recorded)
                 location = steps.place_in_tvm(judge, steps.name(judge, location, case.wants))
+                location = with_standing(judge, location, scratch / "rival", budget)
             except (WorkerDiedError, OSError) as error:
                 notes.append(_setback(error))
         notes += [bug.note] if (bug := known_bugs.matching(location.diagnosis)) else []

@@ -35,7 +35,8 @@ class Failure:
 
     @property
     def may_be_known(self) -> bool:
-        return self.known is not None and self.known.status is self.first.status
+        is_recorded = self.known is not None and self.known.status is self.first.status
+        return is_recorded or self.first.standing in ("known", "changed")
 
     def is_like(self, other: "Failure") -> bool:
         """The opsets of one model mostly fail alike, but only as far as the first fault."""
@@ -45,7 +46,7 @@ class Failure:
     def _essence(self) -> object:
         trial = self.first.trial
         trial = replace(trial, model=trial.original) if self.most == 1 else trial
-        return trial, self.first.symptom, self.first.seen_in, self.known
+        return trial, self.first.symptom, self.first.seen_in, self.first.standing, self.known
 
 
 class Explanation:
@@ -176,9 +177,10 @@ class Explanation:
         return replace(location, diagnosis=diagnosis)
 
     def _is_known(self, location: Location, earlier: list[Location]) -> bool:
-        """A fault that the baseline knows needs neither a cure nor a reproducer."""
+        """A fault that the baseline or the other build has needs no cure and no reproducer."""
         faults = [each.diagnosis.as_fault() for each in (*earlier, location)]
-        return bool(self.failure.known and self.failure.known.has(faults[-1], faults))
+        is_recorded = bool(self.failure.known and self.failure.known.has(faults[-1], faults))
+        return is_recorded or faults[-1].baseline == "known"
 
     @contextlib.contextmanager
     def _working(self) -> Iterator[None]:

@@ -72,7 +72,7 @@ class FaultSearch:
         self._first = first
         self._case = case
         self._known = known
-        self._found: dict[str | None, Location] = {}
+        self._found: dict[object, Location] = {}
         #: What is left of the model, and how TVM does on it.
         self._trial, self._verdict = first.trial, verdict_of(first)
         self._total, self._compared = count_nodes(first.whole.model.value), 0
@@ -91,7 +91,8 @@ class FaultSearch:
             found = list(self._found.values()) or Faults.as_seen(self._first).locations
             return Faults(found, bug=traceback_of(error))
         searched: Searched = "first" if self._most == 1 or self._first.is_objection else "some"
-        if self._verdict.status.is_green or self._verdict.is_rounding:
+        is_done = self._verdict.status.is_green or self._verdict.status is Status.UNCHANGED
+        if is_done or self._verdict.is_rounding:
             if self._has_left_out_a_body:
                 ending = "what lies beside a faulty branch or a loop's body was not searched"
             elif self._trial.shape_mode != self._first.trial.shape_mode:
@@ -128,7 +129,7 @@ class FaultSearch:
                 return None
             rest = replace(location, seen=location.seen.among_all_nodes)
             nodes = nodes_at_fault(self._judge, rest, scratch) if self._most > 1 else []
-        cause = self._cause_of(location)
+        cause = self._cause_of(location), location.diagnosis.finding.standing
         earlier = self._found.get(cause) or _counted(location, 0)
         faulty = [location.seen.among_all_nodes.model.graph.node[index] for index in nodes]
         # What is found inside an If is met again, and counted, once its branch stands alone.
@@ -151,11 +152,11 @@ class FaultSearch:
         return None
 
     def _move_to(self, trial: Trial) -> None:
-        self._trial, self._verdict = trial, self._judge.examine(trial, alone=True)
+        self._trial, self._verdict = trial, self._judge.compare(trial, alone=True)
 
     def _as_before(self, finding: Finding, scratch: Path) -> tuple[Location | None, list[int]]:
         """An earlier fault and the nodes that bring it back, as in each layer of a network."""
-        for earlier in self._found.values():
+        for earlier in self._found.values() if self._judge.rival is None else ():
             op, is_alike = earlier.diagnosis.culprit.op, earlier.seen.symptom == finding.symptom
             if op and is_alike and (nodes := nodes_behind_error(self._judge, finding, op, scratch)):
                 return replace(earlier, seen=finding), nodes
@@ -164,10 +165,10 @@ class FaultSearch:
     def _cause_of(self, location: Location) -> str | None:
         """A fault that fails as an earlier one did, and needs that one's culprit, is that one."""
         needed = {node.op_type for node in location.smallest.model.graph.node}
-        for cause, earlier in self._found.items() if location.method is not Method.AS_SEEN else ():
+        for earlier in self._found.values() if location.method is not Method.AS_SEEN else ():
             is_alike = earlier.diagnosis.finding.symptom == location.diagnosis.finding.symptom
             if is_alike and earlier.diagnosis.culprit.op in needed:
-                return cause
+                return earlier.diagnosis.cause
         return location.diagnosis.cause
 
     def _behind(self, location: Location, nodes: list[int], scratch: Path) -> Trial:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -25,6 +26,7 @@ from pytest_tvm.core.known import Known
 from pytest_tvm.core.outdir import OutDir
 from pytest_tvm.core.result import Remedy, Result, Status
 from pytest_tvm.core.rewrites import NO_REWRITE
+from pytest_tvm.core.rival import Rival
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.verdict import NoVerdictError, Verdict
 from pytest_tvm.engine import results
@@ -65,6 +67,8 @@ class EngineOptions:
     explore_nonfinite: bool
     #: The most faults to look for in one case.
     findings: int = 1
+    #: As in --tvm-against, with the folder from which a relative path counts.
+    against: tuple[str, Path] | None = None
 
 
 @dataclass(frozen=True)
@@ -92,7 +96,7 @@ class Engine:
         self._unavailable: dict[Toolchain, str | None] = {}
         #: Why a device that failed while a fault was explained is not waited for again.
         self._lost_devices: dict[str, DeviceError] = {}
-        folder = options.cache_folder if options.use_cache else None
+        folder = options.cache_folder if options.use_cache and not options.against else None
         self._cache = folder and PassCache(folder)
         self._tuning_records = (folder or options.scratch) / "tuning"
         self._timer = Timer(self._judge, keeps_tuning=bool(folder))
@@ -114,6 +118,20 @@ class Engine:
     def environment(self) -> dict[str, str]:
         self._environment = self._environment or self._pool.environment()
         return self._environment
+
+    @cached_property
+    def rival(self) -> Rival | None:
+        """The other build. One that cannot serve is a UsageError."""
+        if self._options.against is None:
+            return None
+        from pytest_tvm.engine.against import find_rival
+
+        links = self._options.scratch / f"against-{os.urandom(4).hex()}"
+        return find_rival(self._judge, *self._options.against, links, self._pool.tell)
+
+    @cached_property
+    def rivals_environment(self) -> dict[str, str] | None:
+        return self._pool.environment(self.rival.installation) if self.rival else None
 
     def read_model(self, file: ModelFile) -> Model:
         return (self._cache and self._cache.recall(file)) or read_model(file)
@@ -176,7 +194,7 @@ class Engine:
         own: OwnComparison | None,
     ) -> Checked:
         began, case = time.perf_counter(), self._with_records(case)
-        judge = self._judge.deferring_to(own)
+        judge = self._judge.for_case(own, self.rival)
         try:
             if case.settled:
                 verdict = Verdict(*case.settled)
@@ -214,7 +232,7 @@ class Engine:
         if case.measure and verdict.trial and verdict.status.is_green:
             try:
                 with self._room_for(model):
-                    return self._timer.timed(result, verdict.trial, case, known)
+                    return self._timer.timed(result, verdict.trial, case, known, self.rival)
             except UsageError:
                 raise
             except Exception as error:
@@ -272,7 +290,7 @@ class Engine:
             began = time.perf_counter()
             trial = trials.for_case(case)
             preparing = {"reference": time.perf_counter() - began}
-            verdict = judge.examine(trial, keep_runs=keep_runs)
+            verdict = judge.compare(trial, keep_runs=keep_runs)
         if trial.rewrite != case.rewrite:
             verdict = verdict.noting(f"the rewrite {case.rewrite} changes nothing in this model")
         elif verdict.finding and case.rewrite != NO_REWRITE:
@@ -300,7 +318,10 @@ class Engine:
         file = folder and folder / "explore" / hashlib.sha256(case.id.encode()).hexdigest()
         explorer = Explorer(judge, self._trials, case, file, nonfinite)
         with self._ready_for(model, case):
-            return explorer.explore()
+            verdict = explorer.explore()
+            return (
+                judge.beside_rival(verdict, verdict.finding.whole) if verdict.finding else verdict
+            )
 
     def _through_cache(self, cache: PassCache, model: Model, case: Case) -> Verdict:
         if not is_cacheable(case):
@@ -328,8 +349,8 @@ class Engine:
             raise lost
         if reason := self.why_unavailable(case.toolchain):
             raise NoVerdictError(Status.SKIPPED, reason)
-        if warning := self._pool.warning(case.toolchain.tvm):
-            self.warnings.add(warning)
+        builds = [case.toolchain.tvm, *([self.rival.installation] if self.rival else [])]
+        self.warnings.update(filter(None, map(self._pool.warning, builds)))
         _refuse_if_changed(model)
         try:
             with self._room_for(model):

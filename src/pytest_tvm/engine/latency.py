@@ -4,6 +4,7 @@ import hashlib
 import math
 import os
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from msgspec import structs
@@ -22,6 +23,7 @@ from pytest_tvm.core.latency import (
     figure,
 )
 from pytest_tvm.core.result import Fault, Result, Status
+from pytest_tvm.core.rival import Rival
 from pytest_tvm.core.symptom import Died, Symptom
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.core.trial import Trial
@@ -46,13 +48,26 @@ class Timer:
         self._judge = judge
         self._keeps_tuning = keeps_tuning
 
-    def timed(self, result: Result, trial: Trial, case: Case, known: Known | None) -> Result:
+    def timed(
+        self, result: Result, trial: Trial, case: Case, known: Known | None, rival: Rival | None
+    ) -> Result:
         if case.is_example or not case.wants.timing:  # no report lists each of these
             return result
         if trial.toolchain.only_compiles:
             return _untimed(result, "nothing runs with --tvm-device=none")
-        began, old = time.perf_counter(), known.timing if known else None
-        latency = self._confirmed(trial, result.model_sha256, old, case.slowdown)
+        began, model = time.perf_counter(), result.model_sha256
+        old = known.timing if known and not rival else None
+        has_passed_there = result.other_build and result.other_build.status is Status.PASSED
+
+        def earlier(job: Measure) -> Timing | None:
+            """The baseline's time, or the other build's just before this one's is taken."""
+            nonlocal old
+            if rival and has_passed_there:
+                there = self._measure(replace(job, trial=rival.taking(trial)), model)
+                old = there.timing if isinstance(there, Latency) else None
+            return old
+
+        latency = self._confirmed(trial, model, earlier, case.slowdown)
         spent = round(time.perf_counter() - began, 4)
         times = {"measure": spent, "total": round(result.seconds["total"] + spent, 4)}
         result = structs.replace(result, seconds=result.seconds | times)
@@ -72,13 +87,14 @@ class Timer:
         return _noting(result, f"cannot tell whether it is slower: {latency.doubt}; {ratios}")
 
     def _confirmed(
-        self, trial: Trial, model: str, old: Timing | None, slowdown: float
+        self, trial: Trial, model: str, earlier: Callable[[Measure], Timing | None], slowdown: float
     ) -> Latency | Finding | str:
         """A change counts once three measurements show it. One other may fall just short."""
         changes: list[str | None] = []
         for turn, seconds in enumerate(_SECONDS):
             # The second is in a fresh worker: where its memory lies can slow a whole process.
-            latency = self._measure(Measure(trial, _threads(), seconds, alone=turn == 1), model)
+            job = Measure(trial, _threads(), seconds, alone=turn == 1)
+            old, latency = earlier(job), self._measure(job, model)
             if not isinstance(latency, Latency) or not (old and latency.workload):
                 return latency
             change, doubt = compare(old, latency.timing, slowdown)

@@ -7,7 +7,8 @@ from msgspec import structs
 from pytest_tvm.core.case import Case
 from pytest_tvm.core.diagnosis import MOST_DIFFERENCES, Diagnosis
 from pytest_tvm.core.errors import OUR_BUG
-from pytest_tvm.core.result import Fault, Result, Status
+from pytest_tvm.core.result import Fault, OtherBuild, Result, Status
+from pytest_tvm.core.rival import OnRival
 from pytest_tvm.core.verdict import Verdict
 from pytest_tvm.zoo.plan import Model
 
@@ -41,6 +42,7 @@ def result_of(
         gravity=finding.gravity if finding else None,
         pipeline_changed=verdict.pipeline_changed,
         cached=verdict.cached,
+        other_build=_other_build(verdict.on_rival),
         seconds={stage: round(spent, 4) for stage, spent in seconds.items()},
         shared_build=verdict.shared_build,
         tvm=tvm,
@@ -97,6 +99,12 @@ def broken(result: Result, log: str) -> Result:
         gravity=None,
         cause=None,
     )
+
+
+def _other_build(there: OnRival | None) -> OtherBuild | None:
+    if there is None:
+        return None
+    return OtherBuild(there.status, there.message, there.symptom.op if there.symptom else None)
 
 
 def _took_a_closer_look(verdict: Verdict) -> bool:

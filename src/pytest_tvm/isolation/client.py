@@ -100,10 +100,12 @@ class Worker:
             "OPENBLAS_NUM_THREADS": "1",  # a thread pool in the host would make forking unsafe
             "TMPDIR": str(self.scratch),
         }
+        if self._tvm.has_libraries:
+            variables.pop("TVM_LIBRARY_PATH", None)
         self._host_log = tempfile.TemporaryFile()  # noqa: SIM115
         self._host = subprocess.Popen(
             [
-                self._tvm.python or sys.executable,
+                sys.executable,
                 "-P",
                 "-m",
                 "pytest_tvm.worker.host",
@@ -127,7 +129,8 @@ class Worker:
                 self._host_log.seek(0)
                 reason = greeting or self._host_log.read()[-1000:].decode(errors="replace")
                 self.close()
-                raise UsageError(_import_failure(reason.strip() or "the import crashed"))
+                reason = reason.strip() or "the import crashed"
+                raise UsageError(reason if self._tvm.path else _import_failure(reason))
             self._environment = greeting
         return self._environment
 

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pytest_tvm.core.finding import Finding
-from pytest_tvm.core.jobs import Job, Resample
+from pytest_tvm.core.jobs import Job, Lower, Resample
 from pytest_tvm.core.result import Status
+from pytest_tvm.core.rival import OnRival, Rival
 from pytest_tvm.core.trial import Trial, store
 from pytest_tvm.core.verdict import NoVerdictError, Verdict
+from pytest_tvm.isolation.client import WorkerDiedError
 from pytest_tvm.isolation.pool import Pool
 from pytest_tvm.isolation.tasks import Task
 from pytest_tvm.judging.own_comparison import OwnComparison
@@ -29,20 +31,25 @@ class Judge:
     """Says how trials go. Cases, exploring, reducing, workarounds and `adapt` all ask it."""
 
     def __init__(
-        self, pool: Pool, own: OwnComparison | None = None, like: "Judge | None" = None
+        self,
+        pool: Pool,
+        own: OwnComparison | None = None,
+        rival: Rival | None = None,
+        like: "Judge | None" = None,
     ) -> None:
         """It shares what `like` has learned about TVM."""
         self._pool = pool
         self._own = own
+        self.rival = rival
         self._runs = Runs(pool, own)
         self._acquittals: Callable[[], Acquittals] = (
             like._acquittals if like else functools.cache(lambda: _new_acquittals(pool))
         )
         self._refusals: Refusals = like._refusals if like else Refusals(Runs(pool))
 
-    def deferring_to(self, own: OwnComparison | None) -> "Judge":
+    def for_case(self, own: OwnComparison | None, rival: Rival | None) -> "Judge":
         """A judge for one case, whose user's comparison has the last word on whole models."""
-        return Judge(self._pool, own, self)
+        return Judge(self._pool, own, rival, self)
 
     def examine(self, trial: Trial, *, keep_runs: bool = False, alone: bool = False) -> Verdict:
         """The verdict that may be reported: a failure is confirmed, and is really TVM's.
@@ -51,6 +58,37 @@ class Judge:
         """
         verdict = self._runs.confirmed(trial, keep_runs=keep_runs, alone=alone)
         return self._acquittals().reviewed(verdict)
+
+    def compare(self, trial: Trial, *, keep_runs: bool = False, alone: bool = False) -> Verdict:
+        """As `examine`, with how the other build does. Nothing runs where nothing can differ."""
+        if not keep_runs and self._is_unchanged(trial):
+            message = "both builds lower it to the same module, so it was not run"
+            return Verdict(Status.UNCHANGED, message, checked=0, shapes=trial.samples[0].shapes)
+        return self.beside_rival(self.examine(trial, keep_runs=keep_runs, alone=alone), trial)
+
+    def beside_rival(self, verdict: Verdict, trial: Trial) -> Verdict:
+        """The trial's verdict, with how the other build does on it."""
+        if self.rival is None or verdict.status.is_error:
+            return verdict
+        there = self.on_rival(trial)
+        finding = verdict.finding and replace(verdict.finding, on_rival=there)
+        return replace(verdict, on_rival=there, finding=finding)
+
+    def on_rival(self, trial: Trial) -> OnRival:
+        assert self.rival
+        verdict = self.examine(self.rival.taking(trial))
+        symptom = verdict.finding.symptom if verdict.finding else None
+        return OnRival(verdict.status, verdict.message, symptom)
+
+    def _is_unchanged(self, trial: Trial) -> bool:
+        rival = self.rival
+        if not (rival and rival.is_alike_after_lowering) or trial.toolchain.is_slow_to_repeat:
+            return False
+        try:
+            here = self.ask(Lower(trial))
+            return here is not None and here == self.ask(Lower(rival.taking(trial)))
+        except WorkerDiedError:  # running it says which build dies, and where
+            return False
 
     def refusal(self, trial: Trial, like: Status) -> Finding | None:
         """How TVM fails up to the stage in which that status arises. Nothing is run."""

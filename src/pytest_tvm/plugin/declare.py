@@ -41,6 +41,7 @@ OPTIONS = (
     Option("findings", "int", "N", "the most faults to look for in one case (default: 5)"),
     Option("out", "string", "DIR", "where results go (default: tvm-results)"),
     Option("baseline", "string", "FILE", "known failures"),
+    Option("against", "string", "TVM", "another build to compare with: 0.26, a venv or a folder"),
     Option("update-baseline", "bool", "", "rewrite the baseline from this run"),
     Option("shard", "string", "I/N", "run share I of N, counted from 1"),
     Option("cache", "bool", "", "reuse a pass whose every ingredient is unchanged"),

@@ -12,7 +12,7 @@ import pytest
 from pytest_tvm.core.case import Case
 from pytest_tvm.core.errors import CaseUsageError, UsageError
 from pytest_tvm.core.known import Known
-from pytest_tvm.core.result import Result
+from pytest_tvm.core.result import Result, Status
 from pytest_tvm.core.text import printable, shorten
 from pytest_tvm.core.verdict import Verdict
 from pytest_tvm.engine.engine import Checked, Engine, EngineOptions
@@ -34,6 +34,7 @@ from pytest_tvm.plugin.selection import (
 )
 from pytest_tvm.plugin.shared_facts import facts_of
 from pytest_tvm.plugin.startup import process_count, runs_cases, worker_of
+from pytest_tvm.report.against import held_to_other_build
 from pytest_tvm.report.baseline import Baseline
 from pytest_tvm.report.store import Journal, encoded
 from pytest_tvm.report.terminal import failure_text, one_line
@@ -90,6 +91,7 @@ class Harness:
                 use_cache=options.cache,
                 reduce_seconds=options.reduce,
                 findings=options.findings,
+                against=options.against,
                 explore_nonfinite=options.explore_nonfinite,
             ),
             pool,
@@ -102,6 +104,7 @@ class Harness:
         self._has_begun = False
         self._run = new_run(config, options)
         self._split = ""
+        self._against: dict[str, str] | None = None
         self._sent: set[str] = set()
 
     @property
@@ -122,6 +125,11 @@ class Harness:
             self.out.begin()
             self._has_begun = True
 
+    def find_rival(self) -> None:
+        """Loads the other build, if there is one. That may take an installation."""
+        if self.options.against and not self._against:
+            self._against = self.engine.rivals_environment
+
     def check(self, model: Model, case: Case, view: object, *, keep_runs: bool = False) -> Checked:
         """`view` is the case as the hooks see it."""
         # A zoo has no conftest.py of its own, so every one that was loaded applies to it.
@@ -135,6 +143,7 @@ class Harness:
         with self.stopping_on_bad_usage():
             self.begin()
             self._display.begin(case.id)
+            self.find_rival()
             if not has_hooks(self.config.hook):
                 self.engine.expect(self._order.upcoming(self.item), self._known)
             checked = self.engine.check(model, case, keep_runs=keep_runs, own=own)
@@ -178,16 +187,19 @@ class Harness:
         failure = self._keep(failure)
         cures = [f"runs with {each.how or each.name}" for each in failure.remedies]
         self._display.say(f"{failure.id}: {next(iter(cures), shorten(one_line(failure), 200))}")
-        head = new_report(self._run, self.engine.environment, self._split, complete=False)
+        run = msgspec.structs.replace(self._run, against=self._against)
+        head = new_report(run, self.engine.environment, self._split, complete=False)
         with contextlib.suppress(OSError):  # the recorder meets it too, and says so
             Journal(self.out, head).add(failure)
 
     def _keep(self, result: Result) -> Result:
         """Hold a result to the baseline, and keep it for the test's next report."""
         assert self._running
-        if self.baseline:
-            result = self.baseline.judge(result, self.engine.environment)
-        if not result.status.is_green:
+        recorded = self.baseline.judge(result, self.engine.environment) if self.baseline else None
+        result = (
+            held_to_other_build(result, recorded) if self.options.against else recorded or result
+        )
+        if not (result.status.is_green or result.status is Status.UNCHANGED):
             command = rerun_command(
                 self.item, self.options.out, is_known=result.baseline == "known"
             )
@@ -210,7 +222,7 @@ class Harness:
         """End the test the way that the result demands."""
         __tracebackhide__ = True
         is_accepted = self.options.update_baseline and result.is_recordable
-        if result.status.is_skip:
+        if result.status.is_skip or result.status is Status.UNCHANGED:
             if self._running:
                 self._running.is_skipped_by_result = True
             pytest.skip(one_line(result))
@@ -220,7 +232,8 @@ class Harness:
             pytest.fail(
                 failure_text(result, shown_path(self.config, self.options.out)), pytrace=False
             )
-        if result.baseline == "fixed" and not is_accepted and self._is_strict():
+        is_outdated = result.baseline == "fixed" and not result.other_build
+        if is_outdated and not is_accepted and self._is_strict():
             if self._running:
                 self._running.is_failed_as_fixed = True
             pytest.fail(
@@ -310,6 +323,7 @@ class Harness:
         return {
             "environment": self.engine.environment,
             "split": self._split,
+            "against": self._against,
             "degraded": sorted(self.engine.warnings),
             "results": encoded(results).decode(),
             "reproducers": self._to_send(results),

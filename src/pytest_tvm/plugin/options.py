@@ -14,7 +14,7 @@ import pytest
 
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.plugin.declare import OPTIONS, Option, ini_value
-from pytest_tvm.plugin.shared_facts import path_option
+from pytest_tvm.plugin.shared_facts import located_option, path_option
 from pytest_tvm.zoo.option_layers import option_layers, split_words
 from pytest_tvm.zoo.settings import Layer
 
@@ -29,6 +29,8 @@ class Options:
     out: Path
     baseline: Path | None
     update_baseline: bool
+    #: With the folder from which a relative path counts.
+    against: tuple[str, Path] | None
     shard: tuple[int, int] | None
     cache: bool
     reduce: float
@@ -72,6 +74,7 @@ def read_options(config: pytest.Config) -> Options:
         out=path_option(config, "tvm_out") or config.invocation_params.dir / "tvm-results",
         baseline=path_option(config, "tvm_baseline"),
         update_baseline=get("update-baseline", False),
+        against=located_option(config, "tvm_against"),
         shard=_shard(get("shard")),
         cache=get("cache", False),
         reduce=at_least("reduce", 0, 60),

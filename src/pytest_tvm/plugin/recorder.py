@@ -110,7 +110,7 @@ class Recorder:
         """Other plugins keep reports, so the parcel is taken off."""
         if parcel := report.__dict__.pop("tvm"):
             self._environment = parcel["environment"]
-            self.take_summary({key: parcel[key] for key in ("split", "degraded")})
+            self.take_summary({key: parcel[key] for key in ("split", "degraded", "against")})
             results = msgspec.json.decode(parcel["results"], type=list[Result])
             self._add(report.nodeid, results, parcel["reproducers"])
         self._set_aside_if_rerun(report)
@@ -247,14 +247,16 @@ class Recorder:
 
     def _new_report(self, *, complete: bool) -> Report:
         split = self._summary.get("split", "")
-        return new_report(self._run, self._environment, split, complete=complete)
+        run = msgspec.structs.replace(self._run, against=self._summary.get("against"))
+        return new_report(run, self._environment, split, complete=complete)
 
     def _make_report(self, *, complete: bool) -> Report:
         tvm = self._environment.get("tvm", "")
         cases = [
             msgspec.structs.replace(case, tvm=tvm) for _, case in sorted(self._results.items())
         ]
-        gone = self._following(self._baseline).gone(tvm, cases) if self._baseline else []
+        baseline = None if self._options.against else self._baseline
+        gone = self._following(baseline).gone(tvm, cases) if baseline else []
         head = self._new_report(complete=complete)
         return msgspec.structs.replace(head, cases=cases, gone=gone, generated=self._graphs.total())
 

@@ -55,9 +55,14 @@ def model_sources(config: pytest.Config) -> tuple[list[str], Path]:
     return list(config.getini("tvm_models") or ()), anchor_of(config)
 
 
-def path_option(config: pytest.Config, key: str) -> Path | None:
-    """An empty value on the command line turns the ini's off."""
+def located_option(config: pytest.Config, key: str) -> tuple[str, Path] | None:
+    """Its text, and the folder that a path starts from. An empty option turns the ini's off."""
     given, start = config.getoption(key), config.invocation_params.dir
     if given is None:
         given, start = config.getini(key), anchor_of(config)
-    return start / Path(given).expanduser() if given else None
+    return (given, start) if given else None
+
+
+def path_option(config: pytest.Config, key: str) -> Path | None:
+    located = located_option(config, key)
+    return located and located[1] / Path(located[0]).expanduser()

@@ -59,6 +59,7 @@ class ZooCollection:
                 if self._graphs:
                     self._graphs.refuse_unusable_operators()
                     cases += self._graphs.templates
+                harness.find_rival()
                 for toolchain in dict.fromkeys(case.toolchain for case in cases):
                     harness.engine.why_unavailable(toolchain)  # refuses a mistyped one at once
                 if not hasattr(config, "workerinput"):  # the controller does it for its workers

@@ -43,7 +43,7 @@ def anonymous(finding: Finding, judge: Judge, scratch: Path) -> Finding | None:
     for seed, size in enumerate(tries):
         candidate, feed = _Replacer(size, seed, scratch / f"weights-{seed}").apply(model, sample)
         if has_reference:
-            found = reducer.probe(candidate, feed, finding.status)
+            found = reducer.variant(candidate, feed)
         else:
             stored, data = store(candidate, scratch), SampleSet([Sample(feed, None)])
             trial = replace(finding.trial, model=stored, original=stored, data=store(data, scratch))

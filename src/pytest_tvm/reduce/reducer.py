@@ -188,7 +188,10 @@ class Reducer:
         If not, the last one that did is the best again, and later candidates keep their weights.
         """
         best = self._best
-        if best is self._seen_whole or best.shows_in(self._judge.refusal(best.trial, best.status)):
+        if best is self._seen_whole or (
+            best.shows_in(self._judge.refusal(best.trial, best.status))
+            and self._is_still_news(best.trial)
+        ):
             self._seen_whole = best
             return True
         self._best, self._shows_hollow = self._seen_whole, False
@@ -201,6 +204,12 @@ class Reducer:
             return self.start.shows_in(self.probe(model, feed, self.start.status))
         found = self._refusal(model, feed, self._timed(), self._is_hollow(model))
         return self.start.shows_in(found)
+
+    def variant(self, model: ModelProto, feed: Values) -> Finding | None:
+        """The same fault in another model, if that is valid and shows it. It is not adopted."""
+        found = self.probe(model, feed, self.start.status)
+        is_same = found and self.start.shows_in(found) and self._is_still_news(found.trial)
+        return found if is_same else None
 
     def probe(self, model: ModelProto, feed: Values, like: Status | None = None) -> Finding | None:
         """How another model fails, if it is valid and does."""
@@ -229,10 +238,20 @@ class Reducer:
         with contextlib.suppress(NoVerdictError):
             trial = self._judge.make(Vary(like, folder, model, feed, not candidate.keeps_values))
             found = found or self._judge.probe(trial, like=start.status).finding
-            if start.shows_in(found):
+            if start.shows_in(found) and (is_hollow or self._is_still_news(trial)):
                 return self._in(trial, found)
         shutil.rmtree(folder, ignore_errors=True)
         return None
+
+    def _is_still_news(self, trial: Trial) -> bool:
+        """A regression must not slide into a fault that the other build has too."""
+        if self.start.standing != "new":
+            return True
+        assert self._judge.rival
+        assert self.start.on_rival
+        there = self._judge.probe(self._judge.rival.taking(trial))
+        had_passed = self.start.on_rival.status.is_green
+        return there.status.is_green or there.is_rounding or not (had_passed or there.finding)
 
     def _refusal(
         self, model: ModelProto, feed: Values, like: Trial, is_hollow: bool
@@ -253,7 +272,8 @@ class Reducer:
         return self._shows_hollow
 
     def _in(self, trial: Trial, found: Finding | None) -> Finding | None:
-        return found and replace(found, trial=replace(trial, limits=self.start.trial.limits))
+        trial = replace(trial, limits=self.start.trial.limits)
+        return found and replace(found, trial=trial, on_rival=self.start.on_rival)
 
     def _cost(self, candidate: Candidate) -> int:
         factor = 1 if self.start.position.stage == "import" else _COMPILING

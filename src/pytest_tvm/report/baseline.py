@@ -143,7 +143,8 @@ class Baseline:
                 continue
             if is_generated(result.id):  # another seed may meet a cause again, so none is dropped
                 for fault in result.findings:
-                    if fault.cause and _id_of(fault) not in cases:
+                    is_on_both = result.other_build and fault.baseline == "known"
+                    if fault.cause and _id_of(fault) not in cases and not is_on_both:
                         words = _first_words(fault.message)
                         line = CaseLine(fault.status, message=words, ways=ways_of([fault]))
                         lines.setdefault(("cases", _id_of(fault)), line)

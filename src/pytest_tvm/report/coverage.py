@@ -29,7 +29,7 @@ def coverage_complaint(report: Report, *, needs_a_case: bool) -> str | None:
     """
     graphs, cases = report.generated, report.cases
     has_checked = any(not case.status.is_skip for case in cases) or bool(
-        graphs and (graphs.passed or graphs.compiled)
+        graphs and (graphs.passed or graphs.compiled or graphs.unchanged)
     )
     lines = []
     if needs_a_case and cases and not has_checked:

@@ -30,7 +30,8 @@ class GraphCounter:
             self._graphs.add(result.model)
             self._operators.update(result.operators)
         self._passed.pop(result.id, None)
-        if result.status.is_green and not result.failed_attempts:
+        is_quiet = result.status.is_green or result.status is Status.UNCHANGED
+        if is_quiet and not (result.failed_attempts or result.baseline):
             self._passed[result.id] = result.status, result.pipeline, result.pipeline_changed
         return result.id in self._passed
 
@@ -42,6 +43,7 @@ class GraphCounter:
             graphs=len(self._graphs),
             passed=sum(status is Status.PASSED for status, _, _ in passes),
             compiled=sum(status is Status.COMPILED for status, _, _ in passes),
+            unchanged=sum(status is Status.UNCHANGED for status, _, _ in passes),
             left_out=self.left_out,
             operators=_most_first(self._operators),
             changed_by=Counter(name for _, name, changed in passes if changed),
@@ -59,6 +61,7 @@ def added_up(parts: Collection[GeneratedGraphs]) -> GeneratedGraphs | None:
         graphs=sum(part.graphs for part in parts),
         passed=sum(part.passed for part in parts),
         compiled=sum(part.compiled for part in parts),
+        unchanged=sum(part.unchanged for part in parts),
         left_out=sum(part.left_out for part in parts),
         operators=joined(part.operators for part in parts),
         changed_by=joined(part.changed_by for part in parts),

@@ -3,6 +3,7 @@
 Text from a report appears only in code spans, and never in a table, where a pipe would end one.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -22,6 +23,8 @@ from pytest_tvm.report.provenance import describe_runs
 #: GitHub drops a summary over 1 MiB. There are eleven lists at most, and each gets its own share,
 #: so that a flood of one kind of news cannot push out another.
 LIST_BYTES = 90_000
+#: A comparison of two builds is posted on a pull request, where the limit is 65,536 characters.
+COMMENT_LIST_BYTES = 5_000
 MOST_ENTRIES = 100
 MOST_TIMED = 15
 MOST_EXAMPLES = 5
@@ -41,32 +44,35 @@ def render_summary(report: Report, gaps: Sequence[str] = ()) -> str:
     for text, has_fired in news.pipeline_effects(report)[:MOST_EXAMPLES]:
         blocks.append(_code(text) if has_fired else f"> **Warning:** {_code(text)}")
 
+    is_comment = report.against is not None
+    room = COMMENT_LIST_BYTES if is_comment else LIST_BYTES
+    listing = functools.partial(_list, room=room)
     for topic in news.gather_news(report.cases):
         blocks.append(f"### {topic.title} ({topic.cases:,})")
-        blocks.append(_list(topic.stories, lambda story: _story(story, with_tvm), "group"))
+        blocks.append(listing(topic.stories, lambda story: _story(story, with_tvm), "group"))
     if report.gone:
         blocks.append(f"### {news.GONE_TITLE} ({len(report.gone):,})")
-        blocks.append(_list(report.gone, lambda id_: f"- {_code(id_)}", "case"))
+        blocks.append(listing(report.gone, lambda id_: f"- {_code(id_)}", "case"))
     if unchecked := unchecked_models(report):
         blocks.append(f"### Models with no checked case ({len(unchecked):,})")
-        blocks.append(_list(unchecked, lambda c: f"- {_code(c.model)} is {_outcome(c)}", "model"))
+        blocks.append(listing(unchecked, lambda c: f"- {_code(c.model)} is {_outcome(c)}", "model"))
     blocks += [f"> **Warning:** {_code(gap)}" for gap in latency.gaps(report.cases)[:MOST_EXAMPLES]]
     if plots := latency.build_plots(report.cases):
         means = [f"- {_code(each)}" for each in latency.overview(plots)[:MOST_EXAMPLES]]
-        timed = _list(latency.ranked_lines(plots), _timed, "case", MOST_TIMED)
+        timed = listing(latency.ranked_lines(plots), _timed, "case", MOST_TIMED)
         blocks += ["### Latency", "\n".join(means), _folded("By model", timed)]
     known = group_by_cause(case for case in report.cases if case.baseline == "known")
     if known:
         title = f"Known failures: {count(len(known), 'cause')}"
-        blocks.append(_folded(title, _list(known, _known_cause, "cause")))
-    if operators := rank_missing_operators(report.cases):
+        blocks.append(_folded(title, listing(known, _known_cause, "cause")))
+    if not is_comment and (operators := rank_missing_operators(report.cases)):
         blocks.append("### Unsupported operators, by the models they block")
-        blocks.append(_list(operators, _operator, "operator"))
-    if graphs := report.generated:
+        blocks.append(listing(operators, _operator, "operator"))
+    if not is_comment and (graphs := report.generated):
         tried = ", ".join(f"{_code(op)} {number:,}" for op, number in graphs.operators.items())
         blocks += ["### Operators tried, and in how many generated graphs", tried]
     if libraries := list(report.environment.items()):
-        versions = _list(libraries, lambda pair: f"- {_code(' '.join(pair))}", "version")
+        versions = listing(libraries, lambda pair: f"- {_code(' '.join(pair))}", "version")
         blocks.append(_folded("Versions", versions))
     blocks.append("`report.html` in the results folder has every case, with graphs, logs and IR.")
     return "\n\n".join(blocks) + "\n"
@@ -130,10 +136,14 @@ def _operator(operator: MissingOperator) -> str:
 
 
 def _list(
-    items: Sequence[T], describe: Callable[[T], str], noun: str, most: int = MOST_ENTRIES
+    items: Sequence[T],
+    describe: Callable[[T], str],
+    noun: str,
+    most: int = MOST_ENTRIES,
+    *,
+    room: int,
 ) -> str:
     entries: list[str] = []
-    room = LIST_BYTES
     for entry in map(describe, items[:most]):
         room -= len(entry.encode()) + 1
         if room < 0:

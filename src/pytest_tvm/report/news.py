@@ -24,6 +24,12 @@ TITLES: dict[Kind, str] = {
     "lost": "Lost coverage: passed before, skipped now",
     "flaky": FLAKY,
 }
+_TITLES_AGAINST: dict[Kind, str] = {
+    "new": "Broke: the other build does not fail",
+    "changed": "Broke: the other build fails, but lacks this fault",
+    "fixed": "Fixed: only the other build fails",
+    "lost": "Lost coverage: passes on the other build, skipped here",
+}
 GONE_TITLE = "Lost coverage: passed before, gone now"
 _MOST_GAPS = 10
 
@@ -63,7 +69,8 @@ def news_kind(case: Result) -> Kind | None:
     return case.baseline
 
 
-def gather_news(cases: Iterable[Result]) -> list[Topic]:
+def gather_news(cases: Sequence[Result]) -> list[Topic]:
+    titles = TITLES | (_TITLES_AGAINST if any(case.other_build for case in cases) else {})
     groups: dict[Kind, dict[Hashable, list[Result]]] = defaultdict(lambda: defaultdict(list))
     for case in cases:
         if kind := news_kind(case):
@@ -72,10 +79,14 @@ def gather_news(cases: Iterable[Result]) -> list[Topic]:
             faults = each_fault(case)
             for each in [each for each in faults if each.baseline != "known"] or faults[:1]:
                 groups[kind][cause_key(each), *changes, *case.failed_attempts].append(each)
-    return [_topic(kind, list(groups[kind].values())) for kind in TITLES if kind in groups]
+    return [
+        _topic(kind, titles[kind], [*groups[kind].values()]) for kind in titles if kind in groups
+    ]
 
 
 def headline(report: Report, gaps: Sequence[str] = ()) -> Headline:
+    if report.against is not None:
+        return _headline_against(report, gaps)
     kinds = Counter(map(news_kind, own_cases(report)))
     found = [cause for cause in generated_causes(report) if not cause.is_known]
     noun = "new cause" if any(cause.example.baseline for cause in found) else "cause"
@@ -107,6 +118,30 @@ def headline(report: Report, gaps: Sequence[str] = ()) -> Headline:
         text += f"; {count(compiled, 'case')} compiled but did not run"
     is_doubtful = lost or unchecked or kinds["flaky"] or interruption(report, gaps)
     return Headline(text + gap, "warn" if is_doubtful else "good")
+
+
+def _headline_against(report: Report, gaps: Sequence[str]) -> Headline:
+    topics = {topic.kind: topic for topic in gather_news(report.cases)}
+    broken = [topics[kind] for kind in ("new", "changed") if kind in topics]
+    causes = {cause_key(story.example) for topic in broken for story in topic.stories}
+    parts = ["No regression"]
+    if broken:
+        cases = count(sum(topic.cases for topic in broken), "case")
+        parts = [f"{count(len(causes), 'regression')} in {cases}"]
+    parts[0] += f" against TVM {report.against}"
+    kinds = Counter(map(news_kind, report.cases))
+    figures = {
+        "fixed": kinds["fixed"],
+        "with other errors": kinds["failing"],
+        "no longer checked": kinds["lost"],
+        "known to fail": sum(case.baseline == "known" for case in report.cases),
+        "unchanged": tally(report).get(Status.UNCHANGED, 0),
+    }
+    parts += [f"{count(number, 'case')} {words}" for words, number in figures.items() if number]
+    unchecked = unchecked_models(report)
+    tone: Tone = "warn" if kinds["lost"] or unchecked or interruption(report, gaps) else "good"
+    text = "; ".join(parts) + _not_checked(report, len(unchecked))
+    return Headline(text, "bad" if broken or kinds["failing"] else tone)
 
 
 def _not_checked(report: Report, models: int) -> str:
@@ -156,6 +191,7 @@ def tally(report: Report) -> dict[Status, int]:
     counts = Counter(case.status for case in report.cases)
     if graphs := report.generated:
         counts.update({Status.PASSED: graphs.passed, Status.COMPILED: graphs.compiled})
+        counts.update({Status.UNCHANGED: graphs.unchanged})
     return {status: counts[status] for status in Status if counts[status]}
 
 
@@ -163,7 +199,7 @@ def has_several_tvms(cases: Iterable[Result]) -> bool:
     return len({case.tvm for case in cases if case.tvm}) > 1
 
 
-def _topic(kind: Kind, groups: list[list[Result]]) -> Topic:
+def _topic(kind: Kind, title: str, groups: list[list[Result]]) -> Topic:
     stories = [Story(group, best_example(group), count_models(group)) for group in groups]
     stories.sort(
         key=lambda story: (
@@ -173,6 +209,4 @@ def _topic(kind: Kind, groups: list[list[Result]]) -> Topic:
             story.example.id,
         )
     )
-    return Topic(
-        kind, TITLES[kind], stories, len({(c.id, c.tvm) for group in groups for c in group})
-    )
+    return Topic(kind, title, stories, len({(c.id, c.tvm) for group in groups for c in group}))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
-from pytest_tvm.core.result import BaselineUsed, Run
+from pytest_tvm.core.result import Run
 
 _MOST_BASELINES = 5
 
@@ -20,7 +20,7 @@ def describe_runs(runs: Sequence[Run], quote: Callable[[str], str] = str) -> str
         return "The date and the baseline of this run are unknown: its report does not record them."
     first, last = (f"{start:%Y-%m-%d %H:%M} UTC" for start in (starts[0], starts[-1]))
     when = f"on {first}" if first == last else f"between {first} and {last}"
-    baselines = list(dict.fromkeys(_against(run.baseline, quote) for run in runs if run.started))
+    baselines = list(dict.fromkeys(_against(run, quote) for run in runs if run.started))
     if len(baselines) > _MOST_BASELINES:
         baselines = [f"against {len(baselines):,} different baselines"]
     text = f"Run {when}, {' and '.join(baselines)}."
@@ -29,8 +29,9 @@ def describe_runs(runs: Sequence[Run], quote: Callable[[str], str] = str) -> str
     return text
 
 
-def _against(baseline: BaselineUsed | None, quote: Callable[[str], str]) -> str:
-    if baseline is None:
-        return "without a baseline"
-    version = f"sha256 {quote(baseline.sha256[:8])}" if baseline.sha256 else "not yet written"
-    return f"against {quote(baseline.path)} ({version})"
+def _against(run: Run, quote: Callable[[str], str]) -> str:
+    held_to = [f"TVM {quote(run.against.get('tvm', ''))}"] if run.against else []
+    if baseline := run.baseline:
+        version = f"sha256 {quote(baseline.sha256[:8])}" if baseline.sha256 else "not yet written"
+        held_to.append(f"{quote(baseline.path)} ({version})")
+    return f"against {' and '.join(held_to)}" if held_to else "without a baseline"

@@ -7,7 +7,7 @@ from pytest_tvm.core.text import count, printable, printable_lines, quoted, shor
 from pytest_tvm.report import latency
 from pytest_tvm.report.causes import Cause, cause_key
 from pytest_tvm.report.generated import count_causes, generated_causes, own_cases
-from pytest_tvm.report.news import gather_news, headline, pipeline_effects, tally
+from pytest_tvm.report.news import Story, gather_news, headline, pipeline_effects, tally
 
 _LABEL_WIDTH = 14
 _LISTED = 15
@@ -33,7 +33,8 @@ def failure_text(result: Result, out: PurePath) -> str:
         rows.append(("latency", latency.times_of(result.latency)))
         rows.append(("kernels", latency.kernels_of(result.latency)))
     if result.baseline:
-        rows += [("baseline", result.baseline), *(("", line) for line in result.moved)]
+        label = "against" if result.other_build else "baseline"
+        rows += [(label, result.baseline), *(("", line) for line in result.moved)]
     rows += [("note", note) for note in result.notes]
     rows += _reproducer(result, out)
     rows += _remedies(result)
@@ -76,7 +77,7 @@ def _faults(result: Result, out: PurePath) -> list[str]:
 
 def closing_lines(report: Report) -> list[tuple[str, dict[str, bool]]]:
     """Each line with its colour, as pytest's terminal writer takes it."""
-    lines = _generated(report)
+    lines = _against(report) if report.against is not None else _generated(report)
     for status, number in tally(report).items():
         cases = [case for case in report.cases if case.status is status]
         counts = {
@@ -94,7 +95,28 @@ def closing_lines(report: Report) -> list[tuple[str, dict[str, bool]]]:
     if behind := behind - {case.cause for case in report.cases}:
         lines.append((f"behind those: {count(len(behind), 'more cause')}", {}))
     lines += _pipelines(report) + _latency(report.cases)
-    return lines + [(printable(line), {}) for line in _news(report)]
+    news = _news(report) if report.against is None else []
+    return lines + [(printable(line), {}) for line in news]
+
+
+def _against(report: Report) -> list[tuple[str, dict[str, bool]]]:
+    """What broke and what was mended, a line for each cause."""
+    lines = []
+    for topic in gather_news(report.cases):
+        stories = [_story_line(story) for story in topic.stories[:_LISTED_CAUSES]]
+        left = len(topic.stories) - len(stories)
+        lines += [f"{topic.title}:", *stories, *[f"  and {left:,} more"] * bool(left)]
+    if report.generated and report.generated.left_out:
+        lines.append(f"--tvm-generate-seconds left out {count(report.generated.left_out, 'case')}")
+    return [(headline(report).text, {"bold": True}), *((printable(n), {}) for n in [*lines, ""])]
+
+
+def _story_line(story: Story) -> str:
+    case, there = story.example, story.example.other_build
+    name = case.cause or case.status
+    if there and case.baseline == "fixed":
+        name = " in ".join(filter(None, [there.status, there.op]))
+    return f"  {name:<42} {count(len(story.cases), 'case'):>9}, such as {case.id}"
 
 
 def _generated(report: Report) -> list[tuple[str, dict[str, bool]]]:

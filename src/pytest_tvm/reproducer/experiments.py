@@ -25,6 +25,7 @@ from pytest_tvm.models.graph import opset_of
 from pytest_tvm.models.signature import signature_of
 from pytest_tvm.models.weights import is_small
 from pytest_tvm.reproducer import triggers
+from pytest_tvm.reproducer.parting import Parting, parting_of
 from pytest_tvm.reproducer.suspect import Suspect
 from pytest_tvm.reproducer.triggers import Trigger
 
@@ -43,11 +44,12 @@ class Experiments:
     #: How it goes without the pass that the plugin adds, if that pass changes the module.
     bare: Verdict | None = None
     triggers: tuple[Trigger, ...] = ()
+    parting: Parting | None = None
 
 
 def experiments_on(judge: Judge, told: Diagnosis, scratch: Path, seconds: float) -> Experiments:
     """`seconds` is for the search for triggers."""
-    finding, found = told.finding, Experiments()
+    finding, found = told.finding, Experiments(parting=parting_of(judge, told.finding))
     if finding.status is Status.UNSUPPORTED:
         return found
     with contextlib.suppress(WorkerDiedError):

@@ -52,6 +52,11 @@ class Facts:
     def is_private(self) -> bool:
         return self.record.reduction.holds_weights
 
+    @property
+    def is_regression(self) -> bool:
+        """Whether the reproducer was seen to pass on the other build."""
+        return self.tried.parting is not None and self.tried.parting.status.is_green
+
     @cached_property
     def suspect(self) -> Suspect | None:
         return Suspect.of(self.finding, self.diagnosis.culprit)

@@ -30,7 +30,7 @@ from pytest_tvm.models.graph import (
     writes,
 )
 from pytest_tvm.reduce.anonymous import anonymous
-from pytest_tvm.reproducer import devices, issue, known_bugs, record, regression
+from pytest_tvm.reproducer import devices, issue, known_bugs, parting, record, regression
 from pytest_tvm.reproducer.attachments import pack
 from pytest_tvm.reproducer.experiments import Experiments, experiments_on
 from pytest_tvm.reproducer.facts import Facts
@@ -224,6 +224,8 @@ class FolderWriter:
         model = without_metadata(_with_typed_outputs(shown))
         if shown.sample.expected and not script.reduction.holds_weights:
             regression.write_regression_test(shown, told.cause, model, self._folder)
+        if tried.parting and tried.parting.diff:
+            (self._folder / "ir" / parting.FILE_NAME).write_text(tried.parting.diff, "utf-8")
         is_private = script.reduction.holds_weights
         pipeline = pipeline_folder(shown.trial.toolchain, self._start)
         files = pack(

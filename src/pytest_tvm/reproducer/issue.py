@@ -62,7 +62,9 @@ def expected(facts: Facts) -> Paragraphs:
     opset = f" (opset {opset_of(finding.model)})" if opset_of(finding.model) else ""
     model = f"this {'' if flaw_in(finding.model) else 'valid '}ONNX model{opset}"
     yield "### Expected behavior"
-    if finding.status is Status.UNSUPPORTED and op:
+    if facts.is_regression:
+        yield f"TVM goes on handling {model}."
+    elif finding.status is Status.UNSUPPORTED and op:
         yield f"Feature request: the ONNX frontend converts {code(op)}, as in {model}."
     elif finding.status is Status.UNSUPPORTED:
         yield "Feature request: the ONNX frontend inlines a model's local functions."
@@ -89,6 +91,24 @@ def actual(facts: Facts) -> Paragraphs:
     yield "### Actual behavior"
     yield block(shorten(printable_lines("\n".join([*lines, "", finding.log])), 8000))
     yield _bullets([code(shorten(printable(note), 500)) for note in finding.notes[:10]])
+
+
+def regression(facts: Facts) -> Paragraphs:
+    """How the build that --tvm-against names does on the reproducer."""
+    if not (parting := facts.tried.parting):
+        return
+    ours = facts.record.environment["tvm"]
+    other = f"TVM {code(parting.version)}"
+    other = f"another build of {other}" if parting.version == ours else other
+    if facts.is_regression:
+        outcome = "passes" if parting.status is Status.PASSED else "compiles"
+        yield f"**This is a regression:** the same model {outcome} on {other}."
+    else:
+        yield f"On {other}, the same model gives {code(parting.status)}."
+    if parting.stage and not facts.is_private:
+        where = "in the import" if parting.stage == "import" else f"after {code(parting.stage)}"
+        yield f"The two builds' IR first differs {where}:"
+        yield block(shorten(printable_lines(parting.diff), 4000), "diff")
 
 
 def lost_types(facts: Facts) -> Paragraphs:
@@ -222,6 +242,7 @@ SECTIONS: tuple[Callable[[Facts], Paragraphs], ...] = (
     warnings,
     expected,
     actual,
+    regression,
     lost_types,
     contrasts,
     source,

@@ -37,7 +37,7 @@ _NO_TENSORS = {Kind.DIM: "a single dim as input", Kind.SHAPE: "a shape as input"
 
 
 def title_of(facts: Facts) -> str:
-    return f"[Bug] [Relax][ONNX] {_statement(facts)}"
+    return f"[Bug] [Relax][ONNX] {'Regression: ' * facts.is_regression}{_statement(facts)}"
 
 
 def headline(finding: Finding) -> str:
@@ -49,11 +49,13 @@ def headline(finding: Finding) -> str:
 
 def _statement(facts: Facts) -> str:
     diagnosis, finding, subject = facts.diagnosis, facts.finding, _subject(facts)
+    if finding.status is Status.UNSUPPORTED and facts.is_regression:
+        return f"{subject} is no longer supported"
     if finding.status is Status.UNSUPPORTED:
         wanted = f"the {subject} operator" if diagnosis.culprit.op else "local functions"
         return f"Feature request: support {wanted}"
     when, gist = _circumstances(facts), _gist(facts)
-    if diagnosis.gravity is Gravity.STATED_LIMIT and gist:
+    if diagnosis.gravity is Gravity.STATED_LIMIT and gist and not facts.is_regression:
         wanted = f"support {subject}{when}" if when else f"lift a limit in {subject}"
         return f"Feature request: {wanted} ({gist})"
     what, victim = headline(finding), facts.victim and _plain(facts.victim.op_type)

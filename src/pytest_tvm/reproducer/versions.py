@@ -33,7 +33,7 @@ def replay(folder: Path, releases: Sequence[str], cache: Path, say: Callable[[st
             raise UsageError(f"TVM {release} is not a known release.{suggest(release, GOOD_PAIRS)}")
     verdicts = {}
     for release in filter(releases.__contains__, GOOD_PAIRS):
-        verdicts[release] = _run(_python_with(release, cache, say), script)
+        verdicts[release] = _run(python_with(release, cache, say), script)
         say(f"TVM {release}: {verdicts[release]}")
     line = summarize(verdicts)
     if (issue := folder / "ISSUE.md").is_file():
@@ -77,7 +77,7 @@ def _run(python: Path, script: Path) -> str:
     return _VERDICTS.get(done.returncode, _UNKNOWN)
 
 
-def _python_with(release: str, cache: Path, say: Callable[[str], None]) -> Path:
+def python_with(release: str, cache: Path, say: Callable[[str], None]) -> Path:
     tvm, ffi = GOOD_PAIRS[release]
     folder = cache / f"tvm-{tvm}-ffi-{ffi}-py{sys.version_info.major}.{sys.version_info.minor}"
     python = folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")

@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from pytest_tvm.backends import environment, internals
+from pytest_tvm.backends import environment, internals, lowering
 from pytest_tvm.backends.availability import why_unavailable
 from pytest_tvm.backends.builds import Builds
 from pytest_tvm.backends.devices.linker import linker_for
@@ -106,6 +106,12 @@ class _Handlers:
                 return converted_operators(others)
             case jobs.IgnoredAttributes(finding, op, names):
                 return ir.ignored_attributes(finding, op, names)
+            case jobs.Lower(trial):
+                return lowering.digests(trial)
+            case jobs.Stages(finding):
+                return lowering.stages(finding)
+            case jobs.FindPackage():
+                return environment.whereabouts()
             case jobs.CheckInternals():
                 return internals.degraded()
             case jobs.LoadedFiles():
