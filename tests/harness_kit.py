@@ -1,5 +1,6 @@
 """Small models, and a project to run them in."""
 
+import importlib.util
 import json
 import math
 import shutil
@@ -28,6 +29,7 @@ from pytest_tvm.zoo.plan import read_model
 from pytest_tvm.zoo.sources import ModelFile
 
 TESTS = Path(__file__).parent
+TVM = Path(importlib.util.find_spec("tvm").origin).parent
 MODELS = Path(__file__).parents[1] / "models"
 ZOOS = Path(__file__).parent / "zoos"
 #: The packages that import TVM.

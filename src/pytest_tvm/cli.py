@@ -80,6 +80,7 @@ def _parser() -> argparse.ArgumentParser:
         "--force", action="store_true", help="replace an output that adapt did not write from MODEL"
     )
     command.add_argument("--target", help="as in --tvm-target. default: llvm")
+    command.add_argument("--pipeline", help="as in --tvm-pipeline. default: bare tvm.compile")
     command.add_argument("--device", metavar="SPEC", help="as in --tvm-device. default: local")
     command.add_argument("--cc", metavar="COMPILER", help="as in --tvm-cc")
     command.set_defaults(run=_adapt)
@@ -96,6 +97,7 @@ def _adapt(options: argparse.Namespace) -> int:
         "dim": options.dim,
         "input-shapes": options.input_shapes,
         "target": options.target and [options.target],
+        "pipeline": options.pipeline and [options.pipeline],
         "device": options.device,
         "cc": options.cc,
     }

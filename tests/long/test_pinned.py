@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness_kit import RELEASES, STORED, ZOOS, pinned_results
+from harness_kit import RELEASES, STORED, TVM, ZOOS, pinned_results
 
 #: What 70f5ec0 had wrong. model: (status, cause without its digest, culprit)
 CORRECTED = {
@@ -45,6 +45,14 @@ def _assert_as_pinned(case, pinned, release):
         assert [case[key] for key in keys] == [pinned[key] for key in keys], (release, case["id"])
 
 
+def _assert_has_ir_and_source(results, fault):
+    ir = (results / fault["reproducer"] / "ir" / "imported.py").read_text(encoding="utf-8")
+    assert "def main(" in ir, fault["cause"]
+    assert bool(fault["source"]) == (fault["status"] != "unsupported"), fault["cause"]
+    for place in fault["source"]:
+        assert (TVM / place["file"]).read_text(encoding="utf-8").splitlines()[place["line"] - 1]
+
+
 @pytest.mark.parametrize("zoo", ["corpus", "exports"])
 def test_results_are_as_pinned_and_tell_one_story(project, run, on_pinned_release, zoo):
     run(zoo)
@@ -61,6 +69,7 @@ def test_results_are_as_pinned_and_tell_one_story(project, run, on_pinned_releas
             for fault in case["findings"]:
                 assert fault["reduction"]["verified"] == "verified", name
                 assert fault["reduction"]["nodes_after"] <= 8, name
+                _assert_has_ir_and_source(project.path / "tvm-results", fault)
             assert not op or op in (folder / "model.onnx").read_bytes().decode("latin-1"), name
             assert not op or op in (folder / "ISSUE.md").read_text().partition("\n")[0], name
 

@@ -103,8 +103,9 @@ class Remedies:
         case, first, toolchain = self._case, self._first, self._case.toolchain
         path = self._start / case.label
         if not path.is_file() or not path.samefile(case.path):
-            path = case.path
-        is_particular = toolchain.pipeline != "default" or case.feeds or case.explore
+            path = case.address or case.path
+        has_pipeline = not (toolchain.is_users or toolchain.is_slow_to_repeat)
+        is_particular = not has_pipeline or case.feeds or case.explore
         is_own = any(step.is_users for step in found.steps)
         if is_own or "::" in case.label or (is_particular and first.position.stage != "import"):
             return ""
@@ -113,28 +114,31 @@ class Remedies:
         shapes, inputs = self._at.shapes, self._signature.inputs
         sizes = {dim: min(each) for dim, each in self._signature.sizes_in(shapes).items()}
         if first.whole.shape_mode == "dynamic":
-            sizes = found.frozen or {}
+            sizes = case.shape_sets[0].dims | (found.frozen or {})
         for dim, size in (sizes | case.shape_sets[0].ranges).items():
             words += [f"--dim={dim}={size}"] if dim.startswith("-") else ["--dim", f"{dim}={size}"]
         if rankless := [f"{n}:{s}" for n, s in shapes.items() if inputs[n].dims is None]:
             words.append(f"--input-shapes={' '.join(rankless)}")
         words += [f"--{name}={value}" for name, value in toolchain.hardware.items()]
-        files = [_as_file(shown.as_posix()), "-o", _as_file(output_name(shown, path, words))]
+        if has_pipeline and toolchain.pipeline != "default":
+            words.append(f"--pipeline={toolchain.pipeline}")
+        files = [_as_file(shown.as_posix()), "-o", _as_file(output_name(shown, case.path, words))]
         return shell_line(["pytest-tvm", "adapt", *files, *words])
 
 
 def output_name(shown: Path, path: Path, options: list[str]) -> str:
     """A file for one `adapt` command and no other: zoo.a.model.tvm.onnx for zoo/a/model.onnx.
 
-    `shown` is `path` as the command names it. A hash is added where that alone is ambiguous.
+    `shown` is that file as the command names it. A hash is added where that alone is ambiguous.
     """
     parts = [shown.stem] if shown.is_absolute() else [*shown.parent.parts, shown.stem]
-    name = ".".join(parts)
+    name = "".join(c if c.isprintable() else "_" for c in ".".join(parts))
     has_namesake = path.suffix != ".onnx" and any(
         each.stem == path.stem and each != path and is_model_name(each.name)
         for each in path.parent.iterdir()
     )
-    is_plain = "." not in "".join(parts) and len(name) <= _NAME_LENGTH
+    whole = "".join(parts)
+    is_plain = "." not in whole and whole.isprintable() and len(name) <= _NAME_LENGTH
     if options or has_namesake or shown.is_absolute() or not is_plain:
         digest = hashlib.sha256(os.fsencode(shell_line([shown.as_posix(), *options]))).hexdigest()
         name = f"{name[-_NAME_LENGTH:].lstrip('.')}-{digest[:6]}"

@@ -65,8 +65,12 @@ def _blocked(task: Task, blocked: Blocked) -> str:
     verdict, finding = best.verdict, best.verdict.finding
     rows = [("furthest", best.name or "the model as it is")]
     rows.append(("blocked by", f"{verdict.status}: {shorten(verdict.message, 600)}"))
-    if finding and finding.sample.edge:
-        rows.append(("", f"it fails with {finding.sample.edge.what}"))
+    if finding and finding.whole_sample.edge:
+        rows.append(("", f"it fails with {finding.whole_sample.edge.what}"))
+    shapes = finding.whole_sample.shapes if finding else verdict.shapes
+    rows += [("shapes", " ".join(f"{name}:{shape}" for name, shape in shapes.items()))] * bool(
+        shapes
+    )
     if finding and finding.seen_in.op:
         rows.append(("culprit", f"{finding.seen_in.op} {quoted(finding.seen_in.node or '')}"))
     if dim := next(filter(None, (spoiled_cache(each.verdict.finding) for each in attempts)), None):
@@ -79,9 +83,10 @@ def _blocked(task: Task, blocked: Blocked) -> str:
     if finding:
         words = ["pytest", f"--tvm-models={task.source}"]
         words += [f"--tvm-rewrite={spelled(best.steps)}"] * bool(best.steps)
-        dims = case.shape_sets[0].ranges | (best.frozen or {})
+        dims = case.shape_sets[0].dims | case.shape_sets[0].ranges | (best.frozen or {})
         words += [f"--tvm-dim={dim}={size}" for dim, size in dims.items()]
         words += [f"--tvm-{name}={value}" for name, value in case.toolchain.hardware.items()]
+        words += [f"--tvm-pipeline={name}" for name in {case.toolchain.pipeline} - {"default"}]
         rows.append(("every fault", shell_line(words)))
     return f"No change was found that makes TVM run it, so nothing was written.\n{_table(rows)}"
 

@@ -113,6 +113,8 @@ class Case:
     #: The model's path as it appears in ids.
     label: str
     path: Path
+    #: For a model that was unpacked: its path through the archive, which outlasts the run.
+    address: Path | None = None
     name: str = ""
     #: None keeps the model's own.
     opset: int | None = None
@@ -135,6 +137,8 @@ class Case:
     notes: tuple[str, ...] = ()
     #: Whether a pass is timed against onnxruntime.
     measure: bool = False
+    #: Whether its IR is kept, however it ends.
+    dump_ir: bool = False
     #: How many times slower than in the baseline is a failure.
     slowdown: float = 1.5
     #: How many examples Hypothesis tries. 0 for an ordinary case.
@@ -155,6 +159,11 @@ class Case:
         """One dynamic build runs them all. Drawn examples and given inputs stand as they are."""
         is_given = self.is_example or bool(self.feeds)
         return self.shape_mode == "dynamic" and not is_given and not self.toolchain.only_compiles
+
+    @property
+    def needs_build(self) -> bool:
+        """Whether it wants more of TVM than the verdict, which a cache could give."""
+        return self.measure or self.dump_ir
 
     @property
     def id(self) -> str:

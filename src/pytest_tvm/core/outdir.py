@@ -201,8 +201,8 @@ class OutDir:
 
     def reproducers(self) -> list[Path]:
         """The folders of this run's own."""
-        names = Manifest.read(self.path).names.difference(TOP_FILES)
-        return [self.path / name for name in set(map(reproducer_of, names))]
+        folders = set(map(reproducer_of, Manifest.read(self.path).names))
+        return [self.path / name for name in folders if name.startswith("repro/")]
 
     def write(self, name: str, data: bytes) -> None:
         self._claim(name, hashlib.sha256(data).hexdigest())

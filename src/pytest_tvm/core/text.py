@@ -4,12 +4,16 @@ import math
 import os
 import re
 import shlex
+import string
 import subprocess
 import sys
 from collections.abc import Callable, Iterable
 
 #: Latin-1 takes any bytes, so there is always a match.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
+
+#: Exporters' names are whole paths, and differ only at the end. None comes near this.
+_LONGEST_NAME = 1000
 
 #: Hears how a long piece of work is getting on.
 Progress = Callable[[str], None]
@@ -43,7 +47,7 @@ def printable_lines(text: str) -> str:
 
 
 def quoted(name: str) -> str:
-    return '"' + printable(shorten(name, 120)) + '"'
+    return '"' + printable(shorten(name, _LONGEST_NAME)) + '"'
 
 
 def listed(names: Iterable[str]) -> str:
@@ -54,13 +58,17 @@ def shell_line(words: list[str]) -> str:
     """A command to paste into this platform's shell."""
     if sys.platform == "win32":
         return subprocess.list2cmdline(words)
-    return "".join(c if c.isprintable() else _spelled_out(c) for c in shlex.join(words))
+    return " ".join(shlex.quote(w) if w.isprintable() else _spelled_out(w) for w in words)
 
 
-def _spelled_out(character: str) -> str:
-    """For inside single quotes. A terminal or a clipboard would change a no-break space."""
-    octal = "".join(f"\\{byte:03o}" for byte in os.fsencode(character))
-    return f"""'"$(printf '{octal}')"'"""
+def _spelled_out(word: str) -> str:
+    """A terminal or a clipboard would change a newline or a no-break space.
+
+    One `printf` gives the whole word, since a shell drops a newline at the end of what that prints.
+    """
+    plain = (string.ascii_letters + string.digits + "./:=_,").encode()
+    text = "".join(chr(byte) if byte in plain else f"\\{byte:03o}" for byte in os.fsencode(word))
+    return f'''"$(printf '{text}')"'''
 
 
 def shorten(text: str, limit: int) -> str:

@@ -12,7 +12,6 @@ from pytest_tvm.core.diagnosis import Diagnosis
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.known import Known
 from pytest_tvm.core.outdir import OutDir
-from pytest_tvm.core.pipelines import ADDED_PASS
 from pytest_tvm.core.result import Culprit, Status
 from pytest_tvm.diagnosis import steps
 from pytest_tvm.diagnosis.locate import locate
@@ -121,9 +120,9 @@ class Explainer:
                     ):
                         return diagnosis.noting(f"no reproducer: {problem}")
                 written = record.read_record(self._out.path / name)
-                if is_own and written.bare and written.bare.is_red:
-                    diagnosis = diagnosis.noting(f"the reproducer fails without {ADDED_PASS} too")
-                elif is_own or not wants.shared_causes:
+                # What its own reproducer contradicts is not said of a case.
+                is_settled = written.bare and written.bare.is_red if is_own else wants.shared_causes
+                if not is_settled:
                     diagnosis = steps.try_without_added_pass(judge, diagnosis)
             except (WorkerDiedError, OSError) as error:
                 return diagnosis.noting(_setback(error))

@@ -112,7 +112,7 @@ class PassCache:
                 self._write(self._reading_of(model.file), entry)
 
     def key(self, case: Case, model_digest: str) -> str:
-        settings = dataclasses.replace(case, path=Path(), feeds=())
+        settings = dataclasses.replace(case, path=Path(), address=None, feeds=())
         stored = [
             (f.parent.name.removeprefix(case.path.parent.name), f.name, file_digest(f))
             for f in stored_files(case.path)

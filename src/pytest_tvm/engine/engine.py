@@ -28,6 +28,7 @@ from pytest_tvm.core.result import Remedy, Result, Status
 from pytest_tvm.core.rewrites import NO_REWRITE
 from pytest_tvm.core.rival import Rival
 from pytest_tvm.core.toolchain import Toolchain
+from pytest_tvm.core.trial import Sample, Trial
 from pytest_tvm.core.verdict import NoVerdictError, Verdict
 from pytest_tvm.engine import results
 from pytest_tvm.engine.ahead import Ahead
@@ -200,7 +201,7 @@ class Engine:
                 verdict = Verdict(*case.settled)
             elif case.explore:
                 verdict = self._explore(judge, model, case)
-            elif self._cache and case.wants.caching and not (keep_runs or own or case.measure):
+            elif self._cache and case.wants.caching and not (keep_runs or own or case.needs_build):
                 verdict = self._through_cache(self._cache, model, case)
             else:
                 verdict = self._examine(judge, trials, model, case, keep_runs=keep_runs)
@@ -229,6 +230,8 @@ class Engine:
         model, case, verdict = checked.model, checked.case, checked.verdict
         tvm, digest = self.environment["tvm"], self._digest(model)
         result = results.result_of(model, case, verdict, case_id=case_id, tvm=tvm, digest=digest)
+        if case.dump_ir and verdict.trial:
+            result = self._with_ir(result, verdict.trial, verdict.finding)
         if case.measure and verdict.trial and verdict.status.is_green:
             try:
                 with self._room_for(model):
@@ -270,6 +273,26 @@ class Engine:
                     with contextlib.suppress(WorkerDiedError):
                         return self._judge.ask(job)
         return {}
+
+    def with_rejected(self, result: Result, case: Case, samples: list[Sample]) -> Result:
+        """With a folder for the samples on which a user's own test has rejected TVM's outputs."""
+        from pytest_tvm.reproducer.whole_case import keep_rejected  # a cached pass needs no onnx
+
+        try:
+            trial = self._trials.for_case(self._with_records(case))
+            name = keep_rejected(self._judge, self._out, result, trial, samples)
+        except (NoVerdictError, OSError) as error:
+            return results.noting(result, f"its IR and inputs could not be kept: {error}")
+        return msgspec.structs.replace(result, reproducer=name)
+
+    def _with_ir(self, result: Result, trial: Trial, finding: Finding | None) -> Result:
+        from pytest_tvm.reproducer.whole_case import keep_ir
+
+        try:
+            name = keep_ir(self._judge, self._out, result.id, trial, finding)
+        except OSError as error:
+            return results.noting(result, f"its IR could not be kept: {error}")
+        return msgspec.structs.replace(result, ir=name)
 
     def close(self) -> None:
         if self._cache:

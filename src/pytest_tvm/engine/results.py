@@ -87,6 +87,10 @@ def with_faults(result: Result, model: Model, faults: "Faults", seconds: float) 
     return broken(result, faults.bug) if faults.bug else result
 
 
+def noting(result: Result, note: str) -> Result:
+    return structs.replace(result, notes=[*result.notes, note])
+
+
 def broken(result: Result, log: str) -> Result:
     """The result of a case in which our own code raised. What was found until then stays."""
     found = f" Before it, TVM gave {result.status}: {result.message}" if result.findings else ""

@@ -39,6 +39,7 @@ OPTIONS = (
     Option("memory", "float", "GB", "memory limit for one case (default: 4/5 of the machine's)"),
     Option("reduce", "float", "SECONDS", "time to shrink each distinct failure (default: 60)"),
     Option("findings", "int", "N", "the most faults to look for in one case (default: 5)"),
+    Option("dump-ir", "bool", "", "keep the IR of every case, also of those that pass"),
     Option("out", "string", "DIR", "where results go (default: tvm-results)"),
     Option("baseline", "string", "FILE", "known failures"),
     Option("against", "string", "TVM", "another build to compare with: 0.26, a venv or a folder"),

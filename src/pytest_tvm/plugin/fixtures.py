@@ -2,8 +2,8 @@
 
 import hashlib
 import sys
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import pytest
 
-from pytest_tvm.core.case import Case
+from pytest_tvm.core.case import Case, Values
 from pytest_tvm.core.errors import InvalidModelError, UsageError
 from pytest_tvm.core.outdir import write_atomically
 from pytest_tvm.core.result import Result
 from pytest_tvm.core.toolchain import Toolchain
+from pytest_tvm.core.trial import Sample
+from pytest_tvm.plugin.endings import Seen
 from pytest_tvm.plugin.folders import spare_models
 from pytest_tvm.plugin.harness import Harness
 from pytest_tvm.plugin.hooks import GivenInputs, with_inputs
@@ -30,19 +32,31 @@ if TYPE_CHECKING:
     from pytest_tvm.models.loading import ModelLike
 
 
+@dataclass(frozen=True)
+class TvmRun:
+    """One set of inputs that ran. Each field holds arrays by name."""
+
+    inputs: dict[str, Any]
+    expected: dict[str, Any]
+    #: TVM's outputs. Empty if it gave none.
+    actual: dict[str, Any]
+
+
 class TvmResult:
     """What one case gave. A TVM fault is a status here, not an exception.
 
-    It fails the test all the same, unless that reads `status`, `findings` or `actual`.
+    It fails the test all the same, unless that reads `status`, `findings`, `actual` or `runs`.
     """
 
     def __init__(
-        self, harness: Harness, case: Case, result: Result, run: tuple[Any, Any] | None
+        self, harness: Harness, case: Case, result: Result, runs: Sequence[tuple[Sample, Values]]
     ) -> None:
+        run = runs[0] if runs else None
         # With the inputs that ran, since a hook may have given them.
         self._case = replace(case, feeds=(run[0].feed,)) if run else case
         self._harness = harness
         self._result = result
+        self._runs = runs
         self.message: str = result.message
         self.notes: list[str] = list(result.notes)
         #: The reproducer's folder, if the case has one.
@@ -52,7 +66,6 @@ class TvmResult:
         #: Arrays by name, for the failing set of inputs or else the first. Empty if there are none.
         self.inputs: dict[str, Any] = dict(run[0].feed) if run else {}
         self.expected: dict[str, Any] = dict(run[0].expected) if run else {}
-        self._actual = run[1] if run else {}
 
     @cached_property
     def status(self) -> str:
@@ -64,11 +77,23 @@ class TvmResult:
         """Every fault, as in report.json."""
         return list(msgspec.to_builtins(self._read().findings))
 
-    @cached_property
+    @property
     def actual(self) -> dict[str, Any]:
         """TVM's outputs for `inputs`."""
+        return self.runs[0].actual if self.runs else {}
+
+    @property
+    def runs(self) -> list[TvmRun]:
+        """Every set of inputs that ran. A failing one comes first."""
         self._read()
-        return dict(self._actual)
+        if any(actual for _, actual in self._runs):
+            samples = [sample for sample, _ in self._runs]
+            self._harness.show_outputs(Seen(self._case, self._result, samples))
+        return self._public_runs
+
+    @cached_property
+    def _public_runs(self) -> list[TvmRun]:
+        return [TvmRun(dict(s.feed), dict(s.expected), dict(actual)) for s, actual in self._runs]
 
     @cached_property
     def ir(self) -> dict[str, str]:
@@ -123,7 +148,7 @@ class TvmCase:
         checked = harness.check(self._model, case, self, keep_runs=True)
         # Each example replaces the last, and Hypothesis ends on the simplest failure.
         result = harness.conclude(checked, stem if case.is_example else harness.unused_id(stem))
-        return TvmResult(harness, case, result, next(iter(checked.verdict.runs), None))
+        return TvmResult(harness, case, result, checked.verdict.runs)
 
     def __repr__(self) -> str:
         return f"<TvmCase {self._case.id}>"

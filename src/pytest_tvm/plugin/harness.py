@@ -18,7 +18,7 @@ from pytest_tvm.core.verdict import Verdict
 from pytest_tvm.engine.engine import Checked, Engine, EngineOptions
 from pytest_tvm.isolation.machine import Machine
 from pytest_tvm.isolation.pool import Pool
-from pytest_tvm.plugin.endings import ending_of
+from pytest_tvm.plugin.endings import Seen, ending_of, rejection_of
 from pytest_tvm.plugin.folders import out_of
 from pytest_tvm.plugin.hooks import has_hooks, hook_comparison, with_hook_inputs
 from pytest_tvm.plugin.options import read_options, shown_path, usage_errors
@@ -52,6 +52,8 @@ class _Running:
     unsent: dict[str, Result] = field(default_factory=dict)
     #: The failures that tvm_case.run() gave, and at which the test has not looked.
     unread: dict[str, Result] = field(default_factory=dict)
+    #: The case whose outputs in TVM the test has read last.
+    seen: Seen | None = None
     #: Whether the user's settings or hooks skipped the case that was checked last.
     is_case_waived: bool = False
     #: Whether a result made pytest skip the test, as against the test's own code.
@@ -218,6 +220,11 @@ class Harness:
         """Failures by id. One that is still here when the test's function ends is enforced."""
         return self._running.unread if self._running else {}
 
+    def show_outputs(self, seen: Seen) -> None:
+        """From here on, a failed check of the test's own is taken to be about those outputs."""
+        if self._running:
+            self._running.seen = seen
+
     def enforce(self, result: Result) -> None:
         """End the test the way that the result demands."""
         __tracebackhide__ = True
@@ -302,6 +309,9 @@ class Harness:
         ending = None if is_fix else ending_of(item, call, report, running.results)
         if ending and runs_cases(self.config) and not item.session.shouldstop:
             with contextlib.suppress(UsageError):  # without TVM there is no report to add it to
+                if (seen := running.seen) and (rejected := rejection_of(item, call, ending, seen)):
+                    ending = self.engine.with_rejected(rejected, seen.case, seen.samples)
+                    report.sections.append(("TVM", self._rejection_text(ending)))
                 self._keep(msgspec.structs.replace(ending, tvm=self.engine.environment["tvm"]))
         results, running.unsent = list(running.unsent.values()), {}
         report.tvm = self._parcel(results) if results else None  # type: ignore[attr-defined]
@@ -318,6 +328,12 @@ class Harness:
             report.longrepr = (path, (line or 0) + 1, report.longrepr[2])
         return report
 
+    def _rejection_text(self, result: Result) -> str:
+        if not result.reproducer:
+            return printable(result.notes[-1])
+        folder = shown_path(self.config, self.options.out / result.reproducer).as_posix()
+        return f"The model, its inputs and its IR are in {printable(folder)}/"
+
     def _parcel(self, results: list[Result]) -> dict[str, Any]:
         """What travels to the recorder on a test report."""
         return {
@@ -333,6 +349,7 @@ class Harness:
         if self.facts["shares_disk"]:
             return {}
         names = {f.reproducer for result in results for f in result.findings if f.reproducer}
+        names |= {name for result in results for name in (result.ir, result.reproducer) if name}
         names -= self._sent
         self._sent |= names
         return {

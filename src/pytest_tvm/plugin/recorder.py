@@ -297,7 +297,8 @@ class Recorder:
             place = self._places.get(each.reproducer, each.reproducer)
             return msgspec.structs.replace(each, reproducer=place)
 
-        return msgspec.structs.replace(placed(result), findings=list(map(placed, result.findings)))
+        findings, ir = list(map(placed, result.findings)), self._places.get(result.ir, result.ir)
+        return msgspec.structs.replace(placed(result), findings=findings, ir=ir)
 
     def _complain(self, problem: str) -> None:
         if problem not in self._problems:

@@ -3,12 +3,13 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import TypeVar
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorShapeProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorShapeProto, helper
 
 from pytest_tvm.core.case import Values
 from pytest_tvm.core.jobs import DERIVED_DIM
+from pytest_tvm.core.symptom import DECLARED_SHAPE
 from pytest_tvm.models.cutting import Cutter, ancestors, data_dependent
-from pytest_tvm.models.graph import copy_of, forget_inner_shapes, reads, rename_reads, writes
+from pytest_tvm.models.graph import copy_of, forget_inner_shapes, holds, reads, rename_reads, writes
 from pytest_tvm.models.signature import Signature, signature_of
 from pytest_tvm.reduce.reducer import Candidate, Reducer
 
@@ -23,6 +24,8 @@ def isolate(reducer: Reducer) -> None:
     if reducer.best.trial.shape_mode == "dynamic":
         static = Candidate(reducer.model, reducer.feed, "static", must_shrink=False)
         reducer.first_of([(True, static)])
+    if reducer.best.symptom.how == DECLARED_SHAPE:
+        reducer.first_of(_with_a_shape_alone(reducer))
     seen_at = reducer.best.output
     cut_after_the_error(reducer)
     if not (seen_at and _grow_back_from(reducer, seen_at)):
@@ -30,6 +33,18 @@ def isolate(reducer: Reducer) -> None:
         _shortest_prefix(reducer)
         _grow_back_from(reducer, *writes(reducer.model.graph.node[-1]))
     drop_nodes(reducer)
+
+
+def _with_a_shape_alone(reducer: Reducer) -> Iterator[tuple[bool, Candidate]]:
+    """The node that declares a wrong shape, and a Shape in place of all that hands that on."""
+    graph, culprit = reducer.model.graph, reducer.best.seen_in
+    index = [at for at, node in enumerate(graph.node) if holds(node, culprit.op, culprit.node)]
+    for model, feed in parts_with(reducer, index[:1]) if index else ():
+        result = model.graph.output[0].name
+        model.graph.node.append(helper.make_node("Shape", [result], [f"{result}_shape"]))
+        del model.graph.output[:]
+        model.graph.output.add(name=f"{result}_shape")
+        yield True, Candidate(model, feed)
 
 
 def drop_nodes(reducer: Reducer) -> None:

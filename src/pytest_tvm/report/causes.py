@@ -49,7 +49,7 @@ def each_fault(case: Result) -> list[Result]:
         return [case]
     first, *later = case.findings
     shared = [name for name in Fault.__struct_fields__ if name in Result.__struct_fields__]
-    rest = msgspec.structs.replace(case, differences=[], log="", remedies=[], unsupported_ops=[])
+    rest = msgspec.structs.replace(case, log="", remedies=[], unsupported_ops=[])
     return [
         msgspec.structs.replace(case, baseline=first.baseline),
         *(msgspec.structs.replace(rest, **{n: getattr(each, n) for n in shared}) for each in later),

@@ -92,11 +92,23 @@ def _worse(earlier: Result | None, later: Result) -> Result:
 def _with_reproducers(case: Result, folder: Path, out: OutDir, has_legs: bool) -> Result:
     # One cause on two releases has two reproducers, each with its own IR and issue text.
     suffix = f"-tvm{slug(case.tvm)}" if has_legs else ""
-    findings = [_copied(each, folder, out, suffix) for each in case.findings]
-    return msgspec.structs.replace(_copied(case, folder, out, suffix), findings=findings)
+    findings = [_copied(each, case.model, folder, out, suffix) for each in case.findings]
+    ir = _copied_ir(case.ir, folder, out, suffix) if case.ir else None
+    return msgspec.structs.replace(
+        _copied(case, case.model, folder, out, suffix), findings=findings, ir=ir
+    )
 
 
-def _copied(case: T, folder: Path, out: OutDir, suffix: str) -> T:
+def _copied_ir(name: str, folder: Path, out: OutDir, suffix: str) -> str | None:
+    source = folder / name
+    if source.resolve().parent != (folder / "ir").resolve() or not source.is_dir():
+        return None
+    name = out.place_for(f"ir/{source.name.removesuffix(suffix)}{suffix}")
+    out.copy_folder(source, name, last=FILE_NAME)
+    return name
+
+
+def _copied(case: T, model: str, folder: Path, out: OutDir, suffix: str) -> T:
     source = folder / (case.reproducer or "")
     is_inside = source.resolve().parent == (folder / "repro").resolve()
     if not is_inside or not (source / FILE_NAME).is_file():
@@ -105,8 +117,10 @@ def _copied(case: T, folder: Path, out: OutDir, suffix: str) -> T:
     if not (out.path / name / FILE_NAME).exists():
         out.copy_folder(source, name, last=FILE_NAME)
     # Shards that share a cause each made a folder, and the one that stays may be another's.
-    reduction = read_record(out.path / name).reduction
-    return msgspec.structs.replace(case, reproducer=name, reduction=reduction)
+    own, kept = read_record(source), read_record(out.path / name)
+    notes = [note for note in case.notes if note not in own.notes_for(model)]
+    notes = case.notes if own.original == kept.original else notes + kept.notes_for(model)
+    return msgspec.structs.replace(case, reproducer=name, reduction=kept.reduction, notes=notes)
 
 
 def _joined(environments: list[dict[str, str]]) -> dict[str, str]:

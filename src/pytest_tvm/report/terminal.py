@@ -29,6 +29,8 @@ def failure_text(result: Result, out: PurePath) -> str:
     if error and error <= _MOST_SUGGESTED_TOLERANCE:
         rows.append(("", f"--tvm-tolerance={error:g} would pass this output"))
     rows += [("culprit", _culprit(result)), ("shapes", _shapes(result))]
+    places = [place for fault in result.findings[:1] for place in fault.source[:1]]
+    rows += [("in TVM", f"{each.file}:{each.line}, {each.function}") for each in places]
     if result.latency:
         rows.append(("latency", latency.times_of(result.latency)))
         rows.append(("kernels", latency.kernels_of(result.latency)))
@@ -37,6 +39,7 @@ def failure_text(result: Result, out: PurePath) -> str:
         rows += [(label, result.baseline), *(("", line) for line in result.moved)]
     rows += [("note", note) for note in result.notes]
     rows += _reproducer(result, out)
+    rows += [("IR", f"{(out / result.ir).as_posix()}/")] if result.ir else []
     rows += _remedies(result)
     if result.status in _SHOWS_LOG:
         rows.append(("traceback" if result.status.is_error else "stderr", result.log))
@@ -55,11 +58,7 @@ def _faults(result: Result, out: PurePath) -> list[str]:
     faults = result.findings
     if sum(fault.count for fault in faults) < 2:
         return []
-    is_right = f"is right ({int(100 * result.checked)}% of the nodes were compared)"
-    rest = {
-        "all": f"the rest {'compiles' if result.device == 'none' else is_right}",
-        "some": "there may be more behind them",
-    }
+    rest = {"all": _the_rest(result), "some": "there may be more behind them"}
     lines = ["; ".join(filter(None, [count(len(faults), "fault"), rest.get(result.searched)]))]
     for number, fault in enumerate(faults, 1):
         parts = [
@@ -68,11 +67,21 @@ def _faults(result: Result, out: PurePath) -> list[str]:
             fault.baseline,
         ]
         lines.append(f"{number}. {fault.status:<15}{'   '.join(filter(None, parts))}".rstrip())
-        details = [shorten(fault.message, 160)] if number > 1 else []
+        worst = [line for each in fault.differences[:1] for line in each.worst_lines[:3]]
+        details = [shorten(fault.message, 160), *worst, *fault.notes] if number > 1 else []
         lines += [
             f"   {text}" for text in (*details, *(t for _, t in _reproducer(fault, out))) if text
         ]
     return [*map(printable, lines), "", "The first in full:"]
+
+
+def _the_rest(result: Result) -> str:
+    if result.device == "none":
+        return "the rest compiles"
+    if not result.checked:
+        return "no other node was left to compare"
+    share = f"{int(100 * result.checked)}%" if result.checked >= 0.01 else "under 1%"
+    return f"the rest is right ({share} of the nodes were compared)"
 
 
 def closing_lines(report: Report) -> list[tuple[str, dict[str, bool]]]:
@@ -192,7 +201,9 @@ def _culprit(result: Result | Fault) -> str:
 
 
 def _shapes(result: Result) -> str:
-    shapes = [f"{name}:{shape}".replace(" ", "") for name, shape in result.shapes.items()]
+    shapes = [
+        f"{printable(name)}:{str(shape).replace(' ', '')}" for name, shape in result.shapes.items()
+    ]
     return " ".join(shapes[:6] + ["…"] * (len(shapes) > 6))
 
 

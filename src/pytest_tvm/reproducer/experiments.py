@@ -17,6 +17,7 @@ from pytest_tvm.core.jobs import FindSource, ImportedTypes, IsDecomposed, Rewrit
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.rewrites import RewriteStep
 from pytest_tvm.core.source import Source
+from pytest_tvm.core.symptom import DECLARED_SHAPE
 from pytest_tvm.core.trial import Trial
 from pytest_tvm.core.verdict import NoVerdictError, Verdict
 from pytest_tvm.isolation.client import WorkerDiedError
@@ -106,7 +107,8 @@ def _variations(
         frozen = replace(trial, shape_mode="static")
         yield Trigger("symbolic dims", "with its dims frozen by `shape_dict`"), lambda: frozen
     suspect = Suspect.of(finding, told.culprit)
-    if suspect is None:
+    # Other values could make a wrong declaration come true by chance.
+    if suspect is None or finding.symptom.how == DECLARED_SHAPE:
         return
     opset, schema = opset_of(finding.model), suspect.schema
     if schema and not schema.domain and opset and _has_changed_since(schema):

@@ -240,8 +240,7 @@ class FolderWriter:
             )
         told = replace(told, finding=_without_quotes(shown)) if is_private else told
         issue.write_issue(Facts(told, described, tried, files), self._folder)
-        encoded = msgspec.json.format(msgspec.json.encode(described))
-        (self._folder / record.FILE_NAME).write_bytes(encoded + b"\n")
+        record.write_record(described, self._folder)
 
 
 def _without_quotes(finding: Finding) -> Finding:

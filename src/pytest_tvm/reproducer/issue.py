@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.pipelines import ADDED_PASS
 from pytest_tvm.core.result import Gravity, Status
 from pytest_tvm.core.source import Place
@@ -137,7 +138,7 @@ def contrasts(facts: Facts) -> Paragraphs:
         yield f"The same model {passes} {tried.triggers[0].change}."
     if tried.bare and tried.bare.status.is_green:
         yield f"It {passes} without `{ADDED_PASS}`, which the script applies before it compiles."
-    elif tried.bare and tried.bare.finding:
+    elif tried.bare and tried.bare.finding and _is_news(facts, tried.bare.finding):
         yield f"It fails without `{ADDED_PASS}` too{'.' if facts.is_private else ':'}"
         lines = [line for each in tried.bare.finding.differences[:1] for line in each.worst_lines]
         said = "\n".join([f"{tried.bare.status}: {tried.bare.message}", *lines[:3]])
@@ -258,6 +259,11 @@ SECTIONS: tuple[Callable[[Facts], Paragraphs], ...] = (
 def write_issue(facts: Facts, folder: Path) -> None:
     paragraphs = (text for section in SECTIONS for text in section(facts) if text)
     (folder / FILE_NAME).write_text("\n\n".join(paragraphs) + "\n", encoding="utf-8")
+
+
+def _is_news(facts: Facts, other: Finding) -> bool:
+    """The same error again tells nothing. A wrong result may be another bug's."""
+    return other.status is Status.MISMATCH or not facts.finding.shows_in(other)
 
 
 def _bullets(lines: list[str]) -> str:

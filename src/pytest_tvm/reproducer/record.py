@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import msgspec
 from msgspec import Struct, field
 
 from pytest_tvm.core.outdir import read_versioned
@@ -62,6 +63,10 @@ class Record(Struct, frozen=True, kw_only=True):
         """What a case of that model says of this reproducer."""
         whose = f"its reproducer is cut from {self.original.path}, which has the same cause"
         return [whose] * (self.original.path != model)
+
+
+def write_record(record: Record, folder: Path) -> None:
+    (folder / FILE_NAME).write_bytes(msgspec.json.format(msgspec.json.encode(record)) + b"\n")
 
 
 def read_record(folder: Path) -> Record:

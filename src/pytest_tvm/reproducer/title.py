@@ -33,7 +33,7 @@ ODDITIES = {
     Kind.UNSIZED: "has a size that TVM does not know",
     Kind.SHAPE: "is a shape and no tensor",
 }
-_NO_TENSORS = {Kind.DIM: "a single dim as input", Kind.SHAPE: "a shape as input"}
+_NO_TENSORS = {Kind.DIM: "a dim as input", Kind.SHAPE: "a shape as input"}
 
 
 def title_of(facts: Facts) -> str:

@@ -110,7 +110,7 @@ def _legalizations(job: FindSource) -> dict[str, Place]:
         return {}
     places = [(op, place) for op in added if (place := internals.place_of_legalization(op))]
     # A converter prepares its inputs first, and does the work last.
-    return dict(places[-_MOST_PLACES:])
+    return dict(places[::-1][:_MOST_PLACES])
 
 
 def _failing_index(finding: Finding) -> int | None:

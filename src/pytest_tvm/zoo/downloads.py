@@ -38,7 +38,7 @@ def _is_built_in_rewrite(text: str) -> bool:
 #: The fields of `Settings` that a download may set. One that is in neither table is refused.
 _HARMLESS = (
     *("opsets", "dims", "input_shapes", "shape_modes", "inputs", "outputs", "seed"),
-    *("tolerance", "measure", "slowdown", "timeout", "memory", "skip"),
+    *("tolerance", "measure", "slowdown", "timeout", "memory", "skip", "dump_ir"),
 )
 _HARMLESS_IF_EACH: dict[str, Callable[[str], bool]] = {
     "targets": _is_plain_target,

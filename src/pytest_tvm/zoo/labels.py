@@ -34,7 +34,8 @@ def label_sources(sources: Sequence[str], start: Path, anchor: Path) -> dict[str
             continue
         top = min((p for p in paths.values() if path.is_relative_to(p)), key=lambda p: len(p.parts))
         others = [other for other in paths.values() if other != top]
-        depth = 1
+        # A model in an archive keeps that one's name, and so the id that it has there.
+        depth = next((n for n, folder in enumerate(top.parents, 2) if folder.is_file()), 1)
         while any(other.parts[-depth:] == top.parts[-depth:] for other in others):
             depth += 1
         labels[source] = "/".join(path.parts[max(1, len(top.parts) - depth) :])

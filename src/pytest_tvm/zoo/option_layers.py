@@ -51,6 +51,7 @@ _SETTINGS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "device": ("device", str),
     "cc": ("cc", str),
     "measure": ("measure", bool),
+    "dump-ir": ("dump-ir", bool),
     "slowdown": ("slowdown", float),
     "tolerance": ("tolerance", float),
     "seed": ("seed", int),

@@ -127,6 +127,7 @@ def plan_cases(model: Model, layers: Sequence[Layer], base: dict[str, Any]) -> l
     own, pick = own_layers(model.file, layers), functools.partial(setting_in, layers)
     signature = model.signature
     template = Case(label=model.file.label, path=model.file.path, name=UNREADABLE, **base)
+    template = replace(template, address=model.file.address)
     if skip := _skip(own, layers):
         is_users = setting_in(own, "skip") is not None
         reason = skip if is_users else f"the downloaded {SETTINGS_FILE} skips it: {skip}"
@@ -142,6 +143,7 @@ def plan_cases(model: Model, layers: Sequence[Layer], base: dict[str, Any]) -> l
         template,
         toolchain=replace(template.toolchain, device=pick("device", "local"), cc=pick("cc")),
         measure=pick("measure", template.measure),
+        dump_ir=pick("dump_ir", template.dump_ir),
         slowdown=pick("slowdown", template.slowdown),
         seed=pick("seed", template.seed),
         tolerance=tolerances[0],

@@ -41,6 +41,7 @@ _EXAMPLES = {
     "device": '"rpc://board:9090"',
     "cc": '"aarch64-linux-gnu-g++"',
     "measure": "true",
+    "dump-ir": "true",
     "slowdown": "2",
     "tolerance": "1e-3",
     "seed": "1",
@@ -71,6 +72,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     device: str | None = None
     cc: Annotated[str, _NOT_EMPTY] | None = None
     measure: bool | None = None
+    dump_ir: bool | None = None
     slowdown: Annotated[float, Meta(gt=1, le=1e9)] | None = None
     tolerance: Tolerance | None = None
     seed: Annotated[int, Meta(ge=0)] | None = None

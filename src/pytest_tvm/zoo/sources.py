@@ -30,6 +30,8 @@ class ModelFile:
     problem: str | None = None
     #: The folders of the hub's snapshot and of the unpacked archive that it came in.
     downloads: tuple[Path, ...] = ()
+    #: If it was unpacked: the archive's path, followed by its own in there.
+    address: Path | None = None
 
     def came_with(self, folder: Path | None) -> bool:
         """Whether the settings in a folder were downloaded with it."""
@@ -46,6 +48,10 @@ def find_models(
         downloads: tuple[Path, ...] = (root,)
     else:
         path = local_path(source, start)
+        if archive := next(
+            (p for p in path.parents if is_archive_name(p.name) and p.is_file()), None
+        ):
+            return _tidy(label), _inside(archive, path, label, start, scratch, warnings)
         downloads = tuple(each for each in (path, *path.parents) if _is_download(each, scratch))
     folders = [f for f in path.parents if not downloads or f.is_relative_to(downloads[-1])]
     if not os.path.lexists(path):
@@ -65,6 +71,22 @@ def find_models(
             f"{' or '.join(MODEL_SUFFIXES[:2])}, also inside a .tar.gz or .zip."
         )
     return _tidy(label), models
+
+
+def _inside(
+    archive: Path, path: Path, label: str, start: Path, scratch: Path, warnings: list[str]
+) -> list[ModelFile]:
+    """The models at a path that leads through an archive, as their ids do."""
+    inner = path.relative_to(archive).as_posix()
+    outer = label.removesuffix(inner).rstrip("/") if label.endswith(f"/{inner}") else archive.name
+    _, models = find_models(str(archive), outer, start, scratch, warnings)
+    found = [
+        each for each in models if each.problem or (each.address or archive).is_relative_to(path)
+    ]
+    if not found:
+        names = [m.address.relative_to(archive).as_posix() for m in models if m.address]
+        raise SourceError(f"{archive.name} holds no model at {inner}.{suggest(inner, names)}")
+    return found
 
 
 def is_source_name(path: str) -> bool:
@@ -90,13 +112,16 @@ class _Place(NamedTuple):
     scopes: tuple[tuple[Path, str], ...]
     opens_archives: bool
     downloads: tuple[Path, ...]
+    address: Path | None = None
 
     def child(self, name: str) -> "_Place":
         scopes = (*((f, f"{rest}/{name}") for f, rest in self.scopes), (self.path, name))
-        return self._replace(path=self.path / name, label=f"{self.label}/{name}", scopes=scopes)
+        label, address = f"{self.label}/{name}", self.address and self.address / name
+        return self._replace(path=self.path / name, label=label, scopes=scopes, address=address)
 
     def model(self, problem: str | None = None) -> ModelFile:
-        return ModelFile(_tidy(self.label), self.path, self.scopes, problem, self.downloads)
+        label = _tidy(self.label)
+        return ModelFile(label, self.path, self.scopes, problem, self.downloads, self.address)
 
 
 class _Walk:
@@ -123,7 +148,8 @@ class _Walk:
                 yield place.model()
             elif is_archive_name(place.path.name) and place.opens_archives:
                 unpacked = self._unpacked(place.path)
-                yield from self._visit_folder(place._replace(path=unpacked, opens_archives=False))
+                inside = place._replace(path=unpacked, opens_archives=False, address=place.path)
+                yield from self._visit_folder(inside)
         except InvalidModelError as error:
             yield place.model(str(error))
         except OSError as error:
