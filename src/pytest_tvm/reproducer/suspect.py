@@ -1,5 +1,6 @@
 """The culprit of a fault, as a node in its model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -79,5 +80,5 @@ def plain_domain(domain: str) -> str:
     return "" if domain in STANDARD_DOMAINS else domain
 
 
-def _formal(formals: list[onnx.defs.OpSchema.FormalParameter], position: int) -> str:
+def _formal(formals: Sequence[onnx.defs.OpSchema.FormalParameter], position: int) -> str:
     return formals[position].name if position < len(formals) else f"number {position + 1}"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import onnx.defs
 from onnx import AttributeProto, ModelProto, NodeProto, helper, numpy_helper
 
 from pytest_tvm.core.case import Values
@@ -22,6 +23,7 @@ from pytest_tvm.models.graph import (
 from pytest_tvm.reproducer.suspect import Suspect
 
 _USUAL = np.dtype("float32"), np.dtype("int64")
+_OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,7 @@ def constant_data(it: Suspect) -> Iterator[Change]:
 
 def further_outputs(it: Suspect) -> Iterator[Change]:
     further = {name: it.output_name(at) for at, name in enumerate(it.node.output) if at and name}
-    is_optional = it.schema and any(o.option.name == "Optional" for o in it.schema.outputs)
+    is_optional = it.schema and any(o.option == _OPTIONAL for o in it.schema.outputs)
     if further and is_optional and it.node in it.model.graph.node:
         model, node = _copy(it)
         del node.output[1:]
@@ -144,7 +146,7 @@ def further_outputs(it: Suspect) -> Iterator[Change]:
 def optional_inputs(it: Suspect) -> Iterator[Change]:
     formals = it.schema.inputs if it.schema else []
     for position, _ in it.inputs[-1:]:
-        if position < len(formals) and formals[position].option.name == "Optional":
+        if position < len(formals) and formals[position].option == _OPTIONAL:
             model, node = _copy(it)
             del node.input[position:]
             formal = it.input_name(position)
