@@ -65,7 +65,7 @@ def project(pytester, monkeypatch, worker, installed_plugins):
     """An empty project with a zoo folder, in which pytest runs through pytester."""
     # Or each subprocess would rewrite the asserts of every installed plugin again.
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-    # With either of these set, pytest prints each failure whole a second time, in its summary.
+    # With either of these set, pytest does not cut its summary's lines to the terminal's width.
     monkeypatch.delenv("CI", raising=False)
     monkeypatch.delenv("BUILD_NUMBER", raising=False)
     # Both cores are busy with tests, so a second worker would only cost time.

@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +42,13 @@ class Server:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.pid, signal.SIGKILL)
 
+    def wait_for_its_port(self):
+        """A session's process has the listening socket too, and may die later than the server."""
+        for _ in range(1000):
+            with contextlib.suppress(OSError), socket.create_server((HOST, self.port)):
+                return
+            time.sleep(0.01)
+
 
 class Servers:
     def __init__(self, folder):
@@ -59,7 +67,9 @@ class Servers:
         folder.mkdir()
         settings = {"port": free_port(), "folder": str(folder)} | settings
         print(json.dumps(settings), file=self._forker.stdin, flush=True)
-        self._started.append(Server(int(self._forker.stdout.readline()), settings["port"], folder))
+        answer = self._forker.stdout.readline().strip()
+        assert answer.isdecimal(), f"The server did not start: {answer}"
+        self._started.append(Server(int(answer), settings["port"], folder))
         return self._started[-1]
 
     def kill_all(self):
@@ -84,11 +94,15 @@ def _serve(port, folder, is_tracker=False, tracker=None, key="", restarts=True, 
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
     while True:
         os.chdir(folder)  # a crash leaves it in a folder that is gone
-        if is_tracker:
-            state = PopenTrackerServerState(HOST, port, port + 1)
-        else:
-            joined = tracker and (HOST, tracker)
-            state = PopenRPCServerState(HOST, port, port + 1, tracker_addr=joined, key=key)
+        try:
+            if is_tracker:
+                state = PopenTrackerServerState(HOST, port, port + 1)
+            else:
+                joined = tracker and (HOST, tracker)
+                state = PopenRPCServerState(HOST, port, port + 1, tracker_addr=joined, key=key)
+        except (OSError, ValueError) as error:  # without a line, `start` would wait for ever
+            print(error, file=answer, flush=True)
+            raise
         if not answer.closed:
             with answer:
                 print(os.getpid(), file=answer)

@@ -185,6 +185,25 @@ def test_diff_sorts_each_change(cli, was, now, heading, status):
     assert cli("diff", "old", "new") == (status, f"{heading} (1)\n  {line}\n", "")
 
 
+def test_merge_counts_each_generated_graph_once(cli):
+    def graphs(*folders):
+        cli("merge", "-".join(folders), *folders)
+        merged = read_report(Path("-".join(folders)))
+        assert merged.generated.operators == {"Add": merged.generated.graphs}
+        return merged.generated.graphs, len(merged.runs)
+
+    for shard, (name, number) in enumerate({"a": 1, "b": 10, "c": 100}.items(), 1):
+        counts = GeneratedGraphs(graphs=number, operators={"Add": number})
+        store(name, shard=(shard, 3), generated=counts)
+    assert graphs("a", "b") == graphs("a-b", "a") == graphs("b", "a-b") == (11, 2)
+    assert graphs("b", "c") == (110, 2)
+    assert graphs("a-b", "b-c") == (111, 3)
+    counts = GeneratedGraphs(graphs=4, operators={"Add": 4})
+    store("cut", shard=(2, 3), complete=False, generated=counts)
+    store("seed", shard=(2, 3), matrix="another seed", generated=counts)
+    assert (graphs("cut", "b"), graphs("seed", "b")) == ((10, 2), (14, 2))
+
+
 def test_diff_sees_the_generated_graphs_of_a_killed_run(cli):
     store("old", generated=GeneratedGraphs(graphs=9, passed=9))
     graph = "generated::seed0-000001"

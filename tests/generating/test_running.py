@@ -79,8 +79,8 @@ def test_ids_select_and_shard_beside_a_zoo(project):
     assert everything == ["zoo/a.onnx::opset18-static", *graphs]
     assert project.ids(*options, graphs[1]) == project.ids(*options, "-k", "000001") == graphs[1:2]
     assert project.ids(*options, "zoo/a.onnx") == everything[:1]
-    shards = [each for i in (1, 2) for each in project.ids(*options, f"--tvm-shard={i}/2")]
-    assert sorted(shards) == sorted(everything)
+    one, two = (project.ids(*options, f"--tvm-shard={i}/2") for i in (1, 2))
+    assert (sorted(one + two), len(one)) == (sorted(everything), 2)
     fused = project.ids(*options, "--tvm-pipeline=fused", "generated::seed7-000002")
     assert fused == [f"{graphs[2]}-fused"]
 

@@ -130,9 +130,7 @@ def test_equal_modules_count_only_if_all_that_comes_later_is_equal(tmp_path, fil
 
 def test_a_regression_is_not_reduced_to_a_model_that_fails_on_both(lab, tmp_path, monkeypatch):
     """Here the other build is taken to refuse any Pow that has no Neg before it."""
-    graph = (
-        "(float[3] x) => (float[3] y) <int64 e = {2}> { a = Abs(x) n = Neg(a) y = Pow(n, e) }"
-    )
+    graph = "(float[3] x) => (float[3] y) <int64 e = {2}> { a = Abs(x) n = Neg(a) y = Pow(n, e) }"
     start = replace(lab.check(graph).finding, on_rival=OnRival(Status.PASSED))
     other, probe = Installation((tmp_path,)), Judge.probe
 

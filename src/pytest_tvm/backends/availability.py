@@ -11,6 +11,7 @@ import tvm_ffi
 
 from pytest_tvm.backends import exceptions, targets
 from pytest_tvm.backends.compiler import Compilation
+from pytest_tvm.backends.devices.cuda import why_no_cuda
 from pytest_tvm.backends.devices.local import local_device
 from pytest_tvm.backends.devices.remote import KernelDeath, check_server
 from pytest_tvm.backends.passes import PassWatcher
@@ -51,6 +52,8 @@ def _why_not_here(target: Any) -> str | None:
             f"and {_COMPILE_ONLY}"
         )
     if not local_device(target).exist:
+        if kind == "cuda":
+            return f"{why_no_cuda()}. {_COMPILE_ONLY}"
         return f"there is no {kind} device, or this TVM was built without it: {_COMPILE_ONLY}"
     if kind == "c" and not any(map(shutil.which, ("g++", "clang++", "c++", "cl"))):
         return "the c target needs a C++ compiler, and none is on PATH"

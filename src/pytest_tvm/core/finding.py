@@ -14,6 +14,11 @@ from pytest_tvm.core.trial import Edge, Sample, Trial
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+_FAST_MATH = (
+    "TVM compiles CUDA with --use_fast_math by default, so Div, Pow, Tanh, Sin and the like are "
+    "approximate there, and Pow of a negative base may be NaN"
+)
+
 
 class Part(enum.Enum):
     """What kind of thing TVM fails on."""
@@ -132,6 +137,8 @@ class Finding:
             usual = {Status.PASSED: "passes", self.status: "fails with the same status"}
             outcome = usual.get(host.status, f"gives {host.status} instead")
             notes.append(f"on the host's own CPU (target llvm), the whole model {outcome}")
+            is_only_there = self.status is Status.MISMATCH and host.status is not self.status
+            notes += [_FAST_MATH] * (is_only_there and self.trial.toolchain.is_cuda)
         return tuple(notes)
 
     def is_excused_at(self, edge: Edge) -> bool:

@@ -311,6 +311,8 @@ class Run(Struct, frozen=True, kw_only=True):
     baseline: BaselineUsed | None = None
     #: The environment of the TVM that --tvm-against names.
     against: dict[str, str] | None = None
+    #: In a merged report: this run's part of the report's own count.
+    generated: "GeneratedGraphs | None" = None
 
 
 class GeneratedGraphs(Struct, frozen=True, kw_only=True):

@@ -1,5 +1,6 @@
 """How a model is compiled, and for what."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -64,6 +65,11 @@ class Toolchain:
     @property
     def only_compiles(self) -> bool:
         return self.place.kind == "none"
+
+    @property
+    def is_cuda(self) -> bool:
+        """Whether the target is of that kind, or one of NVIDIA's tags."""
+        return bool(re.search(r"\bcuda\b|\bnvidia/", self.target))
 
     @property
     def on_host(self) -> "Toolchain":

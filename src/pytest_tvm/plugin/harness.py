@@ -24,6 +24,7 @@ from pytest_tvm.plugin.hooks import has_hooks, hook_comparison, with_hook_inputs
 from pytest_tvm.plugin.options import read_options, shown_path, usage_errors
 from pytest_tvm.plugin.progress import Display
 from pytest_tvm.plugin.recorder import new_report, new_run, recorder_of
+from pytest_tvm.plugin.repeats import sum_up_in_a_line
 from pytest_tvm.plugin.rerun import rerun_command
 from pytest_tvm.plugin.selection import (
     CaseOrder,
@@ -42,6 +43,8 @@ from pytest_tvm.zoo.catalog import Catalog
 from pytest_tvm.zoo.plan import Model
 
 _NAME = "tvm-harness"
+#: For JUnit.
+_PROPERTIES = ("tvm_status", "tvm_cause", "tvm_reproducer")
 
 
 @dataclass
@@ -271,6 +274,8 @@ class Harness:
     @pytest.hookimpl(wrapper=True)  # so that it also comes before a skip mark takes effect
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         self._running = _Running(item)
+        # pytest-rerunfailures runs the same item again.
+        item.user_properties[:] = [p for p in item.user_properties if p[0] not in _PROPERTIES]
         yield
 
     @pytest.hookimpl(wrapper=True)
@@ -316,13 +321,12 @@ class Harness:
         results, running.unsent = list(running.unsent.values()), {}
         report.tvm = self._parcel(results) if results else None  # type: ignore[attr-defined]
         for result in results:
-            facts = {
-                "status": result.status.value,
-                "cause": result.cause,
-                "reproducer": result.reproducer,
-            }
-            item.user_properties += [(f"tvm_{key}", fact) for key, fact in facts.items() if fact]
+            facts = zip(
+                _PROPERTIES, (result.status.value, result.cause, result.reproducer), strict=True
+            )
+            item.user_properties += [(name, fact) for name, fact in facts if fact]
         report.user_properties = list(item.user_properties)
+        sum_up_in_a_line(call, report)
         if results and isinstance(report.longrepr, tuple):  # a skip: point at the case, not here
             path, line, _ = report.location
             report.longrepr = (path, (line or 0) + 1, report.longrepr[2])

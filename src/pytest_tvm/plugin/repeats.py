@@ -1,4 +1,4 @@
-"""Hundreds of generated graphs may fail for one cause. The terminal shows one of them."""
+"""Printing each failure once, and one of the hundreds of generated graphs that share a cause."""
 
 import contextlib
 from collections.abc import Iterator
@@ -8,6 +8,13 @@ import pytest
 from pytest_tvm.core.generated import is_generated
 from pytest_tvm.core.result import Report
 from pytest_tvm.report.generated import generated_causes
+
+
+def sum_up_in_a_line(call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
+    """On CI, pytest's short summary repeats a failure's message, which here is its whole text."""
+    error, crash = call.excinfo and call.excinfo.value, getattr(report.longrepr, "reprcrash", None)
+    if crash and isinstance(error, pytest.fail.Exception) and not error.pytrace:
+        crash.message = crash.message.partition("\n")[0]
 
 
 @contextlib.contextmanager

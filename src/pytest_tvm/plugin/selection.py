@@ -110,5 +110,5 @@ def _group_of(item: pytest.Item) -> tuple[str, int] | None:
     if planned := planned_case(item):
         model, case = planned
         is_skipped = case.settled and case.settled[0].is_skip
-        return model.file.label, 0 if is_skipped else 1 + model.size // _BYTES_PER_UNIT
+        return case.label, 0 if is_skipped else 1 + model.size // _BYTES_PER_UNIT
     return (item.nodeid, 1) if uses_fixtures(item) else None

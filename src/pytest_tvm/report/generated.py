@@ -1,13 +1,13 @@
 """Generated graphs in a report: those that pass are a count, and those that fail are causes."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 import msgspec
 
 from pytest_tvm.core.generated import is_generated
 from pytest_tvm.core.known import KnownCauses
-from pytest_tvm.core.result import GeneratedGraphs, Gravity, Report, Result, Status
+from pytest_tvm.core.result import GeneratedGraphs, Gravity, Report, Result, Run, Status
 from pytest_tvm.core.text import count
 from pytest_tvm.report.causes import Cause, count_models, group_by_cause
 
@@ -51,10 +51,18 @@ class GraphCounter:
         )
 
 
-def added_up(parts: Collection[GeneratedGraphs]) -> GeneratedGraphs | None:
+def added_up(runs: Iterable[Run]) -> GeneratedGraphs | None:
+    """Runs with one seed, shard and TVM draw the same graphs, so only the longest counts."""
+
     def joined(counts: Iterable[dict[str, int]]) -> dict[str, int]:
         return _most_first(sum(map(Counter, counts), Counter[str]()))
 
+    draws: dict[object, list[GeneratedGraphs]] = defaultdict(list)
+    for run in runs:
+        if run.generated:
+            builds = (each.get("tvm") for each in (run.environment, run.against or {}))
+            draws[run.matrix, run.shard, *builds].append(run.generated)
+    parts = [max(alike, key=lambda part: part.graphs) for alike in draws.values()]
     if not parts:
         return None
     return GeneratedGraphs(

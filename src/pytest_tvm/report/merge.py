@@ -15,7 +15,7 @@ from pytest_tvm.core.releases import release_of
 from pytest_tvm.core.result import Fault, Report, Result, Run
 from pytest_tvm.core.text import printable, slug
 from pytest_tvm.report.generated import added_up
-from pytest_tvm.report.store import has_results, read_report, write_reports
+from pytest_tvm.report.store import encoded, has_results, read_report, write_reports
 from pytest_tvm.reproducer.record import FILE_NAME, read_record
 
 T = TypeVar("T", Result, Fault)
@@ -31,7 +31,7 @@ def merge(target: Path, folders: Sequence[Path]) -> tuple[Report, list[str]]:
     empty = [folder for folder in sources.values() if not has_results(folder)]
     readable = [folder for folder in sources.values() if folder not in empty]
     reports = [(folder, read_report(folder)) for folder in readable or empty]
-    runs = [run for _, report in reports for run in report.runs]
+    runs = _each_run_once([report for _, report in reports])
     earlier = [name for _, report in reports for name in report.missing]
     missing = [name for name in earlier if Path(name) not in readable]
     missing += [printable(str(folder)) for folder in empty]
@@ -49,7 +49,7 @@ def merge(target: Path, folders: Sequence[Path]) -> tuple[Report, list[str]]:
             runs=runs,
             gone=sorted({case_id for _, report in reports for case_id in report.gone}),
             missing=list(dict.fromkeys(missing)),
-            generated=added_up([report.generated for _, report in reports if report.generated]),
+            generated=added_up(runs),
             cases=[cases[key] for key in sorted(cases)],
         )
         write_reports(out, merged, gaps_in(merged))
@@ -64,6 +64,18 @@ def gaps_in(report: Report) -> list[str]:
     """A sentence for each shard and folder that is missing from a report."""
     empty = [f"{folder} holds no results." for folder in report.missing]
     return _missing_shards(report.runs) + empty
+
+
+def _each_run_once(reports: list[Report]) -> list[Run]:
+    """With its generated graphs. A merged folder and one of its parts hold the same run."""
+    found: dict[bytes, Run] = {}
+    for report in sorted(reports, key=lambda report: -len(report.runs)):
+        runs = list(report.runs)
+        if runs and not any(run.generated for run in runs):
+            runs[0] = msgspec.structs.replace(runs[0], generated=report.generated)
+        for run in runs:
+            found.setdefault(encoded(msgspec.structs.replace(run, generated=None)), run)
+    return list(found.values())
 
 
 def _refuse_a_runs_folder(target: Path) -> None:

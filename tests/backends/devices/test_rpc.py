@@ -1,6 +1,7 @@
 """Runs through TVM's own RPC server and tracker."""
 
 import contextlib
+import re
 import shutil
 import socket
 import struct
@@ -13,6 +14,8 @@ import psutil
 import pytest
 from harness_kit import BATCHED_RELU, MISMATCH, RELU, ZOOS
 from rpc_servers import HOST, free_port
+
+from pytest_tvm.isolation.processes import kill_tree
 
 SIGMOID = "(float[2] x) => (float[2] y) { y = Sigmoid (x) }"
 BRIEF = ("--tvm-reduce=0", "--tvm-findings=1")
@@ -136,9 +139,9 @@ def test_a_server_that_is_killed_inside_a_kernel_is_not_tvms_fault(project, serv
 
     def kill():
         server.kill()
-        while comes_back and psutil.pid_exists(server.pid):
-            time.sleep(0.01)
-        return comes_back and servers.start(port=server.port)
+        if comes_back:
+            server.wait_for_its_port()
+            servers.start(port=server.port)
 
     killer = when_a_kernel_is_loaded(server, kill)
     result = project.run(server.option, "--tvm-pipeline=bad_kernels:dawdles")
@@ -148,6 +151,33 @@ def test_a_server_that_is_killed_inside_a_kernel_is_not_tvms_fault(project, serv
         result.assert_outcomes(passed=2)
     else:
         assert_stopped(result, project, "The device * cannot be reached within 3 s*", ["passed"])
+
+
+def test_a_server_that_cannot_have_its_port_is_an_error_and_no_hang(servers):
+    with socket.create_server((HOST, 0)) as held, pytest.raises(AssertionError, match="bind"):
+        servers.start(port=held.getsockname()[1])
+
+
+@pytest.mark.slow
+def test_the_server_of_the_docs_serves_and_listens_on_loopback_only(project):
+    page = (Path(__file__).parents[3] / "docs" / "devices.md").read_text(encoding="utf-8")
+    assert re.search(r"pip install .*cloudpickle", page)
+    port = free_port()
+    words = re.search(r"python (-m tvm.exec.rpc_server[^;`\n]*)", page)[1].split()
+    assert f"--host={HOST}" in words
+    project.add("relu.onnx", RELU)
+    words += [f"--port={port}", f"--port-end={port + 1}"]
+    with psutil.Popen([sys.executable, *words]) as server:
+        try:
+            for _ in range(600):
+                links = [c for each in server.children() for c in each.net_connections()]
+                if listening := [c.laddr for c in links if c.status == psutil.CONN_LISTEN]:
+                    break
+                time.sleep(0.1)
+            assert listening == [(HOST, port)]
+            project.run(f"--tvm-device=rpc://{HOST}:{port}").assert_outcomes(passed=1)
+        finally:
+            kill_tree(server.pid)
 
 
 def test_a_device_that_cannot_serve_stops_the_run_before_any_case(project, servers):
