@@ -109,8 +109,7 @@ class TvmResult:
 
     def _read(self) -> Result:
         """From here on, what becomes of a failure is up to the test."""
-        if self._harness.unread.get(self._result.id) is self._result:
-            del self._harness.unread[self._result.id]
+        self._harness.mark_read(self._result)
         return self._result
 
     def __repr__(self) -> str:
@@ -137,7 +136,7 @@ class TvmCase:
         """Check the case in the worker process. Inputs that are left out are generated."""
         result = self._run(inputs, self._harness.item.nodeid)
         if result._result.status.is_red:
-            self._harness.unread[result._result.id] = result._result
+            self._harness.enforce_unless_read(result._result)
         return result
 
     def _run(self, inputs: GivenInputs, stem: str) -> TvmResult:

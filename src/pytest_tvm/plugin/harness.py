@@ -218,10 +218,14 @@ class Harness:
         names = (stem if number == 1 else f"{stem}#{number}" for number in range(1, len(taken) + 2))
         return next(name for name in names if name not in taken)
 
-    @property
-    def unread(self) -> dict[str, Result]:
-        """Failures by id. One that is still here when the test's function ends is enforced."""
-        return self._running.unread if self._running else {}
+    def enforce_unless_read(self, failure: Result) -> None:
+        """Has the failure end the test when its function returns, if the test never looks at it."""
+        if self._running:
+            self._running.unread[failure.id] = failure
+
+    def mark_read(self, result: Result) -> None:
+        if self._running and self._running.unread.get(result.id) is result:
+            del self._running.unread[result.id]
 
     def show_outputs(self, seen: Seen) -> None:
         """From here on, a failed check of the test's own is taken to be about those outputs."""
@@ -290,11 +294,13 @@ class Harness:
 
     def _enforce_unread(self) -> None:
         __tracebackhide__ = True
-        if running := self._running:  # a later example of Hypothesis may have taken its place
-            running.results |= running.unread
-            running.unsent |= running.unread
+        if not (running := self._running):
+            return
+        # A later example of Hypothesis may have taken its place.
+        running.results |= running.unread
+        running.unsent |= running.unread
         # A known failure ends the test too, so it must not come before a new one.
-        for result in sorted(self.unread.values(), key=lambda each: each.baseline == "known"):
+        for result in sorted(running.unread.values(), key=lambda each: each.baseline == "known"):
             self.enforce(result)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
