@@ -62,8 +62,9 @@ def test_a_case_that_is_gone_opens_like_any_other(nightly):
 def test_models_are_counted_and_filtered_by_verdict(nightly):
     expected = {
         "passing": ["mlp", "resnet", "vit"],
+        "passing after a rewrite": ["unet"],
         "partly failing": ["bert"],
-        "failing": ["unet", "ssd", "yolo"],
+        "failing": ["ssd", "yolo"],
         "unchecked": ["gpt", "dropout"],
         "gone": ["removed"],
     }

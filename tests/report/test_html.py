@@ -35,7 +35,8 @@ def in_order(text, *parts):
 class TestNews:
     def test_comes_first(self, tmp_path):
         page = render_html(sample.nightly(tmp_path), tmp_path)
-        assert re.findall(r'<section id="(\w+)"', page) == ["news", "models", "causes", "operators"]
+        sections = re.findall(r'<section id="(\w+)"', page)
+        assert sections == ["news", "models", "workarounds", "causes", "operators"]
 
     def test_says_what_moved_and_leaves_out_known_failures(self, tmp_path):
         news = text_of(section(render_html(sample.nightly(tmp_path), tmp_path), "news"))
@@ -74,7 +75,7 @@ class TestGrid:
     def test_native_opsets_share_a_column(self):
         grid = build_grid([case(f"m{n}", opset=opset) for n in range(7, 20) for opset in (n, 21)])
         assert grid.headings == [["opset 21"], ["other opset"]]
-        assert {row.model: row.cells[1].opset for row in grid.rows}["m9"] == 9
+        assert {row.standing.model: row.cells[1].opset for row in grid.rows}["m9"] == 9
 
     def test_without_conversions_opsets_make_no_columns(self):
         grid = build_grid([case(f"m{n}", opset=n) for n in range(7, 20)])
@@ -103,7 +104,7 @@ class TestGrid:
 
     def test_rows_go_by_urgency(self):
         cases = [case("a"), mismatch("b", baseline="known"), mismatch("c", baseline="new")]
-        assert [row.model for row in build_grid(cases).rows] == ["c", "b", "a"]
+        assert [row.standing.model for row in build_grid(cases).rows] == ["c", "b", "a"]
 
     @pytest.mark.parametrize(
         ("statuses", "verdict"),
@@ -118,7 +119,7 @@ class TestGrid:
     def test_a_model_has_one_verdict_and_one_row(self, statuses, verdict):
         cases = [case("a", status, dims=status) for status in statuses]
         [row] = build_grid(cases, ["a::opset9-static"]).rows
-        assert (row.verdict, row.gone) == (verdict, ["a::opset9-static"])
+        assert (row.standing.verdict, row.gone) == (verdict, ["a::opset9-static"])
 
     def test_cached_passes_are_marked(self, tmp_path):
         page = render_html(report(case("a", cached=True), case("b")), tmp_path)

@@ -47,6 +47,10 @@ def test_news_comes_first_and_says_what_moved(tmp_path):
         "Lost coverage: passed before, skipped now (1)",
         "Lost coverage: passed before, gone now (1)",
         "Models with no checked case (2)",
+        "Models",
+        "Run as they are (3)",
+        "Run after a rewrite (1)",
+        "Blocked (3)",
         "Known failures: 1 cause",
         "Unsupported operators, by the models they block",
         "Versions",
@@ -98,8 +102,8 @@ def test_a_flood_of_every_kind_stays_under_the_limit_and_counts_what_is_left_out
     environment = {f"{wide}{n}": wide for n in range(200)}
     summary = render_summary(report(*cases, gone=[wide] * 200, environment=environment))
     assert len(summary.encode()) < 2**20
-    lists = re.split(r"^(?:###|<details>)", summary, flags=re.MULTILINE)[1:]
-    assert len(lists) == 9
+    lists = re.split(r"^(?:### Models\n\n)?(?:###|<details>)", summary, flags=re.MULTILINE)[1:]
+    assert len(lists) == 10
     for text in lists:
         shown = len(re.findall(r"^- (?:\*\*|`)", text, re.MULTILINE))
         assert shown > 0

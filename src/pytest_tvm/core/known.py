@@ -26,6 +26,8 @@ class Known:
     ways: Mapping[str, Way] = field(default_factory=dict, compare=False)
     #: The causes that compiling alone cannot show.
     run_only: frozenset[str] = field(default=frozenset(), compare=False)
+    #: Whether a workaround is to be sought although the fault is known, as for an update.
+    wants_cure: bool = False
 
     def has(self, fault: Fault, faults: Sequence[Fault]) -> bool:
         """`faults` are those that this run has found in the case so far, `fault` among them."""

@@ -148,6 +148,8 @@ class Remedy(Struct, frozen=True):
     command: str = ""
     #: Why it could not be tried.
     obstacle: str = ""
+    #: Whether it comes from the baseline, and was not tried in this run.
+    recorded: bool = False
 
 
 def obstacles_of(remedies: list[Remedy]) -> list[str]:
@@ -276,6 +278,10 @@ class Result(Struct, frozen=True, kw_only=True):
     untimed: str = ""
     #: The operators that a generated graph holds.
     operators: list[str] = []
+
+    @property
+    def workaround(self) -> Remedy | None:
+        return next((each for each in self.remedies if each.helps), None)
 
     @property
     def is_recordable(self) -> bool:

@@ -93,8 +93,8 @@ class Explainer:
             return None
         return Remedies(judge, case, first, self._start, scratch, REMEDY_BUDGETS * self._seconds)
 
-    def cure(self, remedies: Remedies, culprit: Culprit) -> Cure:
-        with self._on_the_clock(is_charged=True):
+    def cure(self, remedies: Remedies, culprit: Culprit, *, is_free: bool) -> Cure:
+        with self._on_the_clock(is_charged=not is_free):
             try:
                 return remedies.search(culprit)
             except WorkerDiedError:

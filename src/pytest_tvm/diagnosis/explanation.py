@@ -38,6 +38,16 @@ class Failure:
         is_recorded = self.known is not None and self.known.status is self.first.status
         return is_recorded or self.first.standing in ("known", "changed")
 
+    @property
+    def renews_cure(self) -> bool:
+        """Whether the baseline is to record a workaround for a fault that it may have already."""
+        is_on_both = self.first.standing in ("known", "changed")
+        return bool(self.may_be_known and self.known and self.known.wants_cure and not is_on_both)
+
+    @property
+    def puts_off_cure(self) -> bool:
+        return self.may_be_known and not self.renews_cure
+
     def is_like(self, other: "Failure") -> bool:
         """The opsets of one model mostly fail alike, but only as far as the first fault."""
         return self._essence == other._essence
@@ -113,7 +123,7 @@ class Explanation:
 
     def _early_cure(self) -> Cure:
         """A known fault needs no cure, and only its cause can tell whether it is known."""
-        if self._remedies is None or self.failure.may_be_known:
+        if self._remedies is None or self.failure.puts_off_cure:
             return Cure()
         if self._is_split and not self._cure.owner:
             self._judge.offer(self._faults)
@@ -126,7 +136,8 @@ class Explanation:
         assert self._remedies
         try:
             with self._working():
-                return self._explainer.cure(self._remedies, culprit)
+                is_free = self.failure.renews_cure
+                return self._explainer.cure(self._remedies, culprit, is_free=is_free)
         except UsageError:
             raise
         except Exception as error:  # the faults still stand
@@ -144,10 +155,10 @@ class Explanation:
         cure, faults = self._early_cure(), self._judge.result(self._faults)
         lead, *others = faults.locations
         diagnosis, failure = lead.diagnosis, self.failure
-        if self._remedies is None or self._is_known(lead, []):
+        if self._remedies is None or (self._is_known(lead, []) and not failure.renews_cure):
             return faults
         is_other = diagnosis.culprit.op != failure.first.seen_in.op
-        if failure.may_be_known or (is_other and not cure.is_whole):
+        if failure.puts_off_cure or (is_other and not cure.is_whole):
             again = self._cure_for(diagnosis.culprit)
             cure = cure if _helps(cure) and not again.is_whole else again
         diagnosis = replace(diagnosis.noting(*cure.notes), remedies=cure.remedies)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Generator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -181,7 +181,8 @@ class Harness:
         if not self.baseline or (self.config.option.runxfail and verdict.finding):
             return None
         differences = verdict.finding.differences if verdict.finding else ()
-        return self.baseline.recorded(case_id, self.engine.environment["tvm"], differences)
+        known = self.baseline.recorded(case_id, self.engine.environment["tvm"], differences)
+        return known and replace(known, wants_cure=self.options.update_baseline)
 
     def _announce(self, failure: Result) -> None:
         """Print and store a failure or its cure now: the job may be killed before it ends."""

@@ -14,7 +14,7 @@ from pytest_tvm.core.latency import timing_to_record
 from pytest_tvm.core.releases import numbers, release_of
 from pytest_tvm.core.result import BaselineVerdict, Difference, Fault, Result, Status
 from pytest_tvm.core.text import shorten
-from pytest_tvm.report import changes
+from pytest_tvm.report import changes, workarounds
 from pytest_tvm.report.baseline_file import (
     BaselineTables,
     CaseLine,
@@ -106,6 +106,9 @@ class Baseline:
             if had_passed and result.closer_look and libraries.get("tvm") == result.tvm:
                 moved.append("TVM did not change: pytest-tvm checks more since its version 0.2")
         notes = [*result.notes, *(self._file.notes.get(old_id, ()) if verdict else ())]
+        remedies = result.remedies
+        if verdict == "known" and line and not remedies:
+            remedies = workarounds.recalled(line, has_moved=_path(old_id) != _path(result.id))
         return msgspec.structs.replace(
             result,
             baseline=verdict,
@@ -114,6 +117,7 @@ class Baseline:
             notes=notes,
             findings=findings,
             mended=mended,
+            remedies=remedies,
         )
 
     def gone(self, tvm: str, results: Iterable[Result]) -> list[str]:
@@ -192,9 +196,13 @@ class Baseline:
             also = sorted({*(new.also or ()), *unseen})
             ways = {cause: way for cause, way in held.ways.items() if cause in unseen} | new.ways
             new = msgspec.structs.replace(new, also=also, ways=ways)
+        is_known = old is not None and _verdict(old, result) == "known"
+        works_with = workarounds.to_record(result, old.works_with if old and is_known else None)
         if old and old.latency == timing and not _is_outdated(old, new, result):
-            return None
-        return new
+            if works_with == old.works_with:
+                return None
+            new = old.as_written or new
+        return msgspec.structs.replace(new, works_with=works_with)
 
     def _ended(self, tvm: str, results: Iterable[Result]) -> list[str]:
         """Ids that no run could have any more. One that merely was not asked for is not ended."""

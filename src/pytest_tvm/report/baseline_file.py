@@ -31,6 +31,14 @@ T = TypeVar("T")
 TableKey = tuple[str, ...]
 
 
+class Workaround(Struct, frozen=True, omit_defaults=True):
+    """The fields of a `Remedy` that helps."""
+
+    name: str
+    how: str = ""
+    command: str = ""
+
+
 class CaseLine(Struct, frozen=True, omit_defaults=True):
     """What one case gave on one TVM release."""
 
@@ -46,6 +54,7 @@ class CaseLine(Struct, frozen=True, omit_defaults=True):
     stage: str | None = None
     #: By cause, for those that are exceptions.
     ways: dict[str, Way] = {}
+    works_with: Workaround | None = None
 
 
 class OpenedLine(CaseLine, frozen=True):
@@ -55,6 +64,8 @@ class OpenedLine(CaseLine, frozen=True):
     first_error: float | None = None
     #: The causes that compiling alone cannot show.
     run_only: frozenset[str] = frozenset()
+    #: The line without any of that.
+    as_written: CaseLine | None = None
 
 
 class ModelLine(Struct, frozen=True, omit_defaults=True):
@@ -160,6 +171,7 @@ def _opened(case_id: str, line: CaseLine) -> OpenedLine:
         **msgspec.structs.asdict(stored),
         first_error=upgrade.error_in(line.message),
         run_only=frozenset(run_only),
+        as_written=line,
     )
 
 

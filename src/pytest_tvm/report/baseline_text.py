@@ -21,6 +21,7 @@ _OUR_KEYS = {
     "also",
     "stage",
     "ways",
+    "works_with",
     "error",
     "latency",
     "message",

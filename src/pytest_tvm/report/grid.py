@@ -1,26 +1,15 @@
 """The model × configuration table."""
 
-import enum
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pytest_tvm.core.result import Result, Status
+from pytest_tvm.core.result import Result
 from pytest_tvm.core.rewrites import NO_REWRITE
-from pytest_tvm.report.causes import cause_key, each_fault
 from pytest_tvm.report.news import has_several_tvms, news_kind
-
-
-class ModelVerdict(enum.StrEnum):
-    """What a model's cases say together. Skipped ones count for nothing."""
-
-    PASSING = "passing"
-    PARTLY_FAILING = "partly failing"
-    FAILING = "failing"
-    UNCHECKED = "unchecked"
-    GONE = "gone"
+from pytest_tvm.report.standing import Standing, standing_of
 
 
 class Column(NamedTuple):
@@ -49,17 +38,10 @@ class Cell:
 class Row:
     """One model."""
 
-    model: str
-    verdict: ModelVerdict
+    standing: Standing
     cells: list[Cell]
     #: The ids of its cases that are in the baseline and exist no more.
     gone: list[str]
-    #: One failure for each cause that it has.
-    faults: list[Result]
-    #: Whether it needs a rewrite, and each of its failing cases passes after one.
-    has_workaround: bool
-    #: Whether one of its cases was compiled and not run.
-    compiles: bool
 
 
 @dataclass(frozen=True)
@@ -71,11 +53,6 @@ class Grid:
     #: The lines of each column's heading.
     headings: list[list[str]]
     rows: list[Row]
-
-    @property
-    def verdicts(self) -> dict[ModelVerdict, int]:
-        counts = Counter(row.verdict for row in self.rows)
-        return {verdict: counts[verdict] for verdict in ModelVerdict if counts[verdict]}
 
 
 def build_grid(cases: list[Result], gone: Sequence[str] = ()) -> Grid:
@@ -103,13 +80,9 @@ def build_grid(cases: list[Result], gone: Sequence[str] = ()) -> Grid:
         headings=[_parts(column, varies) or ["result"] for column in columns],
         rows=[
             Row(
-                model=model,
-                verdict=_verdict(by_model[model]),
+                standing=standing_of(model, by_model[model]),
                 cells=[_cell(placed.get((model, column), []), shared) for column in columns],
                 gone=gone_by_model[model],
-                faults=_faults(by_model[model]),
-                has_workaround=_has_workaround(by_model[model]),
-                compiles=any(case.status is Status.COMPILED for case in by_model[model]),
             )
             for model in models
         ],
@@ -149,34 +122,6 @@ def _parts(column: Column, wanted: list[bool]) -> list[str]:
 def _urgency(cases: list[Result], gone: list[str]) -> tuple[bool, bool]:
     ranks = [(news_kind(case) is None, not case.status.is_red) for case in cases]
     return min([*ranks, (not gone, True)])
-
-
-def _verdict(cases: list[Result]) -> ModelVerdict:
-    passes = any(case.status is Status.PASSED for case in cases)
-    if any(case.status.is_red for case in cases):
-        return ModelVerdict.PARTLY_FAILING if passes else ModelVerdict.FAILING
-    if passes:
-        return ModelVerdict.PASSING
-    return ModelVerdict.UNCHECKED if cases else ModelVerdict.GONE
-
-
-def _faults(cases: list[Result]) -> list[Result]:
-    faults = (each for case in cases if case.status.is_red for each in each_fault(case))
-    return list({cause_key(f): f for f in faults if f.status is not Status.SLOWER}.values())
-
-
-def _has_workaround(cases: list[Result]) -> bool:
-    def setting(case: Result) -> object:
-        return case.target, case.pipeline, case.opset, case.shape_mode, case.device, case.tvm
-
-    green = [case for case in cases if case.status.is_green]
-    mended = {setting(case) for case in green if case.rewrite != NO_REWRITE}
-    failing = [case for case in cases if case.status.is_red]
-    if not failing:
-        return bool(green) and all(case.rewrite != NO_REWRITE for case in green)
-    if any(case.rewrite == NO_REWRITE for case in failing) or not green:
-        return all(setting(c) in mended or any(r.helps for r in c.remedies) for c in failing)
-    return all(case.rewrite != NO_REWRITE for case in green)
 
 
 def _cell(cases: list[Result], shared: set[int]) -> Cell:

@@ -23,17 +23,20 @@ from pytest_tvm.report.causes import (
 )
 from pytest_tvm.report.diagram import draw
 from pytest_tvm.report.generated import extent, generated_causes, own_cases
-from pytest_tvm.report.grid import ModelVerdict, build_grid
+from pytest_tvm.report.grid import build_grid
 from pytest_tvm.report.provenance import describe_runs, earliest_start
 from pytest_tvm.report.reproducer_files import ReproducerFiles
+from pytest_tvm.report.standing import ModelVerdict, count_verdicts
 
 TEMPLATES = Path(__file__).with_name("templates")
 #: Joined into one script, in which each may use what those before it define.
 SCRIPTS = ("address.js", "grid.js", "page.js")
 VERDICT_TONES = {
     ModelVerdict.PASSING: "pass",
+    ModelVerdict.REWRITTEN: "rewritten",
     ModelVerdict.PARTLY_FAILING: "partly",
     ModelVerdict.FAILING: "fault",
+    ModelVerdict.UNCHANGED: "same",
     ModelVerdict.UNCHECKED: "skip",
     ModelVerdict.GONE: "skip",
 }
@@ -43,6 +46,8 @@ def render_html(report: Report, folder: Path, gaps: Sequence[str] = ()) -> str:
     """The page for `folder`, whose reproducers it shows and links to."""
     page = _environment().get_template("report.html.jinja")
     own, examples = own_cases(report), [cause.example for cause in generated_causes(report)]
+    grid = build_grid(own, report.gone)
+    models = [row.standing for row in grid.rows]
     return page.render(
         report=report,
         headline=news.headline(report, gaps),
@@ -54,7 +59,9 @@ def render_html(report: Report, folder: Path, gaps: Sequence[str] = ()) -> str:
         own_cases=len(own),
         cached=sum(case.cached for case in report.cases),
         topics=news.gather_news(own),
-        grid=build_grid(own, report.gone),
+        grid=grid,
+        verdicts=count_verdicts(models),
+        rewritten=[each for each in models if each.workarounds],
         causes=group_by_cause(report.cases),
         operators=rank_missing_operators(report.cases),
         faulty={case.culprit.op: case for case in reversed(examples) if case.culprit},
@@ -147,6 +154,8 @@ def _policy_hash(source: str) -> str:
 def _tone(status: Status) -> str:
     if status is Status.PASSED:
         return "pass"
+    if status is Status.UNCHANGED:
+        return "same"
     if not status.is_red:
         return "skip"
     return "error" if status.is_error else "fault"

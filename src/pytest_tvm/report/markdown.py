@@ -17,12 +17,13 @@ from pytest_tvm.report.causes import (
     rank_missing_operators,
 )
 from pytest_tvm.report.coverage import unchecked_models
-from pytest_tvm.report.generated import extent
+from pytest_tvm.report.generated import extent, own_cases
 from pytest_tvm.report.provenance import describe_runs
+from pytest_tvm.report.standing import ModelVerdict, Standing, standings
 
-#: GitHub drops a summary over 1 MiB. There are eleven lists at most, and each gets its own share,
+#: GitHub drops a summary over 1 MiB. There are fourteen lists at most, and each gets its own share,
 #: so that a flood of one kind of news cannot push out another.
-LIST_BYTES = 90_000
+LIST_BYTES = 70_000
 #: A comparison of two builds is posted on a pull request, where the limit is 65,536 characters.
 COMMENT_LIST_BYTES = 5_000
 MOST_ENTRIES = 100
@@ -56,6 +57,8 @@ def render_summary(report: Report, gaps: Sequence[str] = ()) -> str:
     if unchecked := unchecked_models(report):
         blocks.append(f"### Models with no checked case ({len(unchecked):,})")
         blocks.append(listing(unchecked, lambda c: f"- {_code(c.model)} is {_outcome(c)}", "model"))
+    if not is_comment:
+        blocks += _models(standings(own_cases(report)))
     blocks += [f"> **Warning:** {_code(gap)}" for gap in latency.gaps(report.cases)[:MOST_EXAMPLES]]
     if plots := latency.build_plots(report.cases):
         means = [f"- {_code(each)}" for each in latency.overview(plots)[:MOST_EXAMPLES]]
@@ -110,6 +113,42 @@ def _story(story: news.Story, with_tvm: bool) -> str:
     return "\n  - ".join([f"- {_outcome(case)}", *details])
 
 
+def _models(models: list[Standing]) -> list[str]:
+    """Which of them run, run after a rewrite, and are blocked."""
+    rewritten = [each for each in models if each.workarounds]
+    verb = "Compile" if all(each.only_compiles for each in rewritten) else "Run"
+    groups = {
+        "Run as they are": [each for each in models if each.runs and not each.workarounds],
+        f"{verb} after a rewrite": rewritten,
+        "Blocked": [each for each in models if each.is_blocked],
+    }
+    blocks = [
+        _folded(f"{title} ({len(group):,})", _list(group, _model, "model", room=LIST_BYTES))
+        for title, group in groups.items()
+        if group
+    ]
+    return ["### Models", *blocks] if blocks else []
+
+
+def _model(standing: Standing) -> str:
+    line = f"- {_code(standing.model)}"
+    if standing.is_blocked:
+        names = ((each.culprit and each.culprit.op) or each.status for each in standing.faults)
+        line += f", by {_examples(list(dict.fromkeys(names)))}"
+        line += " (some of its cases pass)" * (standing.verdict is ModelVerdict.PARTLY_FAILING)
+    # A command that is cut short would run something else.
+    ways = (
+        each.command if 0 < len(each.command) <= LONGEST_TEXT else each.how or each.name
+        for each in standing.workarounds[:MOST_EXAMPLES]
+    )
+    return "\n  - ".join([line, *map(_code, dict.fromkeys(ways))])
+
+
+def _examples(names: Sequence[str]) -> str:
+    rest = f" and {len(names) - MOST_EXAMPLES:,} more" if names[MOST_EXAMPLES:] else ""
+    return ", ".join(map(_code, names[:MOST_EXAMPLES])) + rest
+
+
 def _timed(line: tuple[str, str]) -> str:
     return "- " + ": ".join(map(_code, line))
 
@@ -129,9 +168,7 @@ def _outcome(case: Result) -> str:
 
 
 def _operator(operator: MissingOperator) -> str:
-    examples = ", ".join(map(_code, operator.models[:MOST_EXAMPLES]))
-    if len(operator.models) > MOST_EXAMPLES:
-        examples += f" and {len(operator.models) - MOST_EXAMPLES:,} more"
+    examples = _examples(operator.models)
     return f"- {_code(operator.op)} blocks {count(len(operator.models), 'model')}: {examples}"
 
 

@@ -8,6 +8,7 @@ from pytest_tvm.report import latency
 from pytest_tvm.report.causes import Cause, cause_key
 from pytest_tvm.report.generated import count_causes, generated_causes, own_cases
 from pytest_tvm.report.news import Story, gather_news, headline, pipeline_effects, tally
+from pytest_tvm.report.standing import count_verdicts, standings
 
 _LABEL_WIDTH = 14
 _LISTED = 15
@@ -103,7 +104,7 @@ def closing_lines(report: Report) -> list[tuple[str, dict[str, bool]]]:
     behind = {each.cause for case in report.cases for each in case.findings[1:]}
     if behind := behind - {case.cause for case in report.cases}:
         lines.append((f"behind those: {count(len(behind), 'more cause')}", {}))
-    lines += _pipelines(report) + _latency(report.cases)
+    lines += _models(report) + _pipelines(report) + _latency(report.cases)
     news = _news(report) if report.against is None else []
     return lines + [(printable(line), {}) for line in news]
 
@@ -153,6 +154,14 @@ def _cause_line(cause: Cause) -> str:
     message = shorten(case.message.partition("\n")[0], 70)
     name, reach = case.cause or case.status, count(cause.models, "graph")
     return f"  {cause.gravity.value:<13}{name:<42} {reach:>10}  {message}"
+
+
+def _models(report: Report) -> list[tuple[str, dict[str, bool]]]:
+    """A known failure prints nothing else, so this is what tells of its workaround."""
+    if not any(each.recorded for case in report.cases for each in case.remedies):
+        return []
+    counts = count_verdicts(standings(own_cases(report)))
+    return [("models: " + ", ".join(f"{n:,} {verdict}" for verdict, n in counts.items()), {})]
 
 
 def _pipelines(report: Report) -> list[tuple[str, dict[str, bool]]]:
@@ -223,7 +232,7 @@ def _reproducer(result: Result | Fault, out: PurePath) -> list[tuple[str, str]]:
 
 
 def _remedies(result: Result) -> list[tuple[str, str]]:
-    if remedy := next((each for each in result.remedies if each.helps), None):
+    if remedy := result.workaround:
         return [("works with", remedy.how or remedy.name), ("save that", remedy.command)]
     tried = ", ".join(each.name for each in result.remedies if not each.obstacle)
     rows = [("works with", f"nothing tried helps ({tried})")] if tried else []
