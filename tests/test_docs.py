@@ -7,8 +7,11 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
+import onnxruntime
 import pytest
-from harness_kit import BATCHED_RELU, MODELS
+from chain_kit import noise
+from harness_kit import BATCHED_RELU, MODELS, ZOOS
 
 from pytest_tvm.cli import main
 
@@ -51,7 +54,7 @@ def project(project):
 
 
 def test_no_page_has_examples_that_nothing_runs():
-    assert {page for page in PAGES if blocks(page, "python")} == {"own-tests.md"}
+    assert {page for page in PAGES if blocks(page, "python")} == {"own-tests.md", "shipping.md"}
     tested = {
         "README.md",
         "devices.md",
@@ -61,6 +64,7 @@ def test_no_page_has_examples_that_nothing_runs():
         "own-tests.md",
         "reproducers.md",
         "rewrites.md",
+        "shipping.md",
         "zoos.md",
     }
     assert {page for page in PAGES if commands(page)} == tested
@@ -132,6 +136,48 @@ def test_adapting_a_zoo(project, capsys):
     assert main(commands("rewrites.md")[1][1:]) == 0
     printed = capsys.readouterr().out.splitlines()
     assert_shown(SimpleNamespace(outlines=printed), blocks("rewrites.md", "text")[1])
+
+
+def ship(project, feed):
+    """Runs the docs' scripts on shipped.onnx, and holds their outputs to the original's."""
+    if not shutil.which("g++"):
+        pytest.skip("export_library needs g++")
+    for block in blocks("shipping.md", "python"):
+        (project.path / block.splitlines()[0].removeprefix("# ")).write_text(block)
+    np.savez("inputs.npz", **feed)
+    assert [run(project, command).ret for command in commands("shipping.md")[1:]] == [0, 0]
+    session = onnxruntime.InferenceSession("zoo/detector.onnx")
+    for output, right in zip(session.get_outputs(), session.run(None, feed), strict=True):
+        np.testing.assert_allclose(
+            np.load("outputs.npz")[output.name], right, 1e-4, 1e-4, strict=True
+        )
+
+
+def test_shipping_three_parts(project):
+    graph = """(float[N,2,2] x) => (float[N,2,2] y, float[N] z) <int64[2] axes = {1, 2}> {
+        d = Det (x)  u = Unsqueeze (d, axes)  a = Mul (x, u)  b = MatMul (a, x)  y = MatMul (b, x)
+        z = Det (y) }"""
+    project.add("detector.onnx", graph)
+    assert main(commands("shipping.md")[0][1:]) == 0
+    assert len(list(project.path.glob("shipped*.onnx"))) == 3
+    ship(project, {"x": noise(5, 2, 2) / 2})
+
+
+@pytest.mark.slow
+def test_shipping_a_whole_model(project):
+    project.add("detector.onnx", BATCHED_RELU)
+    assert main(commands("shipping.md")[0][1:]) == 0
+    ship(project, {"x": noise(5, 3)})
+
+
+@pytest.mark.slow
+def test_shipping_the_detector(project, lab, capsys):
+    lab.skip_before("0.26", "its NonMaxSuppression has another fault")
+    shutil.copy(ZOOS / "blocked" / "detector_with_nms.onnx", project.zoo / "detector.onnx")
+    assert main(commands("shipping.md")[0][1:]) == 0
+    printed = capsys.readouterr().out.splitlines()
+    assert_shown(SimpleNamespace(outlines=printed), blocks("shipping.md", "text")[0])
+    ship(project, {"images": noise(1, 3, 160, 160)})
 
 
 def test_nightly_runs(project):

@@ -77,6 +77,12 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(f"--{name}", action="append", metavar=metavar, help=purpose)
     command.add_argument("--freeze", action="store_true", help="freeze every dim, not the fewest")
     command.add_argument(
+        "--split",
+        action="store_true",
+        help="if the whole cannot run, write the costliest part that does. "
+        "OUT.before.onnx and OUT.after.onnx, where needed, are for onnxruntime",
+    )
+    command.add_argument(
         "--force", action="store_true", help="replace an output that adapt did not write from MODEL"
     )
     command.add_argument("--target", help="as in --tvm-target. default: llvm")
@@ -88,7 +94,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _adapt(options: argparse.Namespace) -> int:
-    from pytest_tvm.adapt.command import adapt  # the other commands need no ONNX
+    from pytest_tvm.adapt.command import Flags, adapt  # the other commands need no ONNX
     from pytest_tvm.adapt.progress import shown_progress
     from pytest_tvm.adapt.whole_zoo import adapt_zoo, means_folder
     from pytest_tvm.zoo.option_layers import option_layers
@@ -102,13 +108,12 @@ def _adapt(options: argparse.Namespace) -> int:
         "cc": options.cc,
     }
     layers = option_layers(given.get, lambda name: f"--{name}")
-    sources, out, freeze, force = options.models, Path(options.out), options.freeze, options.force
+    sources, out = options.models, Path(options.out)
+    flags = Flags(freeze=options.freeze, force=options.force, split=options.split)
     if means_folder(options.out, sources):
-        return adapt_zoo(sources, out, layers, freeze=freeze, force=force)
+        return adapt_zoo(sources, out, layers, flags)
     with shown_progress() as progress:
-        is_written, text = adapt(
-            sources, out, layers, freeze=freeze, force=force, progress=progress.tell
-        )
+        is_written, text = adapt(sources, out, layers, flags, progress.tell)
     print(text)
     return not is_written
 

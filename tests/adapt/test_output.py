@@ -10,6 +10,7 @@ import onnx
 import pytest
 from harness_kit import RELU, UNSUPPORTED, proto
 
+from pytest_tvm.adapt.destination import Destination
 from pytest_tvm.adapt.output import Output
 from pytest_tvm.adapt.remedies import output_name
 from pytest_tvm.cli import main
@@ -31,13 +32,22 @@ def export(name, weight):
     onnx.save(model, name, save_as_external_data=True, location=f"{Path(name).name}.data")
 
 
-def write(source, out="out.onnx", force=False):
-    """All that `adapt` does but the search."""
-    output = Output(Path(out), Path(source).absolute(), str(Path(source).absolute()), force)
-    output.refuse_unsafe()
-    with output.staging_folder() as staging:
-        output.stage(load_model(output.model), staging)
-        return list(map(str, output.publish(staging, {})))
+def publish(source, out="out.onnx", force=False, sides=()):
+    """All that `adapt` does but the search. Each part is the whole model."""
+    path = Path(source).absolute()
+    destination = Destination(Output(Path(out), path, str(path), force))
+    destination.refuse_unsafe(may_split=bool(sides))
+    with destination.staging() as staging:
+        staging.stage(load_model(path), dict.fromkeys(sides, load_model(path)))
+        return staging.publish({})
+
+
+def write(*args, **options):
+    return [str(path) for part in publish(*args, **options).parts.values() for path in part]
+
+
+def files():
+    return {path.name: path.read_bytes() for path in Path().iterdir()}
 
 
 def weight_in(name):
@@ -87,6 +97,69 @@ def test_an_output_can_be_adapted_in_turn_but_never_onto_itself():
         write("out.onnx", force=True)
     write("out.onnx", "again.onnx")
     assert weight_in("again.onnx") == 1
+
+
+def test_parts_of_an_earlier_split_go_with_their_weights():
+    export("m.onnx", 1)
+    names = [
+        f"out{part}.onnx{data}" for part in (".before", "", ".after") for data in ("", ".data")
+    ]
+    assert write("m.onnx", sides=["before", "after"]) == names
+    export("m.onnx", 2)
+    assert list(map(str, publish("m.onnx", sides=["after"]).removed)) == names[:2]
+    assert weight_in("out.after.onnx") == 2
+    write("m.onnx")
+    assert sorted(files()) == ["m.onnx", "m.onnx.data", "out.onnx", "out.onnx.data"]
+
+
+@pytest.mark.parametrize("name", ["out.before.onnx", "out.after.onnx"])
+def test_a_file_with_the_name_of_a_part_is_the_users(name):
+    export("m.onnx", 1)
+    write("m.onnx", name)  # even if adapt wrote it, as a whole model
+    before = files()
+    with pytest.raises(UsageError, match=f"-o out.onnx: {name} exists.*--force"):
+        write("m.onnx", sides=["after"])
+    assert files() == before
+    assert not publish("m.onnx").removed
+    assert files().items() >= before.items()
+
+
+def test_force_replaces_a_file_that_a_part_needs_and_deletes_no_other():
+    export("m.onnx", 1)
+    for side in ("before", "after"):
+        Path(f"out.{side}.onnx").write_text("mine")
+    assert publish("m.onnx", force=True, sides=["after"]).strangers == [Path("out.before.onnx")]
+    assert (Path("out.before.onnx").read_text(), weight_in("out.after.onnx")) == ("mine", 1)
+
+
+def test_a_part_that_was_changed_since_stops_even_a_whole_model():
+    export("m.onnx", 1)
+    write("m.onnx", sides=["after"])
+    Path("out.after.onnx").write_bytes(files()["out.after.onnx"].replace(b"Mul", b"Add"))
+    before = files()
+    with pytest.raises(UsageError, match=r"out\.after\.onnx exists"):
+        write("m.onnx")
+    assert files() == before
+
+
+def test_no_part_replaces_the_model_or_goes_through_a_link():
+    export("out.after.onnx", 1)
+    with pytest.raises(UsageError, match="is never overwritten"):
+        write("out.after.onnx", force=True, sides=["after"])
+    Path("other.before.onnx").symlink_to("nowhere")
+    with pytest.raises(UsageError, match="is a link"):
+        write("out.after.onnx", "other.onnx", force=True, sides=["before"])
+
+
+def test_no_part_is_moved_if_a_file_took_the_name_of_one_during_the_search():
+    export("m.onnx", 1)
+    model = load_model(Path("m.onnx").absolute())
+    with Destination(Output(Path("out.onnx"), Path("m.onnx"), "m", False)).staging() as staging:
+        staging.stage(model, {"before": model, "after": model})
+        Path("out.after.onnx").write_text("mine")
+        with pytest.raises(UsageError, match="--force"):
+            staging.publish({})
+    assert sorted(files()) == ["m.onnx", "m.onnx.data", "out.after.onnx"]
 
 
 @pytest.mark.usefixtures("adapt_borrows_the_worker")

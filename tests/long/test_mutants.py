@@ -28,7 +28,7 @@ MUTANTS = {
         VERIFIED,
     ),
     "adapt never runs the file that it wrote": (
-        "adapt/command.py",
+        "adapt/adapter.py",
         "load_model(staged)",
         "found.trial.model.value",
         SPOILED,

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from pytest_tvm.adapt.search import Attempt
+from pytest_tvm.adapt.destination import Published
+from pytest_tvm.adapt.search import Attempt, furthest
+from pytest_tvm.adapt.sizes import FrozenDim
 from pytest_tvm.core.case import SizeRange
 from pytest_tvm.core.latency import Latency
 from pytest_tvm.core.verdict import Verdict
@@ -23,9 +24,10 @@ class Figures:
 class Written:
     """A file that TVM runs has been written."""
 
-    files: Sequence[Path]
+    files: Published
     found: Attempt
     ranges: Mapping[str, SizeRange]
+    frozen: Mapping[str, FrozenDim]
     #: A sentence on each size that the original refuses.
     limits: Sequence[str]
     figures: Figures
@@ -36,10 +38,14 @@ class Blocked:
     """No attempt made TVM run the model."""
 
     attempts: Sequence[Attempt]
+    #: A part that TVM has run, where no split was asked for.
+    offer: Attempt | None = None
+    #: Why no part was written, where a split was asked for.
+    no_part: Verdict | None = None
 
     @property
     def furthest(self) -> Attempt:
-        return max(self.attempts, key=lambda each: (each.stage, -_lacking(each), len(each.steps)))
+        return furthest(self.attempts)
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,3 @@ class Unverifiable:
 
 
 Outcome = Written | Blocked | Unverifiable
-
-
-def _lacking(attempt: Attempt) -> int:
-    return len(attempt.verdict.finding.unsupported_ops) if attempt.verdict.finding else 0

@@ -27,6 +27,8 @@ class Output:
     model: Path
     origin: str
     force: bool
+    #: What -o named, if this file only goes with that.
+    asked: Path | None = None
 
     def refuse_unsafe(self) -> None:
         out = self.path
@@ -46,7 +48,7 @@ class Output:
             fix += ", or replace it with --force"
         else:
             return
-        raise UsageError(f"-o {out}: {out} {reason}. {fix}.")
+        raise UsageError(f"-o {self.asked or out}: {out} {reason}. {fix}.")
 
     @contextlib.contextmanager
     def staging_folder(self) -> Iterator[Path]:
@@ -60,7 +62,7 @@ class Output:
             yield Path(name).absolute()
 
     def stage(self, model: ModelProto, staging: Path) -> Path:
-        """Write the files that `publish` stamps and moves. Gives the model's."""
+        """Write the files that are then sealed and moved. Gives the model's."""
         for earlier in staging.iterdir():
             earlier.unlink()
         staged = staging / self.path.name
@@ -69,16 +71,30 @@ class Output:
         save_model(without_stamp(model), staged, data, apart=bool(data_locations(self.model)))
         return staged
 
-    def publish(self, staging: Path, ranges: Mapping[str, SizeRange]) -> list[Path]:
-        """The model last, so that it never lacks its weights. Gives the files written."""
+    def seal(self, staging: Path, ranges: Mapping[str, SizeRange], part: str | None) -> None:
+        """Stamps the staged model. Raises UsageError if its files may no longer be moved."""
         self.refuse_unsafe()  # the search took a while
-        add_stamp(staging / self.path.name, self.origin, ranges)
-        data = [file.name for file in staging.iterdir() if file.name != self.path.name]
-        for name in itertools.filterfalse(self._is_free, data):
+        add_stamp(staging / self.path.name, self.origin, ranges, part)
+        for name in itertools.filterfalse(self._is_free, self._data_in(staging)):
             raise UsageError(f"-o {self.path}: {name} appeared meanwhile. Run adapt again.")
+
+    def move(self, staging: Path) -> list[Path]:
+        """The model last, so that it never lacks its weights. Gives the files written."""
+        data = self._data_in(staging)
         for name in (*data, self.path.name):
             (staging / name).replace(self.path.with_name(name))
         return [self.path, *map(self.path.with_name, data)]
+
+    def remove(self) -> list[Path]:
+        """Deletes the file, and the data that `adapt` wrote for it alone. Gives what is gone."""
+        names = sorted(data_locations(self.path)) if has_stamp(self.path, self.origin) else []
+        gone = [self.path, *map(self.path.with_name, filter(self._is_free, names))]
+        for each in gone:
+            each.unlink()
+        return gone
+
+    def _data_in(self, staging: Path) -> list[str]:
+        return [file.name for file in staging.iterdir() if file.name != self.path.name]
 
     def _is_free(self, name: str) -> bool:
         """Whether a data file may take this name: if it is there, only the old output uses it."""

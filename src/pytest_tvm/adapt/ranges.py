@@ -15,18 +15,19 @@ from pytest_tvm.models.signature import signature_of
 
 def verified_ranges(found: Attempt) -> dict[str, SizeRange]:
     """From the least to the greatest size at which each symbolic dim has passed."""
-    signature = signature_of(found.trial.original.value)
+    ranges = _ranges_in(found.whole, found) | _ranges_in(found.trial, found)
+    return {dim: each for dim, each in ranges.items() if dim not in (found.frozen or ())}
+
+
+def _ranges_in(trial: Trial, found: Attempt) -> dict[str, SizeRange]:
+    signature = signature_of(trial.original.value)
     sizes = [
         signature.sizes_in(sample.shapes)
-        for index, sample in enumerate(found.trial.samples)
+        for index, sample in enumerate(trial.samples)
         if index not in found.verdict.unproven and not (sample.edge and sample.edge.is_only_noted)
     ]
     seen = {dim: [size for each in sizes for size in each.get(dim, ())] for dim in signature.dims}
-    return {
-        dim: SizeRange(min(each), max(each))
-        for dim, each in seen.items()
-        if each and dim not in (found.frozen or ())
-    }
+    return {dim: SizeRange(min(each), max(each)) for dim, each in seen.items() if each}
 
 
 def beyond_the_original(judge: Judge, trial: Trial, scratch: Path) -> list[str]:

@@ -57,7 +57,8 @@ class Remedies:
         search.allow(self._seconds_left)
         start = Attempt(trial, verdict=verdict_of(replace(self._first, seen_in=culprit)))
         ranges = self._case.shape_sets[0].ranges
-        found = search.mend(start, self._at, [d for d, r in ranges.items() if r.low != r.high])
+        varied = [dim for dim, each in ranges.items() if each.low != each.high]
+        found = search.mend(start, lambda _: self._at, varied)
         own = opset_of(trial.original.value)
         if not found and self._case.opset and own and not parse_rewrite(trial.rewrite):
             unconverted = replace(trial, model=trial.original)
@@ -111,13 +112,13 @@ class Remedies:
             return ""
         shown = path.relative_to(self._start) if path.is_relative_to(self._start) else path
         words = []
-        shapes, inputs = self._at.shapes, self._signature.inputs
-        sizes = {dim: min(each) for dim, each in self._signature.sizes_in(shapes).items()}
-        if first.whole.shape_mode == "dynamic":
-            sizes = case.shape_sets[0].dims | (found.frozen or {})
-        for dim, size in (sizes | case.shape_sets[0].ranges).items():
+        # A size that the plugin has drawn is left out, or `adapt` would take it for the user's.
+        given, shapes, inputs = case.shape_sets[0], self._at.shapes, self._signature.inputs
+        chosen = given.shapes | {n: s for n, s in shapes.items() if any(n in f for f in case.feeds)}
+        sizes = {dim: min(each) for dim, each in self._signature.sizes_in(chosen).items()}
+        for dim, size in (sizes | given.dims | given.ranges).items():
             words += [f"--dim={dim}={size}"] if dim.startswith("-") else ["--dim", f"{dim}={size}"]
-        if rankless := [f"{n}:{s}" for n, s in shapes.items() if inputs[n].dims is None]:
+        if rankless := [f"{n}:{s}" for n, s in chosen.items() if inputs[n].dims is None]:
             words.append(f"--input-shapes={' '.join(rankless)}")
         words += [f"--{name}={value}" for name, value in toolchain.hardware.items()]
         if has_pipeline and toolchain.pipeline != "default":

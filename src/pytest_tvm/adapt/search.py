@@ -2,15 +2,17 @@
 
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_tvm.adapt.empty_cache import spoiled_cache
 from pytest_tvm.adapt.leads import leads
+from pytest_tvm.adapt.stubborn import StubbornNodes
 from pytest_tvm.core.case import Case, SizeRange
+from pytest_tvm.core.chain import Chain, Joined
 from pytest_tvm.core.finding import Finding
-from pytest_tvm.core.jobs import Resample, Rewrite
+from pytest_tvm.core.jobs import CutChain, Resample, Rewrite
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.rewrites import RewriteStep, Steps, spelled
 from pytest_tvm.core.text import Progress, quoted
@@ -24,6 +26,8 @@ _OUT_OF_TIME = "time ran out"
 _MOST_STEPS, _MOST_ATTEMPTS, _MOST_FLOORS = 10, 80, 16
 #: How far TVM has come when it fails in this way. Any other failure lies further.
 _STAGES = {Status.UNSUPPORTED: 0, Status.IMPORT_ERROR: 1, Status.COMPILE_ERROR: 2}
+#: Gives a sample with the sizes at which these dims are to be frozen.
+Sizing = Callable[[Collection[str]], Sample]
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,17 @@ class Attempt:
     verdict: Verdict = field(default_factory=lambda: Verdict(Status.SKIPPED))
     #: The least size that is asked of each dim at whose smaller sizes TVM fails.
     floors: dict[str, int] = field(default_factory=dict)
+    #: How TVM fails if a frozen dim is left symbolic.
+    forced_by: dict[str, Finding] = field(default_factory=dict)
+    #: Set if `trial` is TVM's part of a split.
+    chain: Chain | None = None
+    #: How the written parts of a split did together.
+    joined: Joined | None = None
+
+    @property
+    def whole(self) -> Trial:
+        """The trial with the model's own inputs. Sizes are chosen and frozen on that."""
+        return self.chain.whole if self.chain else self.trial
 
     @property
     def works(self) -> bool:
@@ -65,6 +80,16 @@ class Attempt:
         return " with ".join(parts)
 
 
+def furthest(attempts: Iterable[Attempt]) -> Attempt:
+    """The one with which TVM came furthest."""
+
+    def reach(attempt: Attempt) -> tuple[int, int, int]:
+        finding = attempt.verdict.finding
+        return attempt.stage, -len(finding.unsupported_ops if finding else ()), len(attempt.steps)
+
+    return max(attempts, key=reach)
+
+
 class RewriteSearch:
     """Tries what the findings suggest, and stops at the first change that works."""
 
@@ -83,6 +108,8 @@ class RewriteSearch:
         """
         self._preferred = preferred
         self._attempts: list[Attempt] = []
+        self._most_attempts = _MOST_ATTEMPTS
+        self._stubborn = StubbornNodes()
         self._judge = judge
         self._case = case
         self._scratch = scratch
@@ -110,30 +137,40 @@ class RewriteSearch:
         self._attempts.append(replace(attempt, verdict=verdict))
         return self._attempts[-1]
 
-    def mend(self, start: Attempt, at: Sample, keep: Collection[str] = ()) -> Attempt | None:
-        """`start` fails. Dims are frozen at their sizes in `at`, but never those in `keep`."""
-        if found := self._rewritten_or_bounded(start):
-            return found
-        signature = signature_of(start.trial.model.value)
-        # Frozen dims bring no converter, but a rewrite may have been waiting for them.
-        is_hopeless = start.stage == 0 and not any(each.obstacle for each in self._attempts)
-        is_hopeless |= self._is_thorough and _spoil_a_cache(self._attempts)
+    def mend(self, start: Attempt, at: Sizing, keep: Collection[str] = ()) -> Attempt | None:
+        """`start` fails. The dims in `keep` are never frozen."""
+        return self.rewritten_or_bounded(start) or self.with_fewest_frozen(start, at, keep)
+
+    def with_fewest_frozen(
+        self, start: Attempt, at: Sizing, keep: Collection[str]
+    ) -> Attempt | None:
+        """Once no rewrite has helped: freezes all dims, and then thaws each that it can."""
+        signature, symbolic = signature_of(start.whole.model.value), [start, *self._attempts]
+        if self._is_thorough:
+            is_hopeless = _spoil_a_cache(symbolic)
+        else:  # frozen dims bring no converter, unless a rewrite has been waiting for them
+            is_hopeless = not any(each.stage > 0 or each.obstacle for each in symbolic)
         if start.trial.shape_mode == "static" or not signature.is_symbolic or is_hopeless:
             return None
         dims = [dim for dim in signature.dims if dim not in keep]
         if keep and not dims:
             return None
-        best = self.rewritten(self.tried(self.frozen(start.trial, at, dims)))
+        best = self.rewritten(self.tried(self.frozen(start, at, dims)))
         # The batch comes first in a model and last here: it is the easiest to do without.
-        given = {*self._case.shape_sets[0].dims, *self._preferred}
+        given, forced_by = {*self._case.shape_sets[0].dims, *self._preferred}, dict[str, Finding]()
         for dim in sorted(dims, key=lambda dim: (dim in given, -dims.index(dim))):
+            failed, earlier = symbolic, len(self._attempts)
             if best and best.frozen and (rest := [each for each in best.frozen if each != dim]):
-                thawed = self._applied(self.frozen(start.trial, at, rest), best.steps)
-                best = self._rewritten_or_bounded(self.tried(thawed), is_brief=True) or best
-        return best
+                thawed = self.tried(self._applied(self.frozen(start, at, rest), best.steps))
+                best = self.rewritten_or_bounded(thawed, is_brief=True) or best
+                failed = [e for e in self._attempts[earlier:] if e.verdict.finding] or symbolic
+            if best and dim in (best.frozen or ()) and (fault := furthest(failed).verdict.finding):
+                forced_by[dim] = fault
+        return best and replace(best, forced_by=forced_by)
 
-    def frozen(self, trial: Trial, at: Sample, dims: Collection[str]) -> Attempt:
-        """With samples in which the other dims vary."""
+    def frozen(self, start: Attempt, sizing: Sizing, dims: Collection[str]) -> Attempt:
+        """`start` has no rewrites. The result has samples in which the other dims vary."""
+        trial, at = start.whole, sizing(dims)
         model, data = trial.model.value, trial.data.value
         signature = signature_of(model)
         sizes = {d: min(s) for d, s in signature.sizes_in(at.shapes).items() if d in dims}
@@ -150,35 +187,47 @@ class RewriteSearch:
             for each in data.samples
             if not any(inputs[name].misfit(shape) for name, shape in each.shapes.items())
         ]
-        data = replace(data, samples=fitting)
+        has_ordinary = any(not each.edge for each in fitting)
+        data = replace(data, samples=fitting if has_ordinary else [at, *fitting])
         trial = replace(trial, model=store(model, self._scratch), data=store(data, self._scratch))
-        attempt = Attempt(trial, frozen=sizes)
-        has_open_dims = sizes.keys() < set(signature.dims)
-        return replace(attempt, trial=self.resampled(attempt)) if has_open_dims else attempt
+        attempt = Attempt(start.trial, frozen=sizes, chain=start.chain)
+        if sizes.keys() < set(signature.dims):
+            trial = self._with_edges(trial, attempt)
+        return self.on(attempt, trial)
 
-    def resampled(self, attempt: Attempt, seed: int = 0, *, is_thorough: bool = False) -> Trial:
+    def resampled(self, attempt: Attempt, seed: int = 0, *, is_thorough: bool = False) -> Attempt:
         """With the edges of the dims that it leaves symbolic. `seed` is added to the case's."""
-        first, *others = self._case.shape_sets
-        ranges = first.ranges | {dim: SizeRange(low) for dim, low in attempt.floors.items()}
-        sets = (replace(first, ranges=ranges), *others)
-        case = replace(self._case, seed=self._case.seed + 100 * seed, shape_sets=sets)
-        frozen = tuple(attempt.frozen or ())
-        return self._judge.with_edges(
-            Resample(attempt.trial, self._scratch, case, frozen, is_thorough)
-        )
+        return self.on(attempt, self._with_edges(attempt.whole, attempt, seed, is_thorough))
+
+    def on(self, attempt: Attempt, whole: Trial) -> Attempt:
+        """The attempt with another whole, from which a split's part is cut anew."""
+        if attempt.chain is None:
+            return replace(attempt, trial=whole)
+        chain = self._judge.make(CutChain(whole, self._scratch, attempt.chain.split))
+        if not isinstance(chain, Chain):
+            raise NoVerdictError(Status.SKIPPED, "a value between the parts changes its rank")
+        if chain.part.model == attempt.chain.part.model:
+            return replace(attempt, trial=replace(attempt.trial, data=chain.part.data), chain=chain)
+        plain = replace(attempt, trial=chain.part, steps=(), chain=chain)
+        return self._applied(plain, attempt.steps)
 
     def rewritten(self, start: Attempt, *, is_brief: bool = False) -> Attempt | None:
         """Depth first: a rewrite is kept if TVM then comes as far, and fails in another way."""
+        if not is_brief:  # so that frozen dims get each rewrite, however many were tried before
+            self._most_attempts = len(self._attempts) + _MOST_ATTEMPTS
         return self._follow(start, {_fault_of(start)}, self._is_thorough and not is_brief)
 
-    def without_needless_steps(self, start: Attempt, found: Attempt, at: Sample) -> Attempt:
+    def without_needless_steps(self, start: Attempt, found: Attempt, at: Sizing) -> Attempt:
         """A later step may mend an earlier one's fault too."""
-        plain = Attempt(start.trial, frozen=start.frozen)
-        if start.frozen is None and found.frozen is not None and found.steps[1:]:
-            plain = self.frozen(start.trial, at, found.frozen)
-        plain = replace(
-            plain, trial=replace(plain.trial, data=found.trial.data), floors=found.floors
-        )
+        trial = found.chain.part if found.chain else start.trial
+        if (
+            not found.chain
+            and start.frozen is None
+            and found.frozen is not None
+            and found.steps[1:]
+        ):
+            trial = self.frozen(start, at, found.frozen).trial
+        plain = replace(found, trial=replace(trial, data=found.trial.data), steps=())
         for index in reversed(range(len(found.steps) - 1)):
             fewer = self._applied(plain, found.steps[:index] + found.steps[index + 1 :])
             if (fewer := self.tried(fewer)).works:
@@ -199,7 +248,7 @@ class RewriteSearch:
         self._attempts.append(attempt)
         return attempt
 
-    def _rewritten_or_bounded(self, start: Attempt, *, is_brief: bool = False) -> Attempt | None:
+    def rewritten_or_bounded(self, start: Attempt, *, is_brief: bool = False) -> Attempt | None:
         """If no rewrite works at every size, one that fails only below some size will do."""
         earlier = len(self._attempts)
         found = self.rewritten(start, is_brief=is_brief)
@@ -212,18 +261,28 @@ class RewriteSearch:
             for _ in range(_MOST_FLOORS):
                 if floor := self._higher_floor(attempt):
                     bounded = replace(attempt, floors=attempt.floors | floor)
-                    attempt = self.tried(replace(bounded, trial=self.resampled(bounded)))
+                    attempt = self.tried(self.resampled(bounded))
             found = attempt if attempt.works else None
         return found
+
+    def _with_edges(
+        self, whole: Trial, attempt: Attempt, seed: int = 0, is_thorough: bool = False
+    ) -> Trial:
+        first, *others = self._case.shape_sets
+        ranges = first.ranges | {dim: SizeRange(low) for dim, low in attempt.floors.items()}
+        sets = (replace(first, ranges=ranges), *others)
+        case = replace(self._case, seed=self._case.seed + 100 * seed, shape_sets=sets)
+        frozen = tuple(attempt.frozen or ())
+        return self._judge.with_edges(Resample(whole, self._scratch, case, frozen, is_thorough))
 
     def _higher_floor(self, attempt: Attempt) -> dict[str, int]:
         """A lower bound that leaves out the failing edge, if that is below the ordinary sizes."""
         finding = attempt.verdict.finding
         if not finding or not (edge := finding.whole_sample.edge) or not edge.dims:
             return {}
-        signature = signature_of(attempt.trial.original.value)
-        usual = [signature.sizes_in(s.shapes) for s in attempt.trial.samples if not s.edge]
-        sizes = signature.sizes_in(finding.whole_sample.shapes)
+        signature, samples = signature_of(attempt.whole.original.value), attempt.whole.samples
+        usual = [signature.sizes_in(each.shapes) for each in samples if not each.edge]
+        sizes = signature.sizes_in(samples[finding.whole_index].shapes)
         for dim in (*reversed(edge.dims), *reversed(sizes)):
             size, least = min(sizes[dim]), min(min(each[dim]) for each in usual)
             if size < least and dim not in self._case.shape_sets[0].ranges:
@@ -234,18 +293,23 @@ class RewriteSearch:
         finding = start.verdict.finding
         if start.works or not finding or len(start.steps) >= _MOST_STEPS:
             return start if start.works else None
-        idle: list[Steps] = []
+        idle, is_stubborn = list[Steps](), True
         for steps in (*leads(finding, is_thorough=is_thorough), None):
-            if len(self._attempts) >= _MOST_ATTEMPTS or start.steps[-1:] == steps:
+            if len(self._attempts) >= self._most_attempts or start.steps[-1:] == steps:
                 continue
             # Two faults with one symptom hide each other's cure, so those go together at last.
             chosen = sum(idle, ()) if steps is None and len(idle) > 1 else steps or ()
+            if is_stubborn and any(step.rewriter.wants_weights for step in chosen):
+                self._stubborn.add(finding)  # the rewrites that aim at it have all been tried
             attempt = self._applied(start, chosen)
             if attempt.steps[len(start.steps) :][-1:] != chosen[-1:] or not chosen:
+                continue
+            if not attempt.obstacle and self._stubborn.are_in(attempt.trial):
                 continue
             attempt = self.tried(attempt)
             if attempt.works:
                 return attempt
+            is_stubborn &= attempt.stage < 0 or _fault_of(attempt) == _fault_of(start)
             if attempt.stage >= start.stage and _fault_of(attempt) not in seen:
                 seen.add(_fault_of(attempt))
                 if found := self._follow(attempt, seen, is_thorough):

@@ -2,7 +2,8 @@
 
 It is one entry of the model's metadata: a SHA-256 of the source's path, the rest of the file and
 its data file. So the path cannot be read from it, and any later change to the model voids it.
-Another entry, before it, holds the range in which each symbolic dim was verified.
+Other entries, before it, hold the range in which each symbolic dim was verified, and which part of
+a split the file is.
 """
 
 import hashlib
@@ -17,15 +18,15 @@ from pytest_tvm.core.case import SizeRange
 from pytest_tvm.core.errors import InvalidModelError
 from pytest_tvm.models.files import file_digest
 from pytest_tvm.models.graph import copy_of
-from pytest_tvm.models.loading import data_locations
+from pytest_tvm.models.loading import data_locations, metadata_of
 
-_KEY, _RANGES_KEY = "pytest-tvm.adapt", "pytest-tvm.dims"
+_KEYS = _KEY, _RANGES_KEY, _PART_KEY = "pytest-tvm.adapt", "pytest-tvm.dims", "pytest-tvm.part"
 _CHUNK = 2**24
 
 
 def without_stamp(model: ModelProto) -> ModelProto:
     """For a source that `adapt` wrote: ONNX allows each key once."""
-    others = [entry for entry in model.metadata_props if entry.key not in (_KEY, _RANGES_KEY)]
+    others = [entry for entry in model.metadata_props if entry.key not in _KEYS]
     if len(others) == len(model.metadata_props):
         return model
     model = copy_of(model)
@@ -34,11 +35,13 @@ def without_stamp(model: ModelProto) -> ModelProto:
     return model
 
 
-def add_stamp(path: Path, origin: str, ranges: Mapping[str, SizeRange]) -> None:
+def add_stamp(
+    path: Path, origin: str, ranges: Mapping[str, SizeRange], part: str | None = None
+) -> None:
     """protobuf merges what is appended to a message, so the file need not be written again."""
-    if ranges:
-        with path.open("ab") as file:
-            file.write(_entry(json.dumps(dict(ranges), default=str), _RANGES_KEY))
+    with path.open("ab") as file:
+        file.write(_entry(json.dumps(dict(ranges), default=str), _RANGES_KEY) if ranges else b"")
+        file.write(_entry(part, _PART_KEY) if part else b"")
     entry = _entry(_digest(path, path.stat().st_size, origin))
     with path.open("ab") as file:
         file.write(entry)
@@ -47,6 +50,14 @@ def add_stamp(path: Path, origin: str, ranges: Mapping[str, SizeRange]) -> None:
 def is_stamped(path: Path) -> bool:
     """Whether `adapt` wrote it, from whichever source."""
     return _KEY.encode() in _split(path)[1]
+
+
+def part_in(path: Path) -> str | None:
+    """Which part of a split the file says that it is, even if it has been changed since."""
+    try:
+        return metadata_of(path).get(_PART_KEY) if path.is_file() else None
+    except InvalidModelError:
+        return None
 
 
 def has_stamp(path: Path, origin: str) -> bool:

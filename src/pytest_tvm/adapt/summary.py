@@ -1,14 +1,20 @@
 """What `adapt` says of one model at the end."""
 
+from collections.abc import Mapping
+
+from pytest_tvm.adapt.destination import Published
 from pytest_tvm.adapt.empty_cache import spoiled_cache
 from pytest_tvm.adapt.outcome import Blocked, Outcome, Written
+from pytest_tvm.adapt.search import Attempt
+from pytest_tvm.adapt.sizes import FrozenDim, Source
 from pytest_tvm.adapt.tasks import Task
-from pytest_tvm.core.case import Case
+from pytest_tvm.core.chain import Chain
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.rewrites import spelled
 from pytest_tvm.core.text import (
     count,
     listed,
+    percent,
     printable,
     printable_lines,
     quoted,
@@ -16,47 +22,86 @@ from pytest_tvm.core.text import (
     shorten,
 )
 from pytest_tvm.core.verdict import Verdict
+from pytest_tvm.models.compare import describe
 from pytest_tvm.models.graph import count_nodes
-from pytest_tvm.models.signature import signature_of
 
 _LISTED = 12
+#: Each has a label, which may be empty, and a text.
+Rows = list[tuple[str, str]]
 
 
 def told(task: Task, outcome: Outcome) -> str:
     if isinstance(outcome, Written):
-        return _written(task.case, outcome)
+        return _written(outcome)
     if isinstance(outcome, Blocked):
         return _blocked(task, outcome)
     return _unverifiable(outcome.verdict)
 
 
-def _written(case: Case, written: Written) -> str:
+def _written(written: Written) -> str:
     found, ranges = written.found, written.ranges
-    trial, frozen = found.trial, found.frozen or {}
-    signature = signature_of(trial.original.value)
+    trial = found.trial
     before, after = count_nodes(trial.original.value), count_nodes(trial.model.value)
     changed = f"{spelled(found.steps)} ({count(before, 'node')} → {after:,})"
-    rows = [("wrote", " and ".join(map(str, written.files)))]
+    rows = _files(written.files)
+    rows += [("split", _division(found.chain))] if found.chain else []
     rows.append(("rewrites", changed if found.steps else "none was needed"))
     if found.frozen is not None:
-        rows.append(("frozen", ", ".join(f"{d}={n}" for d, n in frozen.items()) or "the shapes"))
-        given = case.shape_sets[0]
-        if chosen := [d for d in frozen if d not in given.dims | signature.sizes_in(given.shapes)]:
-            rows.append(("", f"the size of {listed(chosen)} was a guess: set yours with --dim"))
+        rows += _frozen(written.frozen)
     rows += [("symbolic", ", ".join(f"{d} {each}" for d, each in ranges.items()))] * bool(ranges)
     for dim, floor in found.floors.items():
         rows.append(("limit", f"{dim} must be at least {floor}: TVM fails at a smaller size"))
     rows += [("limit", each) for each in written.limits]
-    inputs = f"{count(len(trial.samples), 'set')} of inputs"
-    if found.verdict.status is Status.PASSED:
-        rows.append(("verified", f"TVM gives the original's outputs on {inputs}"))
-    elif found.verdict.is_rounding:
-        rows.append(("verified", f"no node is wrong on {inputs}, but the outputs differ"))
-        rows.append(("", found.verdict.message))
-    else:
-        rows.append(("compiled", "it compiles, and gives the original's outputs in onnxruntime"))
-        rows.append(("not run", "TVM's outputs are unchecked. Name a --device to check them"))
-    return _table([*rows, *(("note", note) for note in found.verdict.notes)])
+    return _table([*rows, *_verification(found), *(("note", n) for n in found.verdict.notes)])
+
+
+def _files(files: Published) -> Rows:
+    rows: Rows = []
+    for part, paths in files.parts.items():
+        runner = f", for {'TVM' if part == 'tvm' else 'onnxruntime'}" * (len(files.parts) > 1)
+        rows.append(("" if rows else "wrote", " and ".join(map(str, paths)) + runner))
+    rows += [("removed", f"{path}, of an earlier split") for path in files.removed]
+    return rows + [("warning", f"{path} is no part of this split") for path in files.strangers]
+
+
+def _division(chain: Chain) -> str:
+    split, nodes = chain.split, chain.whole.model.value.graph.node
+    operators = ", ".join(dict.fromkeys(nodes[index].op_type for index in split.blocked))
+    return f"TVM gets {percent(split.share)} of the work, and onnxruntime runs {operators}"
+
+
+def _frozen(dims: Mapping[str, FrozenDim]) -> Rows:
+    rows = [("frozen", ", ".join(f"{d}={each.size}" for d, each in dims.items()) or "the shapes")]
+    for node in dict.fromkeys(each.culprit for each in dims.values() if each.culprit):
+        names = listed([dim for dim, each in dims.items() if each.culprit == node])
+        rows.append(("", f"TVM fails in {node.op} {quoted(node.node or '')} with {names} symbolic"))
+    for source in (Source.STORED, Source.DECLARED, Source.GUESS):
+        if chosen := [dim for dim, each in dims.items() if each.source is source]:
+            rows.append(("", f"the size of {listed(chosen)} {source.value}: set yours with --dim"))
+    return rows
+
+
+def _verification(found: Attempt) -> Rows:
+    verdict, inputs = found.verdict, f"{count(len(found.whole.samples), 'set')} of inputs"
+    if verdict.status is not Status.PASSED and not verdict.is_rounding:
+        return [
+            ("compiled", "it compiles, and gives the original's outputs in onnxruntime"),
+            ("not run", "TVM's outputs are unchecked. Name a --device to check them"),
+        ]
+    if found.joined and (rounded := found.joined.rounded):
+        differ = f"on {len(rounded)} the parts after TVM's turn its rounding into other outputs"
+        return [
+            ("verified", f"no node is wrong on {inputs}, but {differ}"),
+            ("", describe([rounded[0]])),
+        ]
+    if found.joined:
+        return [("verified", f"the parts together give the original's outputs on {inputs}")]
+    if verdict.is_rounding:
+        return [
+            ("verified", f"no node is wrong on {inputs}, but the outputs differ"),
+            ("", verdict.message),
+        ]
+    return [("verified", f"TVM gives the original's outputs on {inputs}")]
 
 
 def _blocked(task: Task, blocked: Blocked) -> str:
@@ -88,6 +133,11 @@ def _blocked(task: Task, blocked: Blocked) -> str:
         words += [f"--tvm-{name}={value}" for name, value in case.toolchain.hardware.items()]
         words += [f"--tvm-pipeline={name}" for name in {case.toolchain.pipeline} - {"default"}]
         rows.append(("every fault", shell_line(words)))
+    if blocked.offer and (chain := blocked.offer.chain):
+        frozen = f", with {listed(sizes)} frozen" if (sizes := blocked.offer.frozen) else ""
+        rows.append(("way out", f"add --split. Then {_division(chain)}{frozen}"))
+    if blocked.no_part:
+        rows.append(("no split", shorten(blocked.no_part.message, 600)))
     return f"No change was found that makes TVM run it, so nothing was written.\n{_table(rows)}"
 
 
@@ -96,5 +146,5 @@ def _unverifiable(verdict: Verdict) -> str:
     return f"No change to it could be verified, so nothing was written.\n{reason}"
 
 
-def _table(rows: list[tuple[str, str]]) -> str:
+def _table(rows: Rows) -> str:
     return "\n".join(f"{label + ':' * bool(label):<14}{printable(text)}" for label, text in rows)

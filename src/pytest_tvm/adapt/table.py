@@ -10,9 +10,10 @@ from rich.table import Table
 from rich.text import Text
 
 from pytest_tvm.adapt.outcome import Blocked, Outcome, Written
+from pytest_tvm.adapt.sizes import FrozenDim, Source
 from pytest_tvm.core.latency import Latency, figure
 from pytest_tvm.core.rewrites import spelled
-from pytest_tvm.core.text import count, printable, shorten
+from pytest_tvm.core.text import count, percent, printable, shorten
 
 _HEADINGS = ("model", "on TVM", "dims", "error", "time against onnxruntime")
 _REASON_LENGTH = 100
@@ -55,6 +56,8 @@ def row_of(model: str, outcome: Outcome) -> Row:
     if not culprits:
         return stopped(model, f"{verdict.status}: {verdict.message}")
     blame = f"blocked by {shorten(culprits, _REASON_LENGTH)} ({verdict.status})"
+    if outcome.offer and (chain := outcome.offer.chain):
+        blame += f"; --split runs {percent(chain.split.share)} of its work"
     return Row(model, Standing.BLOCKED, blame)
 
 
@@ -85,18 +88,25 @@ def print_table(rows: Sequence[Row]) -> None:
 def _written(model: str, written: Written) -> Row:
     found, error = written.found, written.figures.error
     is_run = not found.trial.toolchain.only_compiles
-    changes = [f"after {spelled(found.steps)}"] * bool(found.steps)
+    changes = [f"split, {percent(found.chain.split.share)} of its work"] if found.chain else []
+    changes += [f"after {spelled(found.steps)}"] * bool(found.steps)
     changes += ["with frozen dims"] * (found.frozen is not None)
     dims = [f"{dim} {sizes}" if is_run else dim for dim, sizes in written.ranges.items()]
-    dims += [f"{dim} frozen at {size}" for dim, size in (found.frozen or {}).items()]
+    dims += [_frozen(dim, each) for dim, each in written.frozen.items()]
+    is_rounding = bool(found.joined.rounded) if found.joined else found.verdict.is_rounding
     return Row(
         model,
         Standing.ADAPTED if changes else Standing.AS_IT_IS,
         f"{'runs' if is_run else 'compiles'} {', '.join(changes) or 'as it is'}",
         ", ".join(dims) or "fixed",
-        "not run" if error is None else _error(error) + " (rounding)" * found.verdict.is_rounding,
+        "not run" if error is None else _error(error) + " (rounding)" * is_rounding,
         _time(written.figures.latency),
     )
+
+
+def _frozen(name: str, dim: FrozenDim) -> str:
+    guessed = "a guessed " * (dim.source is Source.GUESS)
+    return f"{name} frozen at {guessed}{dim.size}" + (f" ({dim.culprit.op})" if dim.culprit else "")
 
 
 def _error(error: float) -> str:

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from pytest_tvm.adapt import summary
 from pytest_tvm.adapt.command import (
+    Flags,
     adapt_model,
     check_toolchain,
-    checked_output,
+    checked_destination,
     started_judge,
     trials_folder,
 )
@@ -35,16 +36,15 @@ def means_folder(out: str, sources: Sequence[str]) -> bool:
     return path.is_dir() or not (is_one_model and path.suffix)
 
 
-def adapt_zoo(
-    sources: Sequence[str], folder: Path, options: Sequence[Layer], *, freeze: bool, force: bool
-) -> int:
+def adapt_zoo(sources: Sequence[str], folder: Path, options: Sequence[Layer], flags: Flags) -> int:
     """Prints the table, also of a run that is cut short. Gives the exit status."""
     if os.path.lexists(folder) and not folder.is_dir():
         raise UsageError(f"-o {folder}: it is not a folder. Choose another name.")
-    run = _ZooRun(folder, freeze=freeze, force=force)
+    run = _ZooRun(folder, flags)
     try:
         with tempfile.TemporaryDirectory() as scratch, shown_progress() as steps:
-            pairs = placed(find_tasks(sources, options, Path(scratch), steps.tell), folder)
+            tasks = find_tasks(sources, options, Path(scratch), steps.tell)
+            pairs = placed(tasks, folder, may_split=flags.split)
             with started_judge(Path(scratch), steps.tell) as judge:
                 toolchains = {task.case.toolchain for task, _ in pairs if not task.case.settled}
                 if len(toolchains) == 1:  # then its fault is the command's, and no model's
@@ -62,12 +62,11 @@ def adapt_zoo(
 class _ZooRun:
     """Collects a row for each model, whatever goes wrong with it."""
 
-    def __init__(self, folder: Path, *, freeze: bool, force: bool) -> None:
+    def __init__(self, folder: Path, flags: Flags) -> None:
         self.rows: list[Row] = []
         self.met_our_bug = False
         self._folder = folder
-        self._freeze = freeze
-        self._force = force
+        self._flags = flags
 
     def add(self, judge: Judge, task: Task, out: Path, steps: Steps) -> None:
         name, case = str(task.place), task.case
@@ -88,6 +87,6 @@ class _ZooRun:
 
     def _adapted(self, judge: Judge, task: Task, out: Path) -> tuple[Row, str]:
         make_room(out, self._folder)
-        output = checked_output(task, out, freeze=self._freeze, force=self._force)
-        outcome = adapt_model(judge, task, output, freeze=self._freeze, with_figures=True)
+        destination = checked_destination(task, out, self._flags)
+        outcome = adapt_model(judge, task, destination, self._flags, with_figures=True)
         return row_of(str(task.place), outcome), summary.told(task, outcome)

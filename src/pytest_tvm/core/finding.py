@@ -90,9 +90,13 @@ class Finding:
         return self.hidden.whole if self.hidden else self.trial
 
     @property
+    def whole_index(self) -> int:
+        """Of the sample of `whole` on which it shows."""
+        return self.hidden.sample if self.hidden else self.position.sample
+
+    @property
     def whole_sample(self) -> Sample:
-        """The one of `whole` on which it shows."""
-        return self.hidden.whole.samples[self.hidden.sample] if self.hidden else self.sample
+        return self.whole.samples[self.whole_index]
 
     @property
     def among_all_nodes(self) -> "Finding":

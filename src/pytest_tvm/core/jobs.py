@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Generic, Literal, TypeVar
 
 from pytest_tvm.core.case import Case, Limits, Values
+from pytest_tvm.core.chain import Chain, Joined, Split
 from pytest_tvm.core.finding import Finding, Part
 from pytest_tvm.core.imported import RelaxTypes
 from pytest_tvm.core.inside import Inside
@@ -14,7 +15,7 @@ from pytest_tvm.core.rewrites import RewriteStep
 from pytest_tvm.core.rival import Stage, Whereabouts
 from pytest_tvm.core.source import Source
 from pytest_tvm.core.toolchain import Installation, Toolchain
-from pytest_tvm.core.trial import Trial
+from pytest_tvm.core.trial import Sample, Trial
 from pytest_tvm.core.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -128,6 +129,31 @@ class Resample(TrialJob[Trial]):
     is_thorough: bool = False
     #: No smaller sizes are tried: of a batch, and of any other dim.
     least: tuple[int, int] = (0, 0)
+
+
+@dataclass(frozen=True)
+class Weigh(TrialJob[list[int]]):
+    """The work in each top-level node, in multiply-adds."""
+
+
+@dataclass(frozen=True)
+class CutChain(TrialJob[Chain | frozenset[int]]):
+    """The trial in parts. If a value cannot enter or leave TVM's, the nodes that it is due to."""
+
+    split: Split
+
+
+@dataclass(frozen=True)
+class JoinChain(Job[Joined]):
+    """Run onnxruntime's parts round TVM's outputs, and compare the result with the original's."""
+
+    chain: Chain
+    #: Samples of TVM's part, each with what TVM gave.
+    runs: tuple[tuple[Sample, Values], ...]
+
+    @property
+    def subject(self) -> Trial:
+        return self.chain.whole
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def percent(share: float) -> str:
+    """Rounded down, so that 100% is all."""
+    return f"{math.floor(100 * share)}%" if share >= 0.01 else "under 1%"
+
+
 def markdown_code(text: str) -> str:
     """An inline code span that the text cannot close."""
     ticks = _more_backticks_than_in(text, 1)

@@ -98,8 +98,8 @@ class Judge:
         """A quick verdict, for searches. With `like`, only enough to tell if it has that status."""
         return self._runs.probe(trial, like)
 
-    def make(self, job: Job[Trial]) -> Trial:
-        """A new trial. Raises NoVerdictError if none comes of the job."""
+    def make(self, job: Job[T]) -> T:
+        """What a job without TVM makes, such as a trial. Raises NoVerdictError if it cannot."""
         return self._runs.make(job)
 
     def with_edges(self, job: Resample) -> Trial:

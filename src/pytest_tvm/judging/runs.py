@@ -2,6 +2,7 @@
 
 import collections
 from dataclasses import replace
+from typing import TypeVar
 
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.inside import Cover, Hidden
@@ -16,6 +17,8 @@ from pytest_tvm.isolation.pool import Pool
 from pytest_tvm.judging.deaths import not_tvms, tidy, verdict_after
 from pytest_tvm.judging.own_comparison import OwnComparison, overruled
 
+T = TypeVar("T")
+
 
 class Runs:
     """Turns whatever happens to a worker into a verdict, and confirms each failure."""
@@ -25,8 +28,8 @@ class Runs:
         self._own = own
         self._last_judged: tuple[Finding, Verdict] | None = None
 
-    def make(self, job: Job[Trial]) -> Trial:
-        """Raises NoVerdictError if no trial comes of it, as when onnxruntime crashes."""
+    def make(self, job: Job[T]) -> T:
+        """Raises NoVerdictError if nothing comes of it, as when onnxruntime crashes."""
         reply = self.pool.run(job)
         if not isinstance(reply.body, WorkerDiedError):
             return reply.answer()

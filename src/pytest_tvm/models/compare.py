@@ -140,6 +140,22 @@ def scale_of(expected: Array) -> Array:
     return np.maximum(size, max(bulk, float(ml_dtypes.finfo(expected.dtype).tiny)))
 
 
+def largest_error(expected: Values, actual: Values) -> float:
+    """In the float outputs that have the right shape, as a share of each one's scale."""
+    pairs = (
+        pair
+        for name in expected.keys() & actual.keys()
+        for pair in zip(arrays_in([expected[name]]), arrays_in([actual[name]]), strict=False)
+    )
+    with np.errstate(over="ignore"):
+        errors = [
+            float((distance(right, found) / scale_of(right)).max(initial=0))
+            for right, found in pairs
+            if is_float(right.dtype) and right.shape == found.shape
+        ]
+    return max(errors, default=0.0)
+
+
 def widen(array: Array) -> Array:
     with np.errstate(invalid="ignore"):
         return array.astype(np.float64)

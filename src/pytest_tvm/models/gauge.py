@@ -37,7 +37,7 @@ _INDEXING = {
     "Trilu": ((1,), -1),
 }
 _WINDOWED = {"Conv", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool", "LpPool"}
-_MULTIPLYING = ("MatMul", "Gemm", "Einsum", "Attention", "LSTM", "GRU", "RNN")
+MULTIPLYING = ("MatMul", "Gemm", "Einsum", "Attention", "LSTM", "GRU", "RNN")
 _MAY_GIVE_NO_TENSOR = ("Sequence", "Optional", "Map", "If", "Loop", "Identity")
 #: Work is counted in multiplications. Writing an element and comparing it costs about this many.
 _ELEMENT_WORK = 20
@@ -172,7 +172,7 @@ def _landmarks(value: Any) -> dict[int | str, float]:
     return {key: number for key, number in marks.items() if abs(number) <= _LARGEST_CONSTANT}
 
 
-def _kernel(node: NodeProto, shapes: Shapes) -> list[int]:
+def kernel_shape(node: NodeProto, shapes: Shapes) -> list[int]:
     """The shape of a convolution's weight, if it is known."""
     position = 3 if node.op_type == "QLinearConv" else 1
     is_convolution = "Conv" in node.op_type and len(node.input) > position
@@ -181,7 +181,7 @@ def _kernel(node: NodeProto, shapes: Shapes) -> list[int]:
 
 def _window_fits(node: NodeProto, shapes: Shapes) -> bool:
     attributes: dict[str, Any] = attributes_of(node)
-    window = attributes.get("kernel_shape") or _kernel(node, shapes)[2:]
+    window = attributes.get("kernel_shape") or kernel_shape(node, shapes)[2:]
     if attributes.get("auto_pad", b"").startswith(b"SAME"):
         return True
     pads = attributes.get("pads") or [0] * 2 * len(window)
@@ -193,9 +193,9 @@ def _window_fits(node: NodeProto, shapes: Shapes) -> bool:
 
 
 def _work_each(node: NodeProto, shapes: Shapes) -> int:
-    if kernel := _kernel(node, shapes):
+    if kernel := kernel_shape(node, shapes):
         return _ELEMENT_WORK + math.prod(kernel[1:])
-    if any(word in node.op_type for word in _MULTIPLYING):
+    if any(word in node.op_type for word in MULTIPLYING):
         return _ELEMENT_WORK + math.prod(shapes.get(node.input[0], [])[-1:])
     return _ELEMENT_WORK
 

@@ -69,6 +69,10 @@ def data_locations(path: Path) -> set[str]:
     return {weights.location_of(tensor) for tensor in tensors if weights.is_external(tensor)}
 
 
+def metadata_of(path: Path) -> dict[str, str]:
+    return {each.key: each.value for each in _read(path, whole=True)[0].metadata_props}
+
+
 def as_path(model: ModelLike) -> Path | None:
     """None for a ModelProto or ONNX text."""
     if isinstance(model, ModelProto) or (isinstance(model, str) and "=>" in model):

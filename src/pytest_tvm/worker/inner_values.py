@@ -6,7 +6,7 @@ from onnx import ModelProto
 
 from pytest_tvm.backends.onnxruntime_session import RefusalError
 from pytest_tvm.backends.reference import Reference
-from pytest_tvm.core.case import Values
+from pytest_tvm.core.case import Shapes, Values
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.jobs import DERIVED_DIM
 from pytest_tvm.core.trial import Sample, open_shelf, shapes_of
@@ -21,16 +21,18 @@ def save_values(finding: Finding, path: Path) -> None:
 
 
 def symbolic_shapes(finding: Finding) -> dict[str, list[int | str]]:
-    """By inference. Where that loses track, by how the sizes change between two samples."""
     model, first = finding.model, finding.sample
-    signature = signature_of(model)
     samples = [first, *[each for each in finding.trial.samples if each.shapes != first.shapes][:1]]
-    sizes = [signature.sizes_in(each.shapes) for each in samples]
-    names = {tuple(min(each[dim]) for each in sizes): dim for dim in reversed(signature.dims)}
+    runs = zip(_inner_values(model, samples), samples, strict=True)
+    return observed_dims(model, [shapes_of(values | each.feed) for values, each in runs])
+
+
+def observed_dims(model: ModelProto, runs: list[Shapes]) -> dict[str, list[int | str]]:
+    """Each value's dims by inference, and where that loses track by how they differ among runs."""
+    signature = signature_of(model)
+    sizes = [signature.sizes_in({n: r[n] for n in signature.inputs if n in r}) for r in runs]
+    names = {tuple(min(each[dim]) for each in sizes): dim for dim in reversed(sizes[0])}
     inferred, shapes = infer(model, {}), {}
-    runs = [
-        shapes_of(v | s.feed) for v, s in zip(_inner_values(model, samples), samples, strict=True)
-    ]
     for name, shape in runs[0].items():
         known = (inferred[name].dims if name in inferred else None) or [""] * len(shape)
         if any(len(each) != len(shape) for each in (known, *(run.get(name, ()) for run in runs))):

@@ -42,6 +42,9 @@ from pytest_tvm.worker.prepare.preparer import Preparer
 from pytest_tvm.worker.prepare.resample import resample
 from pytest_tvm.worker.prepare.step_past import step_past
 from pytest_tvm.worker.script import run_script
+from pytest_tvm.worker.split.cutting import cut_chain
+from pytest_tvm.worker.split.joining import join_chain
+from pytest_tvm.worker.split.weighing import weigh
 
 _PR_SET_PDEATHSIG = 1
 
@@ -69,6 +72,12 @@ class _Handlers:
                 return variations.rewrite(job)
             case jobs.Resample():
                 return resample(job)
+            case jobs.Weigh(trial):
+                return weigh(trial)
+            case jobs.CutChain():
+                return cut_chain(job)
+            case jobs.JoinChain():
+                return join_chain(job)
             case jobs.SaveValues(finding, path):
                 inner_values.save_values(finding, path)
                 return None
