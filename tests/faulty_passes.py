@@ -203,3 +203,33 @@ def poisons_the_next(module):
         raise RuntimeError("left over from an earlier case")
     _poisoned.append(True)
     return module
+
+
+def lists_the_stock_passes(module):
+    """The names come back as that of a pass."""
+    names = " ".join(name for name in dir(relax.transform) if name[0].isupper())
+    return rewriting(names, lambda *_: None)(module)
+
+
+@tvm.transform.module_pass(opt_level=0, name="OpensAGap")
+def _opens_a_gap(module, _context):
+    """Until the gap is closed, the module cannot be run, since main takes one more argument."""
+    main, module = module["main"], module.clone()
+    spare = relax.utils.copy_with_new_vars(main).params[0]
+    module["main"] = relax.Function([*main.params, spare], main.body, attrs=main.attrs)
+    return module
+
+
+@tvm.transform.module_pass(opt_level=0, name="ClosesTheGap")
+def _closes_the_gap(module, _context):
+    main, module = module["main"], module.clone()
+    module["main"] = relax.Function(list(main.params)[:-1], main.body, attrs=main.attrs)
+    return module
+
+
+def wrong_behind_a_gap(module):
+    return _closes_the_gap(tanh_gelu(_opens_a_gap(module)))
+
+
+def wrong_after_a_gap(module):
+    return tanh_gelu(_closes_the_gap(_opens_a_gap(module)))

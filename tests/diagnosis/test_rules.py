@@ -34,6 +34,11 @@ def behind(first, kind):
 
 #: rule: (two operators, the evidence with either, how their one cause begins)
 EXAMPLES = {
+    rules.in_a_stock_pass: (
+        "Add Relu",
+        lambda op: wrong(op, stock_pass="CombineParallelMatmul"),
+        "combineparallelmatmul-mismatch",
+    ),
     rules.refused_shape: ("Abs Tile", lambda op: imported(op, refuses_shape=True), "shapeexpr-"),
     rules.deaf_converter: (
         "negative positive",

@@ -145,7 +145,7 @@ def test_a_model_that_cannot_use_an_option_is_left_alone(project, option, label)
         ("--tvm-opsets=0", "--tvm-opsets: Expected `int` >= 1"),
         ("--tvm-shape-modes=dyn", "'dyn' is neither static nor dynamic"),
         ("--tvm-target={", "--tvm-target: the target '{' is not valid JSON"),
-        ("--tvm-pipeline=fuse", "a pipeline is default, fused, params, tuned or"),
+        ("--tvm-pipeline=fuse", "a pipeline is default, fused, params, tuned, passes,"),
         ("--tvm-tolerance=nan", "--tvm-tolerance: Expected"),
         ("--tvm-timeout=0", "--tvm-timeout: Expected `float` > 0"),
         ("--tvm-reduce=-1", "--tvm-reduce must be 0 or more"),

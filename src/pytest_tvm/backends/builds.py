@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 from onnx import ModelProto
 
-from pytest_tvm.backends.compiler import Compilation, Program, same_module
+from pytest_tvm.backends.compiler import Compilation, Program
 from pytest_tvm.backends.devices.watching import Sighted, Watch
 from pytest_tvm.backends.internals import release_memory
-from pytest_tvm.backends.passes import PassWatcher
+from pytest_tvm.backends.passes import PassWatcher, same_module
 from pytest_tvm.core.case import Value
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.trial import Sample, Trial

@@ -6,7 +6,6 @@ from typing import Any
 
 import onnx
 import tvm
-import tvm_ffi
 from onnx import GraphProto, ModelProto
 from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
@@ -17,7 +16,7 @@ from pytest_tvm.backends.devices.values import to_tvm
 from pytest_tvm.backends.devices.watching import Sighted, Watch
 from pytest_tvm.backends.exceptions import USERS_STEP
 from pytest_tvm.backends.internals import without_converter
-from pytest_tvm.backends.passes import PassWatcher
+from pytest_tvm.backends.passes import PassCounter, PassWatcher, same_module
 from pytest_tvm.backends.targets import make_target
 from pytest_tvm.backends.tuning_records import kept_records
 from pytest_tvm.backends.tvm_error import TvmError, in_tvm
@@ -25,7 +24,9 @@ from pytest_tvm.core.case import Shapes, Value, Values
 from pytest_tvm.core.errors import UsageError
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.pipelines import Pipeline
+from pytest_tvm.core.result import PassCounts, Status
 from pytest_tvm.core.toolchain import Toolchain
+from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.models.graph import all_nodes, called_functions
 from pytest_tvm.models.weights import weight_bytes, weights_as_inputs, with_weights
 
@@ -41,6 +42,7 @@ class Compilation:
         self.transformed: Module | None = None
         #: Whether a user's pipeline has changed the module.
         self.was_changed: bool | None = None
+        self._counter = PassCounter()
         self.notes: list[str] = []
         self._names: dict[str, Any] = {"tvm": tvm, "relax": relax, "from_onnx": from_onnx}
         self._names |= {"target": make_target(toolchain), "weights": []}
@@ -65,6 +67,11 @@ class Compilation:
         marker.stage("compile")
         return self
 
+    @property
+    def passes(self) -> PassCounts:
+        """Those of a stock or user's pipeline, in the last transform."""
+        return self._counter.counts
+
     def decomposed(self) -> Module:
         # A clone, because a user's pass may change its argument and the import is kept for sharing.
         return self._run(self._steps.decompose, mod=self.imported.clone())["mod"]
@@ -72,13 +79,18 @@ class Compilation:
     def transform(self, watcher: PassWatcher) -> Module:
         """Everything between the import and `tvm.compile`."""
         name, is_users = self.toolchain.pipeline, self.toolchain.is_users
-        before = self.decomposed()
+        before, self._counter = self.decomposed(), PassCounter()
+        if self._steps.passes:
+            *_, (_, self.transformed) = self.stock_steps()
+            return self.transformed
         if is_users:  # a plain function is watched as if it were a pass
             watcher.before(before, name)
+            watcher.counter = self._counter
         with kept_records(self.toolchain, before.script, tvm.__version__) as records:
             names = self._run(
                 self._steps.transform, is_users=is_users, mod=before.clone(), records=records
             )
+        watcher.counter = None
         module, self.notes = names["mod"], names.get("notes", [])
         if not isinstance(module, tvm.IRModule):
             raise TvmError(TypeError(f"{name} returned {type(module).__name__}, not an IRModule"))
@@ -88,9 +100,26 @@ class Compilation:
         self.transformed = module
         return module
 
+    def stock_steps(self) -> Iterator[tuple[str, Module]]:
+        """Runs the stock passes one by one. Gives each with the module that it leaves."""
+        module = self.imported
+        for name, line in self._steps.passes:
+            if not hasattr(relax.transform, name):
+                raise NoVerdictError(Status.SKIPPED, f"this TVM has no pass {name}")
+            # TVM's own names for some differ, and the added pass is none of the list.
+            if name in self.toolchain.passes:
+                self._counter.before(module, name)
+            module = self._run(line, mod=module.clone())["mod"]
+            self._counter.after(module, name)
+            yield name, module
+
     def compile(self, watcher: PassWatcher) -> "Program":
-        with watcher.context():
-            return self.build(self.transform(watcher), self._steps)
+        try:
+            with watcher.context():
+                return self.build(self.transform(watcher), self._steps)
+        except TvmError as raised:
+            raised.passes = self.passes
+            raise
 
     def build(self, module: Module, steps: Pipeline) -> "Program":
         names = self._run(steps.build, mod=module)
@@ -124,11 +153,6 @@ def unsupported_ops(model: ModelProto) -> list[str]:
     """TVM itself names only those outside If branches. Empty if that is not known."""
     graphs = [model.graph, *(GraphProto(node=f.node) for f in called_functions(model, model.graph))]
     return without_converter(node.op_type for graph in graphs for node in all_nodes(graph)) or []
-
-
-def same_module(one: Any, other: Any) -> bool:
-    """Equal in structure and in every weight."""
-    return bool(tvm_ffi.structural_equal(one, other))
 
 
 class Program:

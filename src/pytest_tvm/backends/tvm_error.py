@@ -3,6 +3,7 @@
 import contextlib
 
 from pytest_tvm.core.errors import foreign_errors
+from pytest_tvm.core.result import PassCounts
 
 
 class TvmError(Exception):
@@ -11,6 +12,8 @@ class TvmError(Exception):
     def __init__(self, error: Exception) -> None:
         super().__init__(error)
         self.error = error
+        #: The pipeline's passes that had run until then.
+        self.passes: PassCounts = {}
 
 
 def in_tvm() -> contextlib.AbstractContextManager[None]:

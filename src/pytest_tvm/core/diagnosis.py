@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from msgspec import structs
 
 from pytest_tvm.core.finding import Finding, Part
-from pytest_tvm.core.pipelines import ADDED_PASS
 from pytest_tvm.core.result import Culprit, Fault, Gravity, Reduction, Remedy, Way
 from pytest_tvm.core.source import Source
+from pytest_tvm.core.stock.table import ADDED_PASS
 
 MOST_DIFFERENCES = 10
 
@@ -39,9 +39,9 @@ class Diagnosis:
     @classmethod
     def as_seen(cls, finding: Finding) -> "Diagnosis":
         """What the finding alone says."""
-        is_node = finding.part is Part.NODE
-        culprit = finding.seen_in if is_node else Culprit(pass_name=finding.seen_in.pass_name)
-        return cls(finding, culprit, finding.part)
+        culprit = finding.seen_in if finding.part is Part.NODE else Culprit()
+        pass_name = finding.stock_pass or finding.seen_in.pass_name
+        return cls(finding, structs.replace(culprit, pass_name=pass_name), finding.part)
 
     @property
     def gravity(self) -> Gravity:

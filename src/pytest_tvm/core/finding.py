@@ -66,6 +66,8 @@ class Finding:
     is_flaky: bool = False
     #: Whether the result changes with what the memory held before the run.
     is_stale: bool = False
+    #: The stock pass that is at fault. It is the last of the trial's, which is right without it.
+    stock_pass: str | None = None
     hidden: Hidden | None = None
     on_host: OnHost | None = None
     on_rival: OnRival | None = None

@@ -6,7 +6,7 @@ the `target`, and whatever an earlier step has assigned. What they print is show
 
 from dataclasses import dataclass
 
-ADDED_PASS = "DecomposeOpsForInference"
+from pytest_tvm.core.stock.table import ADDED_PASS, STOCK_PASSES, Phase
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Pipeline:
     decompose: str = f"mod = relax.transform.{ADDED_PASS}()(mod)"
     #: "{trials}" stands for --tvm-tune-trials. It may assign `notes` for the result.
     transform: str = ""
+    #: For stock passes, `transform` is these lines, each with its pass.
+    passes: tuple[tuple[str, str], ...] = ()
     build: str = "executable = tvm.compile(mod, target)"
     setup_advice: str = ""
     #: Whether it runs MetaSchedule, which is too slow to repeat and cannot take symbolic dims.
@@ -104,6 +106,17 @@ with tempfile.TemporaryDirectory() as scratch:
         tunes=True,
     ),
 }
+
+
+def stock_pipeline(passes: tuple[str, ...], *, is_bare: bool) -> Pipeline:
+    """The added pass waits until those that work on whole operators have seen them."""
+    names = list(passes)
+    if not is_bare and ADDED_PASS not in names:
+        later = (at for at, n in enumerate(names) if min(STOCK_PASSES[n].phases) > Phase.OPERATORS)
+        names.insert(next(later, len(names)), ADDED_PASS)
+    lines = [f"mod = relax.transform.{n}({STOCK_PASSES[n].arguments})(mod)" for n in names]
+    steps = tuple(zip(names, lines, strict=True))
+    return Pipeline(decompose="", transform="\n".join(lines), passes=steps)
 
 
 def users_pipeline(name: str) -> Pipeline:

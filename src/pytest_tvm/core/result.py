@@ -1,10 +1,11 @@
 """What is known about a case once it has run. These types are the layout of report.json."""
 
 import enum
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct, field, structs
 
 from pytest_tvm.core.generated import is_generated
 from pytest_tvm.core.latency import Latency
@@ -158,6 +159,24 @@ def obstacles_of(remedies: list[Remedy]) -> list[str]:
     return [f"{name}: {obstacle}" for obstacle, name in reversed(names.items())]
 
 
+class PassCount(Struct, frozen=True):
+    """How often a pass ran, and how often it changed the module."""
+
+    ran: int = 0
+    changed: int = 0
+
+
+PassCounts = dict[str, PassCount]
+
+
+def added_counts(parts: Iterable[PassCounts]) -> PassCounts:
+    total: PassCounts = {}
+    for name, more in (pair for part in parts for pair in part.items()):
+        so_far = total.get(name, PassCount())
+        total[name] = PassCount(so_far.ran + more.ran, so_far.changed + more.changed)
+    return total
+
+
 class Reduction(Struct, frozen=True):
     nodes_before: int
     nodes_after: int
@@ -244,6 +263,8 @@ class Result(Struct, frozen=True, kw_only=True):
     shared_build: bool = False
     #: Whether a user's pipeline changed the module. None if none ran.
     pipeline_changed: bool | None = None
+    #: The passes of a stock or user's pipeline, in the order in which they first ran.
+    passes: PassCounts = {}
     #: The TVM version, which differs between cases once matrix legs are merged.
     tvm: str = ""
     model_sha256: str = ""
@@ -335,6 +356,8 @@ class GeneratedGraphs(Struct, frozen=True, kw_only=True):
     #: For each of the user's pipelines: in how many passing cases it changed the module, or not.
     changed_by: dict[str, int] = {}
     unchanged_by: dict[str, int] = {}
+    #: Over those passing cases.
+    passes: PassCounts = {}
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -347,7 +370,13 @@ class Report(Struct, frozen=True, kw_only=True):
     #: Folders that a merge was given, and that held no results.
     missing: list[str] = []
     generated: GeneratedGraphs | None = None
+    #: Over all cases, and by name.
+    passes: PassCounts = {}
     cases: list[Result]
+
+    def with_passes_counted(self) -> "Report":
+        parts = [each.passes for each in (*self.cases, self.generated) if each]
+        return structs.replace(self, passes=dict(sorted(added_counts(parts).items())))
 
     @property
     def against(self) -> str | None:

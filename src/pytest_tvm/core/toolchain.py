@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_tvm.core.device import Device, parse_device
-from pytest_tvm.core.pipelines import BUILT_IN_PIPELINES, Pipeline, users_pipeline
+from pytest_tvm.core.pipelines import BUILT_IN_PIPELINES, Pipeline, stock_pipeline, users_pipeline
+from pytest_tvm.core.stock.lists import DRAWN, Passes, draw_passes, parse_passes
+from pytest_tvm.core.stock.table import STOCK_PASSES, Rounding
 
 #: LLVM makes machine code only when a module is run or written.
 _MACHINE_CODE = """
@@ -50,13 +52,35 @@ class Toolchain:
     #: Whether to leave out the pass that the plugin adds to every pipeline.
     is_bare: bool = False
     tvm: Installation = Installation()
+    #: This case's list, if the pipeline draws one.
+    drawn: Passes = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "device", str(self.place))  # one spelling for each
 
     @property
     def is_users(self) -> bool:
-        return self.pipeline not in BUILT_IN_PIPELINES
+        return ":" in self.pipeline
+
+    @property
+    def passes(self) -> Passes:
+        """The stock passes that the pipeline runs, if it is a list of those."""
+        if self.is_users or self.pipeline in BUILT_IN_PIPELINES:
+            return ()
+        return self.drawn if self.pipeline == DRAWN else parse_passes(self.pipeline)
+
+    @property
+    def rounding(self) -> Rounding:
+        """The most that one of those may do to the digits of a result."""
+        return max((STOCK_PASSES[name].rounding for name in self.passes), default=Rounding.KEPT)
+
+    def with_passes(self, passes: Passes) -> "Toolchain":
+        return replace(self, pipeline="+".join(passes) or "default", drawn=())
+
+    def drawing(self, seed: int, case_id: str, lead: str | None = None) -> "Toolchain":
+        """With that case's list, if the pipeline draws one. It holds `lead`."""
+        is_drawn = self.pipeline == DRAWN
+        return replace(self, drawn=draw_passes(seed, case_id, lead)) if is_drawn else self
 
     @property
     def place(self) -> Device:
@@ -100,8 +124,13 @@ class Toolchain:
 
     @property
     def steps(self) -> Pipeline:
-        steps = BUILT_IN_PIPELINES.get(self.pipeline) or users_pipeline(self.pipeline)
-        transform, build = steps.transform.format(trials=self.tune_trials), steps.build
+        if self.is_users:
+            steps = users_pipeline(self.pipeline)
+        elif self.pipeline in BUILT_IN_PIPELINES:
+            steps = BUILT_IN_PIPELINES[self.pipeline]
+        else:
+            steps = stock_pipeline(self.passes, is_bare=self.is_bare)
+        transform, build = steps.transform.replace("{trials}", str(self.tune_trials)), steps.build
         if self.only_compiles:
             stubs = (lines for kind, lines in _WITHOUT_VENDOR_KIT.items() if kind in self.target)
             build = "".join(stubs) + build + _MACHINE_CODE

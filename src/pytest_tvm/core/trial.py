@@ -167,6 +167,10 @@ class Trial:
         """The same on this machine's CPU."""
         return replace(self, toolchain=self.toolchain.on_host)
 
+    def with_passes(self, passes: tuple[str, ...]) -> "Trial":
+        """The same under these stock passes, or in the default pipeline if there are none."""
+        return replace(self, toolchain=self.toolchain.with_passes(passes))
+
     def frozen_shapes(self, sample: Sample) -> Shapes | None:
         """What TVM is told of the inputs' sizes."""
         return sample.shapes if self.shape_mode == "static" else None

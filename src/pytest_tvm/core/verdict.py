@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from pytest_tvm.core.case import ShapeMode, Shapes, Values
 from pytest_tvm.core.finding import Finding
-from pytest_tvm.core.result import Status
+from pytest_tvm.core.result import PassCounts, Status
 from pytest_tvm.core.rival import OnRival
 from pytest_tvm.core.trial import Sample, Trial
 
@@ -42,6 +42,7 @@ class Verdict:
     shared_build: bool = False
     #: Whether a user's pipeline changed the module. None if none ran.
     pipeline_changed: bool | None = None
+    passes: PassCounts = field(default_factory=dict)
     #: The sample at which the run stopped, because it did not pass.
     stopped_at: int | None = None
     #: The samples at edges that did not pass, and were only noted.

@@ -102,7 +102,7 @@ def declaration_fault(reducer: Reducer) -> Diagnosis | None:
     types = dict.fromkeys(map(declared_type, fed_inputs(best.model.graph)))
     declared = shorten(" and ".join(types), 200)
     note = f"no operator is needed: Identity fails on an input declared as {declared}"
-    culprit = Culprit(pass_name=found.seen_in.pass_name)
+    culprit = Culprit(pass_name=found.stock_pass or found.seen_in.pass_name)
     return Diagnosis(found, culprit, Part.DECLARATION, declared, remarks=(note,))
 
 

@@ -37,6 +37,8 @@ class Evidence:
     ignored_list: tuple[str, str] | None = None
     #: Whether TVM ignores every attribute of the operator that is wrong.
     ignores_all: bool = False
+    #: The stock pass without which the case is right.
+    stock_pass: str | None = None
 
     @property
     def is_error_in_a_node(self) -> bool:
@@ -60,12 +62,15 @@ def at_hand(location: Location) -> Evidence:
         diagnosis.culprit,
         diagnosis.part,
         makes_up_a_shape=bool(odd and types[writes(odd)[0]].kind is Kind.SHAPE),
+        stock_pass=diagnosis.finding.stock_pass,
     )
 
 
 def gather(judge: Judge, location: Location) -> Evidence:
     evidence, smallest = at_hand(location), location.smallest
     op, raised = evidence.symptom.op, evidence.symptom.raised
+    if evidence.stock_pass:
+        return evidence
     if evidence.is_wrong_node and op and onnx.defs.has(op):
         names = frozenset(onnx.defs.get_schema(op).attributes)
         ignored = judge.ask(IgnoredAttributes(location.diagnosis.finding, op, names))

@@ -41,7 +41,8 @@ def locate(
     location, symptom = Location(finding, Diagnosis.as_seen(finding), finding), finding.symptom
     if finding.is_objection:
         return location
-    if symptom.status is Status.MISMATCH and finding.trial.toolchain.pipeline != "default":
+    is_own_pipeline = finding.trial.toolchain.pipeline != "default" and not finding.stock_pass
+    if symptom.status is Status.MISMATCH and is_own_pipeline:
         wrong_pass = _first_wrong_pass(judge, finding)
         location = replace(_naming(location, pass_name=wrong_pass), wrong_pass=wrong_pass)
     # An import error may surface far from the node that set it up.

@@ -10,6 +10,7 @@ from onnx import NodeProto
 
 from pytest_tvm.core.imported import Kind
 from pytest_tvm.core.result import Status
+from pytest_tvm.core.stock.table import STOCK_PASSES
 from pytest_tvm.core.symptom import CODEGEN, Raised
 from pytest_tvm.diagnosis.evidence import Evidence
 from pytest_tvm.diagnosis.ids import cause_id, ending_for, shared_id
@@ -20,6 +21,18 @@ Rule = Callable[[Evidence], str | None]
 
 #: The one pass in which each operator has code of its own.
 _PER_OPERATOR = "LegalizeOps"
+
+
+def in_a_stock_pass(facts: Evidence) -> str | None:
+    """A pass that joins two MatMuls wrongly, whichever later node shows it."""
+    name, symptom = facts.stock_pass, facts.symptom
+    if not name:
+        return None
+    if symptom.status is not Status.MISMATCH:
+        how = symptom.raised.check if symptom.raised else symptom.signal or ""
+        return shared_id(name, symptom.status, how)
+    op = _family(facts.culprit.op or "") if STOCK_PASSES[name].is_per_operator else ""
+    return cause_id(f"{name}-{op}".rstrip("-"), Status.MISMATCH)
 
 
 def made_up_shape(facts: Evidence) -> str | None:
@@ -124,7 +137,7 @@ def lowering_error(facts: Evidence) -> str | None:
 
 
 #: For a model of the user's, where each operator that is blocked keeps its own cause.
-ALWAYS: list[Rule] = [made_up_shape, refused_shape]
+ALWAYS: list[Rule] = [in_a_stock_pass, made_up_shape, refused_shape]
 #: For a hunt, which reports each mistake once.
 SHARED: list[Rule] = [
     *ALWAYS,

@@ -152,6 +152,8 @@ class FaultSearch:
         return None
 
     def _move_to(self, trial: Trial) -> None:
+        if passes := self._case.toolchain.passes:  # each finding keeps only those that it needs
+            trial = trial.with_passes(passes)
         self._trial, self._verdict = trial, self._judge.compare(trial, alone=True)
 
     def _as_before(self, finding: Finding, scratch: Path) -> tuple[Location | None, list[int]]:

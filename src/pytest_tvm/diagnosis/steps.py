@@ -26,8 +26,8 @@ def name(judge: Judge, location: Location, wants: Wants) -> Location:
     table = rules.SHARED if wants.shared_causes else rules.ALWAYS
     facts = evidence.gather(judge, location) if wants.shared_causes else evidence.at_hand(location)
     cause = rules.cause_by(table, facts) or own_cause(location)
-    ids = other_ids(location)
-    if location.former_op not in (None, facts.culprit.op):
+    ids = [] if facts.stock_pass else other_ids(location)  # no earlier release ran those
+    if ids and location.former_op not in (None, facts.culprit.op):
         culprit = structs.replace(facts.culprit, op=location.former_op)
         former = replace(location, diagnosis=replace(location.diagnosis, culprit=culprit))
         shared = rules.cause_by(table, replace(facts, culprit=culprit, makes_up_a_shape=False))

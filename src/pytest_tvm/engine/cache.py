@@ -26,7 +26,7 @@ from msgspec import Struct
 from pytest_tvm.core.case import Case, Shapes
 from pytest_tvm.core.errors import InvalidModelError
 from pytest_tvm.core.outdir import write_atomically
-from pytest_tvm.core.result import Status
+from pytest_tvm.core.result import PassCounts, Status
 from pytest_tvm.core.rewrites import parse_rewrite
 from pytest_tvm.core.verdict import Verdict
 from pytest_tvm.models.files import file_digest, file_stamp
@@ -54,6 +54,7 @@ class _Pass(Struct):
     shapes: Shapes
     notes: list[str]
     checked: float
+    passes: PassCounts
 
 
 class _Reading(Struct):
@@ -130,7 +131,8 @@ class PassCache:
         with contextlib.suppress(OSError):
             path.touch()
         verdict = Verdict(Status.PASSED, notes=tuple(entry.notes), shapes=entry.shapes, cached=True)
-        return dataclasses.replace(verdict, checked=entry.checked), entry.environment
+        verdict = dataclasses.replace(verdict, checked=entry.checked, passes=entry.passes)
+        return verdict, entry.environment
 
     def put(
         self, key: str, verdict: Verdict, environment: dict[str, str], files: list[str]
@@ -143,7 +145,10 @@ class PassCache:
         if not self._intact.get(name):
             self._write(self._folder / "files" / name, digests)
             self._intact[name] = True
-        entry = _Pass(key, name, environment, verdict.shapes, list(verdict.notes), verdict.checked)
+        notes = list(verdict.notes)
+        entry = _Pass(
+            key, name, environment, verdict.shapes, notes, verdict.checked, verdict.passes
+        )
         self._write(self._folder / "passes" / key, entry)
 
     def close(self) -> None:

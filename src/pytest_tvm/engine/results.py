@@ -41,6 +41,7 @@ def result_of(
         stage=finding.position.stage if finding else None,
         gravity=finding.gravity if finding else None,
         pipeline_changed=verdict.pipeline_changed,
+        passes=verdict.passes,
         cached=verdict.cached,
         other_build=_other_build(verdict.on_rival),
         seconds={stage: round(spent, 4) for stage, spent in seconds.items()},

@@ -7,11 +7,19 @@ from collections.abc import Collection
 import onnx
 
 from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.stock.chains import Chain
+from pytest_tvm.core.stock.table import STOCK_PASSES
 from pytest_tvm.generating.drawing import DRAWERS
 from pytest_tvm.generating.drawing.dice import Dice
-from pytest_tvm.generating.graphs import Generated, UndrawableError, draw_graph, versions_of
+from pytest_tvm.generating.graphs import (
+    Generated,
+    UndrawableError,
+    draw_for_pass,
+    draw_graph,
+    versions_of,
+)
 
-__all__ = ["Generated", "generate"]
+__all__ = ["Generated", "generate", "generate_for_passes"]
 
 
 def generate(
@@ -30,6 +38,28 @@ def generate(
                 raise
     names = ", ".join(sorted(wanted or operators))
     raise UsageError(f"No graph can be drawn from {names}. Name standard ONNX operators.")
+
+
+def generate_for_passes(
+    seed: int, number: int, operators: Collection[str], wanted: Collection[str] = ()
+) -> Generated:
+    """As `generate`, but shaped to set a stock pass off, wherever `wanted` allows that."""
+    deck, dice = _chains(seed), Dice(random.Random(f"{seed} {number} passes"))
+    op = dice.pick(sorted(wanted)) if wanted else None
+    drawn = draw_for_pass(dice, *deck[number % len(deck)], operators, op)
+    return drawn or generate(seed, number, operators, wanted)
+
+
+@functools.lru_cache(4)
+def _chains(seed: int) -> list[tuple[str, Chain]]:
+    """Each chain with its pass. A pass that has only one gets two turns."""
+    deck = [
+        (name, chain)
+        for name, row in STOCK_PASSES.items()
+        for chain in row.chains * (2 if len(row.chains) == 1 else 1)
+    ]
+    random.Random(seed).shuffle(deck)
+    return deck
 
 
 @functools.lru_cache(4)

@@ -19,7 +19,7 @@ from pytest_tvm.generating.drawing.node import Node
 from pytest_tvm.generating.drawing.sizes import computed_size
 
 #: What real networks are made of, and so what fusion and the other passes look for.
-_COMMON = (
+COMMON = (
     "Add Add Add Mul Mul Sub Div Relu Sigmoid Tanh Erf Sqrt Neg Clip Where Max MatMul MatMul Gemm "
     "Conv Conv BatchNormalization LayerNormalization Softmax ReduceMean ReduceSum ReduceMax "
     "MaxPool AveragePool Reshape Reshape Transpose Transpose Concat Split Slice Gather Unsqueeze "
@@ -34,7 +34,7 @@ _TRIES = 12
 
 
 def single(draft: Draft, op: str) -> None:
-    _place(draft, [op], [None])
+    place(draft, [op], [None])
 
 
 def sweep(draft: Draft, op: str) -> None:
@@ -62,7 +62,7 @@ def chain(draft: Draft, op: str) -> None:
 
 def network(draft: Draft, op: str) -> None:
     """Up to about 20 common nodes that fork and join."""
-    _around(draft, op, _COMMON, draft.dice.number(3, 14))
+    _around(draft, op, COMMON, draft.dice.number(3, 14))
 
 
 def shape_arithmetic(draft: Draft, op: str) -> None:
@@ -72,19 +72,19 @@ def shape_arithmetic(draft: Draft, op: str) -> None:
         sizes = computed_size(draft, draft.dice.pick(x.shape))
         draft.data.append(sizes)
     else:
-        sizes = _place(draft, ["Shape"], [x])
-    _grow(draft, _ON_SIZES, draft.dice.number(0, 3), sizes)
-    _place(draft, [op], [x, x, None])
+        sizes = place(draft, ["Shape"], [x])
+    grow(draft, _ON_SIZES, draft.dice.number(0, 3), sizes)
+    place(draft, [op], [x, x, None])
     if op not in _TAKE_SIZES:
-        _place(draft, _TAKE_SIZES, [x])
-    _grow(draft, _COMMON, draft.dice.number(0, 2))
+        place(draft, _TAKE_SIZES, [x])
+    grow(draft, COMMON, draft.dice.number(0, 2))
 
 
 def branches(draft: Draft, op: str) -> None:
     """An If with the operator in one branch, and perhaps another If."""
     x = _any_tensor(draft)
     _if(draft, x, op, may_nest=True)
-    _grow(draft, _COMMON, draft.dice.number(0, 2))
+    grow(draft, COMMON, draft.dice.number(0, 2))
 
 
 def _any_tensor(draft: Draft) -> Value:
@@ -92,7 +92,7 @@ def _any_tensor(draft: Draft) -> Value:
     return source.new(TensorProto.FLOAT, source.any_shape(1, 4, least=1), fed=100)
 
 
-def _place(draft: Draft, ops: Sequence[str], subjects: Sequence[Value | None]) -> Value:
+def place(draft: Draft, ops: Sequence[str], subjects: Sequence[Value | None]) -> Value:
     """A node of one of the operators, on one of the subjects. Returns its first result."""
     require(ops)
     for _ in range(_TRIES):
@@ -101,7 +101,7 @@ def _place(draft: Draft, ops: Sequence[str], subjects: Sequence[Value | None]) -
     raise MisfitError
 
 
-def _grow(draft: Draft, ops: Sequence[str], count: int, start: Value | None = None) -> None:
+def grow(draft: Draft, ops: Sequence[str], count: int, start: Value | None = None) -> None:
     """Each node works on the latest result, or forks off an earlier one."""
     first = draft.data.index(start) if start in draft.data else 0
     for _ in range(count):
@@ -109,20 +109,20 @@ def _grow(draft: Draft, ops: Sequence[str], count: int, start: Value | None = No
         with draft.attempt():
             require(draft.data)
             forks = results and draft.dice.chance(25)
-            _place(draft, ops, results[-4:] if forks else draft.data[-1:])
+            place(draft, ops, results[-4:] if forks else draft.data[-1:])
 
 
 def _around(draft: Draft, op: str, others: Sequence[str], count: int) -> None:
     before = draft.dice.number(0, count)
     if before:
-        _place(draft, others, [None])
-        _grow(draft, others, before - 1)
-    result = _place(draft, [op], [*draft.data[-1:] * 5, None])
+        place(draft, others, [None])
+        grow(draft, others, before - 1)
+    result = place(draft, [op], [*draft.data[-1:] * 5, None])
     if not result.has_shape and result.element and draft.dice.chance(70):
         # Only the data decides its shape, which the next converter must cope with.
         follower = draft.dice.pick(("Identity", "Shape", "Size", "Abs", "Transpose", "Flatten"))
         draft.add(follower, result)
-    _grow(draft, others, count - before)
+    grow(draft, others, count - before)
 
 
 def _condition(draft: Draft, x: Value) -> Value:
@@ -148,14 +148,14 @@ def _if(draft: Draft, x: Value, op: str, *, may_nest: bool) -> Value:
     def main_branch() -> Value:
         if may_nest and dice.chance(15):
             return _if(draft, x, op, may_nest=False)
-        return _place(draft, _COMMON if op == "If" else [op], [x, x, None])
+        return place(draft, COMMON if op == "If" else [op], [x, x, None])
 
     one, result = _branch(draft, main_branch)
 
     def other_branch() -> Value:
         # Before opset 11, both branches must give the same shape.
         if draft.opset >= 11 and dice.chance(30):
-            return draft.add("Cast", _place(draft, _COMMON, [x]), to=result.element)
+            return draft.add("Cast", place(draft, COMMON, [x]), to=result.element)
         if is_same(x.shape, result.shape) and x.element == result.element:
             return draft.add(dice.pick(("Neg", "Identity", "Relu")), x)
         return draft.add("Identity", Inputs(draft).new(result.element, result.shape))

@@ -6,11 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import onnx
-from onnx import ModelProto, TypeProto, ValueInfoProto, helper
+from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto, helper
 
 from pytest_tvm.core.case import Values
 from pytest_tvm.core.errors import UsageError
+from pytest_tvm.core.stock.chains import Chain
+from pytest_tvm.core.stock.table import STOCK_PASSES
 from pytest_tvm.generating import forms
+from pytest_tvm.generating.chains import around_chain
 from pytest_tvm.generating.drawing import contrib
 from pytest_tvm.generating.drawing.dice import Dice
 from pytest_tvm.generating.drawing.draft import (
@@ -28,6 +31,8 @@ from pytest_tvm.models.graph import reads, writes
 #: onnxruntime runs no older opset, so there would be no reference.
 _OLDEST_OPSET = 7
 _TRIES = 24
+_OPSETS_OF_CHAINS = (18, 21, 17, 13)
+_OTHER_ELEMENTS = (TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.INT32, TensorProto.INT64)
 _FORMS = {
     forms.single: 36,
     forms.chain: 24,
@@ -43,6 +48,8 @@ class Generated:
 
     model: ModelProto
     feeds: tuple[Values, ...]
+    #: The stock pass that it is shaped to set off.
+    lead: str | None = None
 
 
 class UndrawableError(UsageError):
@@ -80,6 +87,26 @@ def draw_graph(
             form(draft, op)
             return _finished(draft)
     raise UndrawableError(f"pytest-tvm cannot draw a valid {op} node. Choose another operator.")
+
+
+def draw_for_pass(
+    dice: Dice, lead: str, chain: Chain, operators: Collection[str], wanted: str | None
+) -> Generated | None:
+    """A graph round one of the pass's chains, with a node of `wanted`. None if none fits.
+
+    It is plain, since a fault in the frontend would keep it from the pass.
+    """
+    allowed = frozenset(filter(None, [wanted, *operators]))
+    for _ in range(_TRIES):
+        dims = (size_of(dice.number(1, 3), 5), size_of(dice.number(2, 3), 4))
+        style = Style(is_plain=True, dims=dims if dice.chance(22) else ())
+        draft = Draft(dice, dice.pick(_OPSETS_OF_CHAINS), allowed, style)
+        if dice.chance(15) and not STOCK_PASSES[lead].needs_float32:
+            draft.favourite = dice.pick(_OTHER_ELEMENTS)
+        with draft.attempt():
+            around_chain(draft, chain, wanted)
+            return replace(_finished(draft), lead=lead)
+    return None
 
 
 def _style(dice: Dice, form: object) -> Style:

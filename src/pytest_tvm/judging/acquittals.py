@@ -12,6 +12,7 @@ from pytest_tvm.core.errors import full_disk, is_disk_full
 from pytest_tvm.core.finding import Finding, OnHost, Part
 from pytest_tvm.core.jobs import MissingCpuFeatures, Vary
 from pytest_tvm.core.result import Status
+from pytest_tvm.core.stock.table import STOCK_PASSES
 from pytest_tvm.core.symptom import CODEGEN
 from pytest_tvm.core.text import shorten
 from pytest_tvm.core.toolchain import Toolchain
@@ -57,6 +58,8 @@ class Acquittals:
             ):
                 message = f"{flaw}. TVM need not know it there: export the model at a later opset."
                 return Verdict(Status.INVALID_MODEL, message, shapes=verdict.shapes)
+        if misuse := _against_a_passes_terms(finding):
+            return replace(verdict.decided(Status.SKIPPED), message=misuse)
         if finding.symptom.signal == "SIGILL" and (
             missing := self._runs.pool.run(MissingCpuFeatures(finding)).answer()
         ):
@@ -198,6 +201,24 @@ class Acquittals:
         folder = self._runs.pool.scratch / "trivial"
         trial = self._runs.make(Vary(like, folder, model, feed))
         return self._runs.probe(trial, like=finding.status).finding
+
+
+def _against_a_passes_terms(finding: Finding) -> str | None:
+    """Why a stock pass that the fault needs is not meant for this model, if it is not."""
+    strict = [name for name in finding.trial.toolchain.passes if STOCK_PASSES[name].needs_float32]
+    if not strict:
+        return None
+    model = finding.model
+    elements = {name: each.element for name, each in infer(model, {}).items()}
+    # Indices and masks are no computation, but a product of integers is.
+    products = (n.output[0] for n in all_nodes(model.graph) if n.op_type in ("MatMul", "Gemm"))
+    used = {*elements.values(), *(tensor.data_type for tensor in all_tensors(model))}
+    others = used & {TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE}
+    others |= {elements.get(name) or TensorProto.FLOAT for name in products} - {TensorProto.FLOAT}
+    if not others:
+        return None
+    dtype = helper.tensor_dtype_to_np_dtype(min(others))
+    return f"{strict[0]} is meant for models in float32, and this one computes in {dtype}"
 
 
 def _may_be_the_link(finding: Finding) -> bool:

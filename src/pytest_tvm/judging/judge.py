@@ -16,6 +16,7 @@ from pytest_tvm.core.verdict import NoVerdictError, Verdict
 from pytest_tvm.isolation.client import WorkerDiedError
 from pytest_tvm.isolation.pool import Pool
 from pytest_tvm.isolation.tasks import Task
+from pytest_tvm.judging.blame import with_fewest_passes
 from pytest_tvm.judging.own_comparison import OwnComparison
 from pytest_tvm.judging.refusals import Refusals
 from pytest_tvm.judging.runs import Runs
@@ -57,7 +58,7 @@ class Judge:
         Where a failure is likely, `alone` starts in a fresh worker and so spares the second run.
         """
         verdict = self._runs.confirmed(trial, keep_runs=keep_runs, alone=alone)
-        return self._acquittals().reviewed(verdict)
+        return self._acquittals().reviewed(with_fewest_passes(verdict, self._runs))
 
     def compare(self, trial: Trial, *, keep_runs: bool = False, alone: bool = False) -> Verdict:
         """As `examine`, with how the other build does. Nothing runs where nothing can differ."""

@@ -205,4 +205,5 @@ def _joined(earlier: Verdict, later: Verdict) -> Verdict:
         runs=(*graver.runs, *other.runs),
         seconds=dict(collections.Counter(earlier.seconds) + collections.Counter(later.seconds)),
         pipeline_changed=earlier.pipeline_changed or later.pipeline_changed,
+        passes=earlier.passes or later.passes,
     )

@@ -27,7 +27,7 @@ OPTIONS = (
     Option("input-shapes", "linelist", "SHAPES", 'one shape set: "data:[1,3,224,224] mask:[1,8]"'),
     Option("shape-modes", "linelist", "LIST", "static, dynamic or both (default: both)"),
     Option("target", "linelist", "TARGET", "a name, JSON or 'llvm -mcpu=…' (default: llvm)"),
-    Option("pipeline", "linelist", "NAME", "a built-in such as fused, or package.module:function"),
+    Option("pipeline", "linelist", "NAME", "fused, passes, Pass+Pass, package.module:function, …"),
     Option("rewrite", "linelist", "NAME", "change the model first: such as fold, a+b or module:f"),
     Option(
         "device", "string", "SPEC", "local, none, qemu, rpc://host:port, tracker://host:port/key"

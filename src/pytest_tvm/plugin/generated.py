@@ -4,7 +4,7 @@ import os
 import time
 import traceback
 from collections.abc import Generator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from pytest_tvm.core.errors import UsageError, suggest
 from pytest_tvm.core.generated import PREFIX, graph_label
 from pytest_tvm.core.outdir import write_atomically
 from pytest_tvm.core.result import Status
+from pytest_tvm.core.stock.lists import DRAWN
 from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.isolation.machine import usable_cores
 from pytest_tvm.models.signature import Signature, signature_of
@@ -32,6 +33,15 @@ _SECONDS_FOR_A_GRAPH = 60.0
 _KEPT_FOR_EACH_CORE = 8
 
 
+@dataclass(frozen=True)
+class _Drawn:
+    model: Model
+    #: What it gives to each of its cases.
+    fields: dict[str, Any]
+    #: The stock pass that it is shaped to set off.
+    lead: str | None = None
+
+
 class Graphs:
     """The generated graphs of one run. Only those that are near their turn are on disk."""
 
@@ -40,7 +50,7 @@ class Graphs:
         self._options = options = harness.options
         self._layers = [*options.ini, *options.command_line]
         self._wanted = _operators_called(options.generate_ops)
-        self._drawn: dict[str, tuple[Model, dict[str, Any]]] = {}
+        self._drawn: dict[str, _Drawn] = {}
         self._deadline: float | None = None
         self._left_out = 0
         toolchain = Toolchain(tune_trials=options.tune_trials)
@@ -94,8 +104,9 @@ class Graphs:
             self._discard(keep=_KEPT_FOR_EACH_CORE * usable_cores())
             with self._harness.stopping_on_bad_usage():
                 self._drawn[case.label] = self._draw(number, case, self._converted)
-        model, fields = self._drawn[case.label] = self._drawn.pop(case.label)  # the last used last
-        return model, replace(case, **fields)
+        drawn = self._drawn[case.label] = self._drawn.pop(case.label)  # the last used last
+        toolchain = case.toolchain.drawing(case.seed, case.id, drawn.lead)
+        return drawn.model, replace(case, toolchain=toolchain, **drawn.fields)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> bool | None:
@@ -127,35 +138,35 @@ class Graphs:
     def _converted(self) -> frozenset[str]:
         return self._harness.engine.converted_operators(frozenset(self._wanted))
 
-    def _draw(
-        self, number: int, case: Case, operators: frozenset[str]
-    ) -> tuple[Model, dict[str, Any]]:
-        """The model, and the fields that it gives to each of its cases."""
-        from pytest_tvm.generating import generate  # a collection does not need it
+    def _draw(self, number: int, case: Case, operators: frozenset[str]) -> _Drawn:
+        from pytest_tvm import generating  # a collection does not need it
         from pytest_tvm.models.graph import all_nodes
 
         path = self._harness.out.scratch / f"generated-{os.getpid()}" / f"{number}.onnx"
         file = ModelFile(case.label, path, ())
+        is_for_passes = any(each.toolchain.pipeline == DRAWN for each in self.templates)
+        generate = generating.generate_for_passes if is_for_passes else generating.generate
         try:
             drawn = generate(case.seed, number, operators, self._wanted)
         except UsageError:
             raise
         except Exception:
             problem = f"pytest-tvm could not draw this graph:\n{traceback.format_exc(-4)}"
-            return Model(file, None, 0), {"settled": (Status.PLUGIN_ERROR, problem)}
+            return _Drawn(Model(file, None, 0), {"settled": (Status.PLUGIN_ERROR, problem)})
         data, signature = drawn.model.SerializeToString(), signature_of(drawn.model)
         write_atomically(path, data)
         may_be_dynamic = "dynamic" in setting_in(self._layers, "shape_modes", ["dynamic"])
-        return Model(file, signature, len(data)), {
+        fields = {
             "path": path,
             "feeds": drawn.feeds,
             "shape_mode": "dynamic" if signature.is_symbolic and may_be_dynamic else "static",
             "operators": tuple(sorted({node.op_type for node in all_nodes(drawn.model.graph)})),
         }
+        return _Drawn(Model(file, signature, len(data)), fields, drawn.lead)
 
     def _discard(self, keep: int) -> None:
         while len(self._drawn) > keep:
-            self._drawn.pop(next(iter(self._drawn)))[0].file.path.unlink(missing_ok=True)
+            self._drawn.pop(next(iter(self._drawn))).model.file.path.unlink(missing_ok=True)
 
     def _selected(self, selector: str, ids: dict[tuple[str, str], Any]) -> list[tuple[str, str]]:
         graph, _, name = selector.removeprefix(PREFIX).partition("::")

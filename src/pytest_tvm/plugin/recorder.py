@@ -258,7 +258,10 @@ class Recorder:
         baseline = None if self._options.against else self._baseline
         gone = self._following(baseline).gone(tvm, cases) if baseline else []
         head = self._new_report(complete=complete)
-        return msgspec.structs.replace(head, cases=cases, gone=gone, generated=self._graphs.total())
+        whole = msgspec.structs.replace(
+            head, cases=cases, gone=gone, generated=self._graphs.total()
+        )
+        return whole.with_passes_counted()
 
     def _read_baseline(self, path: Path) -> Baseline:
         return read_baseline(path, may_be_missing=self._options.update_baseline)

@@ -244,7 +244,12 @@ class Reducer:
         return None
 
     def _is_still_news(self, trial: Trial) -> bool:
-        """A regression must not slide into a fault that the other build has too."""
+        """A fault must not slide into one that shows without its pass, or on the other build."""
+        start = self.start
+        if start.stock_pass and start.seen_in.pass_name != start.stock_pass:  # or only it can raise
+            without = trial.with_passes(trial.toolchain.passes[:-1])
+            if self._judge.probe(without).finding:
+                return False
         if self.start.standing != "new":
             return True
         assert self._judge.rival
@@ -273,7 +278,10 @@ class Reducer:
 
     def _in(self, trial: Trial, found: Finding | None) -> Finding | None:
         trial = replace(trial, limits=self.start.trial.limits)
-        return found and replace(found, trial=trial, on_rival=self.start.on_rival)
+        start = self.start
+        return found and replace(
+            found, trial=trial, on_rival=start.on_rival, stock_pass=start.stock_pass
+        )
 
     def _cost(self, candidate: Candidate) -> int:
         factor = 1 if self.start.position.stage == "import" else _COMPILING

@@ -7,7 +7,16 @@ import msgspec
 
 from pytest_tvm.core.generated import is_generated
 from pytest_tvm.core.known import KnownCauses
-from pytest_tvm.core.result import GeneratedGraphs, Gravity, Report, Result, Run, Status
+from pytest_tvm.core.result import (
+    GeneratedGraphs,
+    Gravity,
+    PassCounts,
+    Report,
+    Result,
+    Run,
+    Status,
+    added_counts,
+)
 from pytest_tvm.core.text import count
 from pytest_tvm.report.causes import Cause, count_models, group_by_cause
 
@@ -20,6 +29,7 @@ class GraphCounter:
         self._operators: Counter[str] = Counter()
         #: By id: the status, the pipeline, and whether that changed the module.
         self._passed: dict[str, tuple[Status, str, bool | None]] = {}
+        self._passes: dict[str, PassCounts] = {}
         self.left_out = 0
 
     def take(self, result: Result) -> bool:
@@ -30,9 +40,11 @@ class GraphCounter:
             self._graphs.add(result.model)
             self._operators.update(result.operators)
         self._passed.pop(result.id, None)
+        self._passes.pop(result.id, None)
         is_quiet = result.status.is_green or result.status is Status.UNCHANGED
         if is_quiet and not (result.failed_attempts or result.baseline):
             self._passed[result.id] = result.status, result.pipeline, result.pipeline_changed
+            self._passes[result.id] = result.passes
         return result.id in self._passed
 
     def total(self) -> GeneratedGraphs | None:
@@ -48,6 +60,7 @@ class GraphCounter:
             operators=_most_first(self._operators),
             changed_by=Counter(name for _, name, changed in passes if changed),
             unchanged_by=Counter(name for _, name, changed in passes if changed is False),
+            passes=added_counts(self._passes.values()),
         )
 
 
@@ -74,6 +87,7 @@ def added_up(runs: Iterable[Run]) -> GeneratedGraphs | None:
         operators=joined(part.operators for part in parts),
         changed_by=joined(part.changed_by for part in parts),
         unchanged_by=joined(part.unchanged_by for part in parts),
+        passes=added_counts(part.passes for part in parts),
     )
 
 

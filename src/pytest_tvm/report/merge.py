@@ -51,7 +51,7 @@ def merge(target: Path, folders: Sequence[Path]) -> tuple[Report, list[str]]:
             missing=list(dict.fromkeys(missing)),
             generated=added_up(runs),
             cases=[cases[key] for key in sorted(cases)],
-        )
+        ).with_passes_counted()
         write_reports(out, merged, gaps_in(merged))
     finally:
         out.end()

@@ -168,7 +168,7 @@ def interruption(report: Report, gaps: Sequence[str] = ()) -> str:
 
 
 def pipeline_effects(report: Report) -> list[tuple[str, bool]]:
-    """For each of the user's pipelines: a sentence on what it changed, and whether it did."""
+    """Sentences on what the user's pipelines and the passes changed, and whether they did."""
     changes: dict[str, list[bool]] = defaultdict(list)
     if graphs := report.generated:
         for has_changed, counts in ((True, graphs.changed_by), (False, graphs.unchanged_by)):
@@ -177,7 +177,7 @@ def pipeline_effects(report: Report) -> list[tuple[str, bool]]:
     for case in report.cases:
         if case.pipeline_changed is not None:
             changes[case.pipeline].append(case.pipeline_changed)
-    return [
+    return _pass_effects(report) + [
         (
             f"pipeline {name} changed the module in {sum(each)} of {count(len(each), 'case')}"
             + ("" if any(each) else ", so they say nothing about it"),
@@ -185,6 +185,18 @@ def pipeline_effects(report: Report) -> list[tuple[str, bool]]:
         )
         for name, each in changes.items()
     ]
+
+
+def _pass_effects(report: Report) -> list[tuple[str, bool]]:
+    """A pass that raises changes nothing, and has been tested all the same."""
+    passes, effects = report.passes, []
+    faulty = {f.culprit.pass_name for case in report.cases for f in case.findings if f.culprit}
+    if fired := [f"{n} {it.changed:,} of {it.ran:,}" for n, it in passes.items() if it.changed]:
+        effects.append((f"runs in which a pass changed the module: {', '.join(fired)}", True))
+    unfired = [name for name, it in passes.items() if not (it.changed or name in faulty)]
+    if idle := [f"{name} ({count(passes[name].ran, 'run')})" for name in unfired]:
+        effects.append((f"never changed a module, and so went untested: {', '.join(idle)}", False))
+    return effects
 
 
 def tally(report: Report) -> dict[Status, int]:

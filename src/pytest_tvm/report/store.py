@@ -74,6 +74,7 @@ def _read_journal(path: Path) -> Report:
         # The last line is empty, or was cut off. A case that ran again has two.
         found = (msgspec.json.decode(line, type=Result) for line in lines[:-1])
         cases = sorted({case.id: case for case in found}.values(), key=lambda case: case.id)
-        return msgspec.structs.replace(msgspec.convert(head, Report), cases=cases)
+        report = msgspec.structs.replace(msgspec.convert(head, Report), cases=cases)
+        return report.with_passes_counted()
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise UsageError(f"{path} is damaged: {error}.") from None

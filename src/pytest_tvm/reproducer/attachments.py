@@ -18,13 +18,15 @@ def pack(folder: Path, needed: list[str], *, is_private: bool, names_local_path:
     if len(script) > _SCRIPT_CHARACTERS:
         script, needed = "", needed or ["repro.py"]
     has_zip = needed and not is_private and _write_zip(folder, {"repro.py", *needed})
-    dumps = () if is_private else sorted((folder / "ir").glob("*.py"))
+    dumped = sorted((folder / "ir").glob("*.py"))
+    dumps = () if is_private else dumped
     return Files(
         script=script,
         attachments=needed,
         zip_name=ZIP_NAME if has_zip else None,
         regression_test=regression.FILE_NAME if (folder / regression.FILE_NAME).exists() else None,
         ir={f.name: f.read_text(encoding="utf-8") for f in dumps if f.stat().st_size <= _IR_BYTES},
+        dumped=frozenset(file.name for file in dumped),
         names_local_path=names_local_path,
     )
 

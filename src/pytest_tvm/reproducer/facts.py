@@ -30,6 +30,8 @@ class Files:
     regression_test: str | None
     #: The texts in ir/ that are short and may be posted, by file name.
     ir: dict[str, str]
+    #: The names of all files there.
+    dumped: frozenset[str]
     #: Whether the script names the folder of the user's pipeline by its absolute path.
     names_local_path: bool
 

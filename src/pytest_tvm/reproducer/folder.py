@@ -110,7 +110,7 @@ class FolderWriter:
         whole = self._diagnosis.finding
         is_whole = form.trial == whole.trial
         shown = form if is_whole else self._judge.examine(form.trial).finding
-        if not (shown and whole.shows_in(shown)):
+        if not (shown and whole.shows_in(shown) and shown.stock_pass == whole.stock_pass):
             return None
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir(parents=True)
@@ -201,7 +201,7 @@ class FolderWriter:
         (self._folder / "error.txt").write_text(text, encoding="utf-8")
         with contextlib.suppress(WorkerDiedError):  # what was written until then stays
             self._judge.ask(DumpIr(shown.trial, folder, shown))
-            if shown.status is Status.MISMATCH and told.culprit.pass_name:
+            if shown.status is Status.MISMATCH and told.culprit.pass_name and not shown.stock_pass:
                 wrong = self._judge.ask(FirstWrongPass(shown, folder))
                 return replace(told, culprit=msgspec.structs.replace(told.culprit, pass_name=wrong))
         return told

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pytest_tvm.core.finding import Finding
-from pytest_tvm.core.pipelines import ADDED_PASS
 from pytest_tvm.core.result import Gravity, Status
 from pytest_tvm.core.source import Place
+from pytest_tvm.core.stock.table import ADDED_PASS
 from pytest_tvm.core.symptom import CODEGEN, DECLARED_SHAPE
 from pytest_tvm.core.text import markdown_block as block
 from pytest_tvm.core.text import markdown_code as code
@@ -56,6 +56,26 @@ def warnings(facts: Facts) -> Paragraphs:
         )
     if facts.diagnosis.gravity is Gravity.NAN_ONLY:
         yield "> **Low priority:** only the handling of NaN differs."
+
+
+def around_the_pass(facts: Facts) -> Paragraphs:
+    """For a fault in a stock pass, whose maintainers read Relax."""
+    finding, name, ir = facts.finding, facts.finding.stock_pass, facts.files.ir
+    if not name:
+        return
+    earlier = ", ".join(map(code, finding.trial.toolchain.passes[:-1]))
+    call = code(f"relax.transform.{name}")
+    yield f"### The module before and after {code(name)}"
+    yield f"The model is right without {call}{f', which runs after {earlier}' * bool(earlier)}."
+    for side in ("before", "after"):
+        whole, short = (ir.get(f"{side}-{name}{end}.py") for end in ("", "-relax"))
+        if text := whole or short:
+            yield f"{side.capitalize()} the pass{'' if whole else ', without the kernels'}:"
+            yield block(text, "python")
+        elif f"{side}-{name}.py" in facts.files.dumped:
+            yield f"The module {side} the pass is in {code(f'ir/{side}-{name}.py')}."
+        elif side == "after":
+            yield "The pass fails, so there is no module after it."
 
 
 def expected(facts: Facts) -> Paragraphs:
@@ -226,13 +246,15 @@ def steps(facts: Facts) -> Paragraphs:
 
 def imported(facts: Facts) -> Paragraphs:
     text, is_whole = facts.files.ir.get("imported.py"), facts.finding.position.stage != "import"
-    if text and facts.finding.status is not Status.UNSUPPORTED:
+    if text and facts.finding.status is not Status.UNSUPPORTED and not facts.finding.stock_pass:
         what = "The imported Relax module" if is_whole else "The Relax module up to the error"
         yield from (f"<details><summary>{what}</summary>", block(text, "python"), "</details>")
 
 
 def triage(facts: Facts) -> Paragraphs:
-    is_frontends = not facts.diagnosis.culprit.pass_name or facts.odd_type
+    is_frontends = not facts.diagnosis.culprit.pass_name or (
+        facts.odd_type and not facts.finding.stock_pass
+    )
     yield "### Triage"
     yield f"* needs-triage\n* {'frontend:onnx' if is_frontends else 'relax'}"
 
@@ -241,6 +263,7 @@ def triage(facts: Facts) -> Paragraphs:
 SECTIONS: tuple[Callable[[Facts], Paragraphs], ...] = (
     title,
     warnings,
+    around_the_pass,
     expected,
     actual,
     regression,

@@ -76,6 +76,8 @@ def find_source(job: FindSource) -> Source:
         return Source()
     raised = finding.symptom.raised
     places = raised.places if raised else ()
+    if finding.stock_pass:  # the converters and legalizations are right without it
+        return Source(raised=places)
     if job.part is Part.DECLARATION:
         return Source(declarations=internals.place_of_declarations(), raised=places)
     suspects = (

@@ -7,7 +7,7 @@ from pathlib import Path
 from onnx import ModelProto
 
 from pytest_tvm.backends.builds import Builds
-from pytest_tvm.backends.compiler import Compilation, Module, same_module
+from pytest_tvm.backends.compiler import Compilation, Module
 from pytest_tvm.backends.exceptions import raised
 from pytest_tvm.backends.internals import strings_of_converter
 from pytest_tvm.backends.passes import (
@@ -15,6 +15,8 @@ from pytest_tvm.backends.passes import (
     PassWatcher,
     Snapshots,
     ir_text,
+    same_module,
+    without_kernels,
     write_ir,
     write_text,
 )
@@ -41,23 +43,47 @@ def dump_ir(job: DumpIr) -> None:
         source = Compilation(trial.toolchain).load(trial.model.value, trial.frozen_shapes(sample))
         write_ir(source.imported, imported)
         failing = finding.position.pass_number if finding and in_compile else None
+        if finding and finding.stock_pass:
+            _dump_around(source, finding.stock_pass, job.folder)
         source.compile(IrDumper(job.folder, failing))
 
 
+def _dump_around(source: Compilation, name: str, folder: Path) -> None:
+    """Raises TvmError if that stock pass does, and then only its input is written."""
+    steps = source.toolchain.steps.passes
+    last = max(at for at, (each, _) in enumerate(steps) if each == name)
+    modules = itertools.chain([source.imported], (module for _, module in source.stock_steps()))
+    around = itertools.islice(modules, last, None)
+    for side, module in zip(("before", "after"), around, strict=False):
+        write_ir(module, folder / f"{side}-{name}.py")
+        if len((short := without_kernels(module)).functions) < len(module.functions):
+            write_ir(short, folder / f"{side}-{name}-relax.py")
+
+
 def first_wrong_pass(finding: Finding, folder: Path | None) -> str | None:
-    source = _loaded(finding)
+    """The pass that takes a module which is right, and gives one that is wrong.
+
+    It is the pipeline's name where modules that cannot be built lie between the two. It is None
+    if no module is seen to be right.
+    """
+    source, pipeline = _loaded(finding), finding.trial.toolchain.pipeline
     start = source.decomposed()
-    if _is_wrong(source, start, finding):
+    if is_wrong := _is_wrong(source, start, finding):
         return None
-    snapshots = Snapshots(start, same_module)
+    right = None if is_wrong is None else start
+    snapshots = Snapshots(start)
     source.compile(snapshots)
     for (_, before), (name, after) in itertools.pairwise(snapshots.taken):
-        if _is_wrong(source, after, finding):
+        if is_wrong := _is_wrong(source, after, finding):
+            if right is None:
+                return None
+            name = name if before is right else pipeline
             if folder:
-                write_ir(before, folder / f"before-{slug(name)}.py")
+                write_ir(right, folder / f"before-{slug(name)}.py")
                 write_ir(after, folder / f"after-{slug(name)}.py")
             return name
-    return finding.trial.toolchain.pipeline
+        right = right if is_wrong is None else after
+    return None if right is None else pipeline
 
 
 def print_ir(job: PrintIr, builds: Builds) -> dict[str, str]:
@@ -117,12 +143,13 @@ def _loaded(finding: Finding) -> Compilation:
     return Compilation(trial.toolchain).load(finding.model, trial.frozen_shapes(finding.sample))
 
 
-def _is_wrong(source: Compilation, module: Module, finding: Finding) -> bool:
+def _is_wrong(source: Compilation, module: Module, finding: Finding) -> bool | None:
+    """None if it cannot be built and run, as one that is half lowered."""
     trial, sample = finding.trial, finding.sample
     try:
         actual = name_outputs(finding.model, source.build(module, Pipeline()).run(sample.feed))
-    except TvmError:  # a module that is half lowered cannot be judged
-        return False
+    except TvmError:
+        return None
     if isinstance(actual, Difference):
         return True
     return bool(compare(sample.expected, actual, trial.tolerance, trial.output_tolerances))

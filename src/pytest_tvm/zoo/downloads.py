@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from pytest_tvm.core.pipelines import BUILT_IN_PIPELINES
 from pytest_tvm.core.rewrites import parse_rewrite
+from pytest_tvm.core.toolchain import Toolchain
 from pytest_tvm.zoo.archives import is_archive_name
 from pytest_tvm.zoo.settings import SETTINGS_FILE, Layer, Settings, parse_target
 from pytest_tvm.zoo.sources import ModelFile
@@ -42,7 +42,7 @@ _HARMLESS = (
 )
 _HARMLESS_IF_EACH: dict[str, Callable[[str], bool]] = {
     "targets": _is_plain_target,
-    "pipelines": BUILT_IN_PIPELINES.__contains__,
+    "pipelines": lambda name: not Toolchain(name).is_users,
     "rewrites": _is_built_in_rewrite,
 }
 

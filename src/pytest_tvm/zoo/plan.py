@@ -270,7 +270,8 @@ def _named(cases: list[Case], signature: Signature) -> Iterator[Case]:
                 break
             name = f"{stem}-{number}"
         taken.add(name)
-        yield replace(case, name=name)
+        case = replace(case, name=name)
+        yield replace(case, toolchain=case.toolchain.drawing(case.seed, case.id))
 
 
 def _shapes_label(chosen: ShapeSet) -> str:

@@ -16,6 +16,7 @@ from pytest_tvm.core.device import parse_device
 from pytest_tvm.core.errors import UsageError, suggest
 from pytest_tvm.core.pipelines import BUILT_IN_PIPELINES
 from pytest_tvm.core.rewrites import parse_rewrite
+from pytest_tvm.core.stock.lists import DRAWN, parse_passes
 from pytest_tvm.core.text import decode_text, printable
 from pytest_tvm.zoo.globs import GlobIndex
 
@@ -93,11 +94,8 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
         for rewrite in self.rewrites or ():
             parse_rewrite(rewrite)
         for pipeline in self.pipelines or ():
-            if pipeline not in BUILT_IN_PIPELINES and not _PIPELINE.fullmatch(pipeline):
-                raise ValueError(
-                    f"a pipeline is {', '.join(BUILT_IN_PIPELINES)} or package.module:function, "
-                    f"not {pipeline!r}"
-                )
+            if pipeline not in (*BUILT_IN_PIPELINES, DRAWN) and not _PIPELINE.fullmatch(pipeline):
+                parse_passes(pipeline)
 
 
 @dataclass(frozen=True, eq=False)

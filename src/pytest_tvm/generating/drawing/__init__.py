@@ -27,7 +27,12 @@ def draw_node(draft: Draft, op: str, subject: Value | None = None) -> list[Value
     if op in contrib.DRAWERS and (not draft.has(op) or draft.dice.chance(50)):
         require(op in draft.operators and subject is None)
         return contrib.DRAWERS[op](Inputs(draft), op)
+    return filled_node(draft, op, subject).finish()
+
+
+def filled_node(draft: Draft, op: str, subject: Value | None, partner: Value | None = None) -> Node:
+    """A node of a standard operator, which is not yet added."""
     require(draft.has(op))
-    node = Node(draft, op, subject)
+    node = Node(draft, op, subject, partner)
     DRAWERS.get(op, elementwise.from_schema)(node)
-    return node.finish()
+    return node

@@ -121,6 +121,8 @@ class Style:
     hides_shapes: bool = False
     #: Whether indices, axes and the like may be inputs. Only the drawn feeds are then valid.
     feeds_settings: bool = True
+    #: The chance that a new operand is an input, and not a constant.
+    fed_operands: int = 55
 
 
 @dataclass

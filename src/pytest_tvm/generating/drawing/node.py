@@ -33,14 +33,17 @@ _NOT_A_SWITCH = re.compile(r"axis|.*(type|size|precision|group|dims)")
 class Node(Inputs):
     """An operator's drawer fills this in. What it leaves open is drawn from the schema."""
 
-    def __init__(self, draft: Draft, op: str, subject: Value | None = None) -> None:
-        """`subject` is the earlier value that the node must work on, if any."""
+    def __init__(
+        self, draft: Draft, op: str, subject: Value | None = None, partner: Value | None = None
+    ) -> None:
+        """`subject` is the earlier value that the node must work on, and `partner` a second."""
         super().__init__(draft)
         self.op = op
         self.schema = onnx.defs.get_schema(op, draft.opset)
         self.version = self.schema.since_version
         self.operator = OPERATORS.get(op, Operator())
         self.subject = subject
+        self.partner = partner
         self.inputs: dict[int, Value] = {}
         #: None stands for one that is left out.
         self.attributes: dict[str, Any] = {}
@@ -90,7 +93,7 @@ class Node(Inputs):
 
         It is the subject if there is one, and otherwise new, and of `shape` if that is given.
         """
-        subject, role = self.subject, role or self._role(position)
+        subject, role = self.subject, role or self.role(position)
         if subject is None:
             self.element(position, among)
             shape = self.any_shape(lowest, highest, least) if shape is None else shape
@@ -109,7 +112,10 @@ class Node(Inputs):
 
     def operand(self, position: int, shape: Shape, role: Role | None = None) -> Value:
         """More data: an earlier value that fits, which makes a diamond, or a new one."""
-        element, role = self.element(position), role or self._role(position)
+        if partner := self.partner:
+            self.partner = None
+            return self.put(position, partner)
+        element, role = self.element(position), role or self.role(position)
         fitting = [
             each
             for each in self.draft.data
@@ -118,7 +124,7 @@ class Node(Inputs):
         others = [each for each in fitting if each not in self.inputs.values()]
         if role == ANY and fitting and self.dice.chance(70 if others else 8):
             return self.put(position, self.dice.pick(others or fitting))
-        return self.put(position, self.new(element, shape, role, fed=55))
+        return self.put(position, self.new(element, shape, role, fed=self.style.fed_operands))
 
     def filled(
         self, position: int, make: Callable[[int, np.random.Generator], Any], *, fed: int = 50
@@ -209,7 +215,7 @@ class Node(Inputs):
         return axes
 
     def finish(self) -> list[Value]:
-        require(self.subject is None)
+        require(self.subject is None and self.partner is None)
         for name, attribute in sorted(self.schema.attributes.items()):
             if name not in self.attributes:
                 self._any_value(attribute)
@@ -257,7 +263,7 @@ class Node(Inputs):
         names = [each.name.lower() for each in self.schema.inputs]
         return names.index(name) if name in names else None
 
-    def _role(self, position: int) -> Role:
+    def role(self, position: int) -> Role:
         role = self.operator.roles.get(position)
         return role if isinstance(role, Role) else ANY
 

@@ -15,9 +15,11 @@ from pytest_tvm.backends.reference import Reference
 from pytest_tvm.core.case import Values
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.result import Culprit, Difference, Status
+from pytest_tvm.core.stock import table
 from pytest_tvm.core.symptom import DECLARED_SHAPE, ONLY_NAN, Differs, Symptom
 from pytest_tvm.core.text import quoted
 from pytest_tvm.core.verdict import Verdict, verdict_of
+from pytest_tvm.judging.in_worker.approximation import outputs_rounded_otherwise, overflows_float16
 from pytest_tvm.judging.in_worker.bound import is_past_bound, what_would_settle
 from pytest_tvm.judging.in_worker.declared import first_misdeclared
 from pytest_tvm.judging.in_worker.nodes import (
@@ -56,6 +58,10 @@ def judge_mismatch(finding: Finding, builds: Builds) -> Verdict:
     trial, sample = finding.trial, finding.sample
     if sample.computed is None:
         return verdict_of(finding)
+    if excused := _excused_by_a_pass(finding):
+        return excused
+    if trial.toolchain.rounding is table.Rounding.FLOAT16:  # each product would be judged wrong
+        return verdict_of(finding)
     failing = [difference.output for difference in finding.differences]
     actual = name_outputs(
         finding.model, builds.get(trial, sample).run(trial, finding.position.sample)
@@ -76,6 +82,30 @@ def judge_mismatch(finding: Finding, builds: Builds) -> Verdict:
     if reason := _noise_in_the_reference(finding):
         return _put_down_to_rounding(finding, reason, judged)
     return verdict_of(finding)
+
+
+def _excused_by_a_pass(finding: Finding) -> Verdict | None:
+    """The verdict if a stock pass may round otherwise, and that explains the differences."""
+    trial = finding.trial
+    rounding = trial.toolchain.rounding
+    if rounding is table.Rounding.KEPT or not all(each.total for each in finding.differences):
+        return None
+    if overflows_float16(finding):
+        reason = "The passes compute in float16, which a value of this model does not fit"
+        return Verdict(Status.INCONCLUSIVE, f"{finding.message}. {reason}")
+    unexplained = finding.differences
+    for outputs in outputs_rounded_otherwise(finding):
+        unexplained = tuple(d for d in unexplained if not _explains(_about(finding, [d]), outputs))
+        if not unexplained:
+            break
+    else:
+        return None
+    reason = "the passes may round otherwise, and the reference moves as much when its inputs do"
+    is_users = trial.tolerance is not None or bool(trial.output_tolerances)
+    if is_users or any(is_past_bound(finding, each, None) for each in finding.differences):
+        message = f"{finding.message}. Rounding explains it: {reason}"
+        return Verdict(Status.INCONCLUSIVE, message, is_rounding=True)
+    return Verdict(Status.PASSED, excuses={reason: finding.message})
 
 
 def _about(finding: Finding, differences: list[Difference]) -> Finding:

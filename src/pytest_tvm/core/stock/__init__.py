@@ -1,0 +1,1 @@
+"""The stock passes of `relax.transform`: their table, and lists of them."""
