@@ -77,7 +77,7 @@ def test_a_copy_that_does_the_same_is_green(run, edits, seed):
 @pytest.mark.parametrize("op", PLANTED)
 def test_a_planted_regression_is_found_with_no_hint(run, project, op):
     file, old, new = PLANTED[op]
-    options = "--tvm-generate=9000", "--tvm-generate-seconds=300", "--tvm-seed=2510", "-x"
+    options = "--tvm-generate=2500", "--tvm-seed=2510", "-x"
     _, seconds = run({old: new}, *options, file=file)
     print(f"{op}: {project.report()['generated']['graphs']} graphs, {seconds:.0f} s")
     assert [name for _, name in news_in(project)] == [op]

@@ -65,21 +65,28 @@ class Judge:
         if not keep_runs and self._is_unchanged(trial):
             message = "both builds lower it to the same module, so it was not run"
             return Verdict(Status.UNCHANGED, message, checked=0, shapes=trial.samples[0].shapes)
+        if known := self._refused_by_both(trial):
+            return known
         return self.beside_rival(self.examine(trial, keep_runs=keep_runs, alone=alone), trial)
 
     def beside_rival(self, verdict: Verdict, trial: Trial) -> Verdict:
         """The trial's verdict, with how the other build does on it."""
         if self.rival is None or verdict.status.is_error:
             return verdict
-        there = self.on_rival(trial)
-        finding = verdict.finding and replace(verdict.finding, on_rival=there)
-        return replace(verdict, on_rival=there, finding=finding)
+        return _beside(verdict, self.on_rival(trial))
 
     def on_rival(self, trial: Trial) -> OnRival:
         assert self.rival
-        verdict = self.examine(self.rival.taking(trial))
-        symptom = verdict.finding.symptom if verdict.finding else None
-        return OnRival(verdict.status, verdict.message, symptom)
+        return _as_rivals(self.examine(self.rival.taking(trial)))
+
+    def _refused_by_both(self, trial: Trial) -> Verdict | None:
+        """What both builds refuse alike is no news, so no fresh worker need confirm it."""
+        if self.rival is None or not (here := self.probe(trial, Status.IMPORT_ERROR)).finding:
+            return None
+        there = _as_rivals(self.probe(self.rival.taking(trial), Status.IMPORT_ERROR))
+        if there.standing_of(here.finding.symptom) != "known":
+            return None
+        return self._acquittals().reviewed(_beside(here, there))
 
     def _is_unchanged(self, trial: Trial) -> bool:
         rival = self.rival
@@ -152,6 +159,16 @@ class Judge:
     def environment(self, trial: Trial) -> dict[str, str]:
         """The versions of the libraries that run it."""
         return self._pool.environment(trial.toolchain.tvm)
+
+
+def _as_rivals(verdict: Verdict) -> OnRival:
+    symptom = verdict.finding.symptom if verdict.finding else None
+    return OnRival(verdict.status, verdict.message, symptom)
+
+
+def _beside(verdict: Verdict, there: OnRival) -> Verdict:
+    finding = verdict.finding and replace(verdict.finding, on_rival=there)
+    return replace(verdict, on_rival=there, finding=finding)
 
 
 def _new_acquittals(pool: Pool) -> "Acquittals":
