@@ -25,27 +25,22 @@ class Blame:
         self._scratch = scratch
         self._isolated: dict[tuple[Path, Symptom], set[int]] = {}
 
-    def named_nodes(self, finding: Finding) -> set[int]:
-        """Those that the finding itself points to. It may be none."""
-        model, lacking = finding.model, set(finding.unsupported_ops)
-        culprit = finding.seen_in
-        failing = [node for node in model.graph.node if holds(node, culprit.op, culprit.node)]
-        failing = (
-            failing
-            if len(failing) == 1 and not lacking
-            else [
-                node
-                for node in model.graph.node
-                if finding.output in writes(node)
-                or (lacking and lacking & _operators_in(model, node))
-            ]
-        )
-        return _in_original(failing, model, self._original)
+    def named_groups(self, finding: Finding) -> list[set[int]]:
+        """The nodes that the finding itself points to, apart for each operator that TVM lacks."""
+        model, culprit, nodes = finding.model, finding.seen_in, finding.model.graph.node
+        if finding.unsupported_ops:
+            used = [(node, _operators_in(model, node)) for node in nodes]
+            groups = [[n for n, ops in used if op in ops] for op in finding.unsupported_ops]
+        elif len(holders := [n for n in nodes if holds(n, culprit.op, culprit.node)]) == 1:
+            groups = [holders]
+        else:  # nodes need not have names of their own
+            groups = [[node for node in nodes if finding.output in writes(node)]]
+        return list(filter(None, (_in_original(each, model, self._original) for each in groups)))
 
     def nodes(self, finding: Finding) -> set[int]:
         """The named nodes. Failing those, the last node of the least model that still fails."""
-        if (named := self.named_nodes(finding)) or not finding.is_reducible:
-            return named
+        if (named := self.named_groups(finding)) or not finding.is_reducible:
+            return set[int]().union(*named)
         key = finding.trial.model.path, finding.symptom
         if key not in self._isolated:
             reducer = Reducer(self._judge, finding, self._scratch / "blocking")

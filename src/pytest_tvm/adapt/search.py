@@ -71,6 +71,12 @@ class Attempt:
         return -1
 
     @property
+    def reach(self) -> tuple[int, int]:
+        """How far TVM has come: its stage, and then how few operators it lacks."""
+        finding = self.verdict.finding
+        return self.stage, -len(finding.unsupported_ops if finding else ())
+
+    @property
     def name(self) -> str:
         return self.named("frozen dims")
 
@@ -82,12 +88,7 @@ class Attempt:
 
 def furthest(attempts: Iterable[Attempt]) -> Attempt:
     """The one with which TVM came furthest."""
-
-    def reach(attempt: Attempt) -> tuple[int, int, int]:
-        finding = attempt.verdict.finding
-        return attempt.stage, -len(finding.unsupported_ops if finding else ()), len(attempt.steps)
-
-    return max(attempts, key=reach)
+    return max(attempts, key=lambda each: (each.reach, len(each.steps)))
 
 
 class RewriteSearch:

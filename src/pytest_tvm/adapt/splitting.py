@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from pytest_tvm.adapt.blocking import Blame
@@ -74,31 +74,36 @@ class SplitSearch:
         return Splitter(self._model.graph, work)
 
     def _leave_out(self, attempts: Sequence[Attempt]) -> None:
-        if finding := self._cheapest_fault(attempts):
-            nodes = self._blame.nodes(finding)
+        finding, nodes = self._cheapest_fault(attempts)
+        if finding and not finding.unsupported_ops:
             self._failures[finding.symptom] += 1
-            is_common = self._failures[finding.symptom] >= _ALIKE_FAILURES
-            self._blocked |= self._alike(nodes) if is_common else nodes
+            if self._failures[finding.symptom] >= _ALIKE_FAILURES:
+                nodes = self._alike(nodes)
+        self._blocked |= nodes
 
     def _would_cost_much(self, attempts: Sequence[Attempt]) -> bool:
         """Whether leaving out what blocks these leaves TVM too little."""
-        finding = self._cheapest_fault(attempts)
-        nodes = self._blame.nodes(finding) if finding else set()
+        _, nodes = self._cheapest_fault(attempts)
         return not nodes or self._share_without(nodes) < _ENOUGH
 
-    def _cheapest_fault(self, attempts: Sequence[Attempt]) -> Finding | None:
-        """A rewrite may bring a fault of its own. So of the attempts that came furthest, the one
-        counts whose fault leaves TVM the most. If none names a node, the plainest does."""
-        stage = furthest(attempts).stage
-        rivals = sorted((e for e in attempts if e.stage == stage), key=lambda e: -len(e.steps))
-        findings = [each.verdict.finding for each in rivals if each.verdict.finding]
-        named = [(each, nodes) for each in findings if (nodes := self._blame.named_nodes(each))]
-        if named:
-            return max(named, key=lambda each: self._share_without(each[1]))[0]
-        return findings[-1] if findings else None
+    def _cheapest_fault(self, attempts: Sequence[Attempt]) -> tuple[Finding | None, set[int]]:
+        """The fault to be rid of next, with its nodes.
 
-    def _share_without(self, nodes: set[int]) -> float:
-        split = self._splitter.split(self._blocked | nodes)
+        A rewrite may bring a fault of its own, or refuse a model for one operator of several. So
+        of all that the furthest attempts name, that goes first which leaves TVM the most.
+        """
+        best = furthest(attempts)
+        rivals = [each for each in attempts if each.reach == best.reach]
+        rivals.sort(key=lambda each: -len(each.steps))
+        findings = [each.verdict.finding for each in rivals if each.verdict.finding]
+        named = {frozenset(n): f for f in findings for n in self._blame.named_groups(f)}
+        if named:
+            nodes = max(named, key=self._share_without)
+            return named[nodes], set(nodes)
+        return (findings[-1], self._blame.nodes(findings[-1])) if findings else (None, set())
+
+    def _share_without(self, nodes: Iterable[int]) -> float:
+        split = self._splitter.split(self._blocked.union(nodes))
         return split.share if split else 0.0
 
     def _alike(self, indices: set[int]) -> set[int]:

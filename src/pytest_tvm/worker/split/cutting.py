@@ -45,6 +45,7 @@ def _cut(job: CutChain) -> Chain | frozenset[int]:
     if unfit := [n for n in parts.entering if n not in dims or not is_numeric(values[n])]:
         return parts.reading(unfit)
     part = parts.cut(split.tvm, values, dims)
+    _name_dims(part, dims)
     own = _samples_of(part, crossed)
     values = values | own[0].expected
     if unfit := [name for name in own[0].expected if not is_numeric(values[name])]:
@@ -62,6 +63,16 @@ def _cut(job: CutChain) -> Chain | frozenset[int]:
         {side: store(each, job.folder) for side, each in sides.items()},
         store(crossed.draws, job.folder),
     )
+
+
+def _name_dims(part: ModelProto, dims: Dims) -> None:
+    """An input's unnamed dim gets the name that it has at the cut, so TVM knows them for one."""
+    for each in part.graph.input:
+        for axis, dim in zip(
+            each.type.tensor_type.shape.dim, dims.get(each.name, ()), strict=False
+        ):
+            if isinstance(dim, str) and not axis.dim_param and axis.dim_value <= 0:
+                axis.dim_param = dim
 
 
 def _samples_of(part: ModelProto, crossed: Crossing) -> list[Sample]:
