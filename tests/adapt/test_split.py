@@ -54,6 +54,13 @@ def test_a_blocked_model_is_offered_the_split_that_it_then_gets(adapt):
     assert list(json.loads(metadata["pytest-tvm.dims"])) == ["N"]
 
 
+def test_a_large_part_is_offered_untried(adapt):
+    nodes = " ".join(f"v{number + 1} = Sin (v{number})" for number in range(201))
+    status, said = adapt(f"(float[2,2] v0) => (float y) {{ {nodes}  y = Det (v201) }}")
+    assert status == 1
+    assert "add --split. Then TVM may get 99% of the work" in said
+
+
 def test_a_model_that_runs_is_not_split(adapt):
     assert (adapt(BATCHED_RELU, "--split")[0], written()) == (0, ["out.onnx"])
 
@@ -104,6 +111,19 @@ def test_a_size_that_depends_on_the_data_stays_open_though_no_input_moved_it(ada
     assert status == 0, said
     assert dims_in("out.onnx")["d"] == ["cut0"]
     assert "cut0 0.." in said
+
+
+def test_work_is_weighed_on_values_that_give_the_last_layers_something_to_do(adapt, project):
+    graph = f"""(float[2,2] x, float speed) => (float[K,2] y)
+        <{WEIGHT}, float zero = {{0}}, float one = {{1}}, float many = {{99}},
+        int64[1] last = {{1}}> {{
+        a = MatMul (x, w)  b = MatMul (a, w)  d = Det (b)  s = Sign (speed)  n = Mul (s, many)
+        r = Range (zero, n, one)  u = Unsqueeze (r, last)  m = Mul (u, d)  e = RandomUniformLike (m)
+        c = Concat <axis = 1> (m, e)  y = MatMul (c, w) }}"""
+    (project.zoo / "tvm-zoo.toml").write_text('[models."m.onnx".inputs]\nspeed = {value = -1.0}')
+    status, said = adapt(graph, "--split")
+    assert (status, operators_in("out.onnx")) == (0, ["Concat", "MatMul"]), said
+    assert "cut0 0..99" in said
 
 
 def test_a_zoo_keeps_the_names_of_parts_free(project, capsys):

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from chain_kit import dims_in, noise, run_plainly
 from harness_kit import ZOOS, proto
 from long.real_models import fetch
 
@@ -49,6 +50,38 @@ def test_exports_that_cannot_run_leave_no_file(tmp_path, capsys):
     assert main(["adapt", str(EXPORTS[BLOCKED]), "-o", str(tmp_path / "out.onnx")]) == 1
     assert "ZipMap" in capsys.readouterr().out
     assert not list(tmp_path.iterdir())
+
+
+def test_the_forest_runs_split_before_its_maps(tmp_path, capsys):
+    path, out = EXPORTS[BLOCKED], tmp_path / "out.onnx"
+    assert main(["adapt", str(path), "-o", str(out), "--split"]) == 0
+    assert "TVM gets 100% of the work, and onnxruntime runs ZipMap" in capsys.readouterr().out
+    width = dims_in(path)["X"][1]
+    errors, _ = run_plainly(path, out, [{"X": 3 * noise(rows, width)} for rows in (1, 300)])
+    assert max(errors) < 1e-5
+
+
+def speech_inputs(name, length):
+    ids = np.random.default_rng(length).integers(1, 100, (1, length))
+    if name == "kokoro":
+        return {"input_ids": ids, "style": noise(1, 256) / 10, "speed": np.float32([1.1])}
+    scales = np.float32([0.667, 1, 0.8])
+    return {"input": ids, "input_lengths": np.array([length]), "scales": scales}
+
+
+@pytest.mark.parametrize("name", ["piper", "kokoro"])
+def test_speech_models_run_split_with_most_of_their_work_in_tvm(tmp_path, name):
+    path, out = fetch(name), tmp_path / "out.onnx"
+    assert main(["adapt", str(path), "-o", str(out), "--split"]) == 0
+    errors, share = run_plainly(path, out, [speech_inputs(name, length) for length in (4, 19)])
+    print(f"{name}: errors {errors}, share {share}")
+    assert (max(errors) < 1e-3, share > 0.5) == (True, True)
+
+
+def test_an_image_model_is_frozen_at_a_usual_size_and_says_that_it_guessed(tmp_path, capsys):
+    assert main(["adapt", str(fetch("dinov2")), "-o", str(tmp_path / "out.onnx")]) == 0
+    assert dims_in(tmp_path / "out.onnx")["pixel_values"][2:] == [224, 224]
+    assert "was a guess" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("name", ["distilgpt2_dynamo", "distilbert", "whisper_decoder"])

@@ -19,11 +19,14 @@ from pytest_tvm.core.verdict import NoVerdictError, Verdict
 from pytest_tvm.judging.downloaded_tolerance import held_to, noting_downloaded_tolerance
 from pytest_tvm.judging.judge import Judge
 from pytest_tvm.models.compare import describe
+from pytest_tvm.models.graph import count_nodes
 from pytest_tvm.models.loading import load_model
 from pytest_tvm.models.signature import signature_of
 
 #: If the written file fails on fresh inputs, the search starts again with those too.
 _ROUNDS = 3
+#: A larger part may take minutes to compile, so it is offered untried.
+_MOST_NODES_TO_OFFER = 200
 
 
 def varied_dims(case: Case) -> list[str]:
@@ -61,14 +64,14 @@ class Adapter:
         self._start = search.resampled(start)
 
     def run(self, *, may_split: bool) -> Attempt | Blocked:
-        """A split that is only offered has run in TVM, but is neither written nor verified."""
+        """Without `may_split`, a split is only offered."""
         is_frozen = self._start.frozen is not None
         self._judge.tell("trying frozen dims" if is_frozen else "trying the model as it is")
         whole = self._adapted(self._start, lambda _: True)
         if isinstance(whole, Attempt) or not whole.furthest.verdict.finding:
             return whole
         search = SplitSearch(self._judge, self._start, self._scratch)
-        part = search.run(whole, self._adapted if may_split else self._mended)
+        part = search.run(whole, self._adapted if may_split else self._offered)
         if isinstance(part, Attempt):
             return part if may_split else replace(whole, offer=part)
         return replace(whole, no_part=part) if may_split else whole
@@ -116,7 +119,9 @@ class Adapter:
         judge = self._judge
         return RewriteSearch(judge, opened, self._scratch, judge.tell, preferred=first.dims)
 
-    def _mended(self, start: Attempt, may_freeze: MayFreeze) -> Attempt | Blocked:
+    def _offered(self, start: Attempt, may_freeze: MayFreeze) -> Attempt | Blocked:
+        if count_nodes(start.trial.model.value) > _MOST_NODES_TO_OFFER:
+            return start
         search = self._new_search()
         return self._cured(search, search.tried(start), may_freeze) or Blocked(search.attempts)
 

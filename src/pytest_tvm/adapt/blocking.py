@@ -5,7 +5,7 @@ from pathlib import Path
 from onnx import GraphProto, ModelProto, NodeProto
 
 from pytest_tvm.core.finding import Finding
-from pytest_tvm.core.result import Culprit
+from pytest_tvm.core.result import Culprit, Status
 from pytest_tvm.core.symptom import Symptom
 from pytest_tvm.judging.judge import Judge
 from pytest_tvm.models.graph import all_nodes, called_functions, holds, label_of, reads, writes
@@ -39,7 +39,8 @@ class Blame:
 
     def nodes(self, finding: Finding) -> set[int]:
         """The named nodes. Failing those, the last node of the least model that still fails."""
-        if (named := self.named_groups(finding)) or not finding.is_reducible:
+        is_affordable = finding.is_reducible and finding.status is not Status.TIMEOUT
+        if (named := self.named_groups(finding)) or not is_affordable:
             return set[int]().union(*named)
         key = finding.trial.model.path, finding.symptom
         if key not in self._isolated:

@@ -7,7 +7,16 @@ import onnx
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.rewrites import Steps, parse_rewrite
-from pytest_tvm.models.graph import STANDARD_DOMAINS, all_nodes, called_functions, opset_of
+from pytest_tvm.models.cutting import data_dependent
+from pytest_tvm.models.graph import (
+    STANDARD_DOMAINS,
+    all_nodes,
+    called_functions,
+    function_of,
+    opset_of,
+    reads,
+)
+from pytest_tvm.models.splitting import draws_random_numbers
 
 #: TVM's converters expect the first. They have not all followed the changes since.
 _OPSETS = (13, 17, 21)
@@ -18,8 +27,23 @@ _READS_SIZES = {"Shape", "Size"}
 def leads(finding: Finding, *, is_thorough: bool) -> list[Steps]:
     names = _for_unsupported(finding) if finding.status is Status.UNSUPPORTED else _for(finding)
     inline = ["inline"] if called_functions(finding.model, finding.model.graph) else []
-    last = ["optimize", "simplify"] if is_thorough else []
+    last = ["optimize", "simplify"] if is_thorough and not _lacks_kernels(finding) else []
     return [parse_rewrite(name) for name in dict.fromkeys([*inline, *names, *last])]
+
+
+def _lacks_kernels(finding: Finding) -> bool:
+    """Whether no optimiser can be rid of any operator that TVM lacks: each has work to do at run
+    time, and no function body to stand in for it."""
+    graph, lacking = finding.model.graph, set(finding.unsupported_ops)
+    data = data_dependent(graph, through_shapes=False) if lacking else set()
+    needed = {
+        node.op_type
+        for node in graph.node
+        if node.op_type in lacking and not function_of(finding.model, node)
+        if draws_random_numbers(node) or not data.isdisjoint(reads(node))
+        if not (onnx.defs.has(node.op_type) and _has_body(node.op_type))
+    }
+    return bool(lacking) and needed == lacking
 
 
 def _for_unsupported(finding: Finding) -> Iterator[str]:

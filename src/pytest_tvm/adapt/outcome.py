@@ -38,7 +38,7 @@ class Blocked:
     """No attempt made TVM run the model."""
 
     attempts: Sequence[Attempt]
-    #: A part that TVM has run, where no split was asked for.
+    #: A part for TVM, where no split was asked for. It works, or is too large to have been tried.
     offer: Attempt | None = None
     #: Why no part was written, where a split was asked for.
     no_part: Verdict | None = None

@@ -64,10 +64,10 @@ def _files(files: Published) -> Rows:
     return rows + [("warning", f"{path} is no part of this split") for path in files.strangers]
 
 
-def _division(chain: Chain) -> str:
+def _division(chain: Chain, verb: str = "gets") -> str:
     split, nodes = chain.split, chain.whole.model.value.graph.node
     operators = ", ".join(dict.fromkeys(nodes[index].op_type for index in split.blocked))
-    return f"TVM gets {percent(split.share)} of the work, and onnxruntime runs {operators}"
+    return f"TVM {verb} {percent(split.share)} of the work, and onnxruntime runs {operators}"
 
 
 def _frozen(dims: Mapping[str, FrozenDim]) -> Rows:
@@ -135,7 +135,8 @@ def _blocked(task: Task, blocked: Blocked) -> str:
         rows.append(("every fault", shell_line(words)))
     if blocked.offer and (chain := blocked.offer.chain):
         frozen = f", with {listed(sizes)} frozen" if (sizes := blocked.offer.frozen) else ""
-        rows.append(("way out", f"add --split. Then {_division(chain)}{frozen}"))
+        division = _division(chain, "gets" if blocked.offer.works else "may get")
+        rows.append(("way out", f"add --split. Then {division}{frozen}"))
     if blocked.no_part:
         rows.append(("no split", shorten(blocked.no_part.message, 600)))
     return f"No change was found that makes TVM run it, so nothing was written.\n{_table(rows)}"

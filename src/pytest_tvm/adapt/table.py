@@ -57,7 +57,8 @@ def row_of(model: str, outcome: Outcome) -> Row:
         return stopped(model, f"{verdict.status}: {verdict.message}")
     blame = f"blocked by {shorten(culprits, _REASON_LENGTH)} ({verdict.status})"
     if outcome.offer and (chain := outcome.offer.chain):
-        blame += f"; --split runs {percent(chain.split.share)} of its work"
+        verb = "runs" if outcome.offer.works else "may run"
+        blame += f"; --split {verb} {percent(chain.split.share)} of its work"
     return Row(model, Standing.BLOCKED, blame)
 
 

@@ -14,6 +14,7 @@ from onnx import ModelProto, NodeProto
 
 from pytest_tvm.backends.onnxruntime_session import RefusalError
 from pytest_tvm.core.case import Shapes, Value, Values
+from pytest_tvm.core.text import listed
 from pytest_tvm.core.trial import Edge, Sample, shapes_of
 from pytest_tvm.models.compare import Array, is_float
 from pytest_tvm.models.graph import attributes_of
@@ -36,8 +37,8 @@ class Crossing:
     carried: list[tuple[Sample, Values]]
     #: For each of those, the random numbers that it drew.
     draws: list[Values]
-    #: The values that come of an imposed selection.
-    imposed: list[tuple[Edge, Values]]
+    #: Further values, with sizes at the cut that the first sample does not give.
+    further: list[tuple[Edge, Values]]
     dims: Dims
 
 
@@ -51,13 +52,14 @@ def crossing(whole: ModelProto, before: ModelProto, samples: list[Sample]) -> Cr
     for sample in samples[1:]:
         with contextlib.suppress(RefusalError):  # it ran once, but with other random numbers
             carried.append((sample, drawing.run_freely(sample.feed)))
-    imposed = list(_other_selections(before, samples[0].feed))
-    runs = [shapes_of(values) for _, values in (*carried, *imposed)]
-    runs += _other_shapes(whole, drawing, samples[0].feed, runs[0])
-    own = {*samples[0].feed, *(each.name for each in before.graph.output)}
+    feed, usual = samples[0].feed, shapes_of(carried[0][1])
+    further = [*_other_selections(before, feed), *_other_sizes(whole, drawing, feed, usual)]
+    # A second run like the first shows that a size which inference has lost is fixed.
+    runs = [usual, *(shapes_of(values) for _, values in (*carried, *further))]
+    own = {*feed, *(each.name for each in before.graph.output)}
     dims = observed_dims(whole, [{n: s for n, s in run.items() if n in own} for run in runs])
     draws = [drawing.results_in(values) for _, values in carried]
-    return Crossing(carried, draws, imposed, _named(dims, whole))
+    return Crossing(carried, draws, further, _named(dims, whole))
 
 
 def _other_selections(before: ModelProto, feed: Values) -> Iterator[tuple[Edge, Values]]:
@@ -85,24 +87,27 @@ def _selection(node: NodeProto, found: Array, count: int) -> Array:
     return np.zeros(shape, found.dtype)
 
 
-def _other_shapes(whole: ModelProto, before: Imposed, feed: Values, usual: Shapes) -> list[Shapes]:
-    """The shapes on other values of the same inputs, where the whole model accepts those."""
-    original, runs = Imposed(whole, lambda _: False), []
-    for other in _other_values(feed):
+def _other_sizes(
+    whole: ModelProto, before: Imposed, feed: Values, usual: Shapes
+) -> Iterator[tuple[Edge, Values]]:
+    """Where other values of the inputs give other sizes, and the whole model accepts them."""
+    original = Imposed(whole, lambda _: False)
+    for edge, other in scaled_feeds(feed):
         with contextlib.suppress(RefusalError):
-            if (shapes := shapes_of(before.run_freely(other))) != usual:
+            if shapes_of(values := before.run_freely(other)) != usual:
                 original.run_freely(other)
-            runs.append(shapes)
-    return runs
+                yield edge, values
 
 
-def _other_values(feed: Values) -> Iterator[Values]:
+def scaled_feeds(feed: Values) -> Iterator[tuple[Edge, Values]]:
+    """The inputs with other values: first the floats, and then the rest."""
     arrays = {name: value for name, value in feed.items() if is_numeric(value)}
     floats = {name: value for name, value in arrays.items() if is_float(value.dtype)}
     others = {name: value for name, value in arrays.items() if name not in floats}
     for values, factors in ((floats, _FLOAT_FACTORS), (others, _INTEGER_FACTORS)):
         for factor in factors if values else ():
-            yield feed | {name: _times(factor, value) for name, value in values.items()}
+            scaled = {name: _times(factor, value) for name, value in values.items()}
+            yield Edge(f"{listed(values)} times {factor}"), feed | scaled
 
 
 def _times(factor: float, value: Array) -> Array:

@@ -78,7 +78,7 @@ def _name_dims(part: ModelProto, dims: Dims) -> None:
 def _samples_of(part: ModelProto, crossed: Crossing) -> list[Sample]:
     reference = Reference(part)
     samples = [replace(reference.sample(fed(part, v)), edge=s.edge) for s, v in crossed.carried]
-    for edge, values in crossed.imposed:
+    for edge, values in crossed.further:
         with contextlib.suppress(RefusalError):
             samples.append(replace(reference.sample(fed(part, values)), edge=edge))
     return samples

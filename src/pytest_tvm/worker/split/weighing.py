@@ -9,16 +9,24 @@ from pytest_tvm.models.gauge import Gauge
 from pytest_tvm.models.graph import all_graphs, constants_of
 from pytest_tvm.models.inference import infer
 from pytest_tvm.models.work import work_by_node
+from pytest_tvm.worker.split.crossing import scaled_feeds
 
 
 def weigh(trial: Trial) -> list[int]:
-    """On the first sample. Inference gives the shapes that no run shows, as those in bodies."""
+    """At the first sample's sizes, with the values that make the most work.
+
+    A drawn speed may leave a speech model one frame to make, and so hide where its work lies.
+    """
     marker.stage("reference")
-    model, sample = trial.model.value, trial.samples[0]
-    inferred = infer(model, sample.shapes).items()
-    shapes = {name: each.shape for name, each in inferred if each.shape is not None}
-    shapes |= {name: list(t.dims) for name, t in constants_of(all_graphs(model.graph)).items()}
-    gauge = Gauge(model)
+    model, first = trial.model.value, trial.samples[0]
+    inferred = infer(model, first.shapes).items()  # for what no run shows, as in a body
+    known = {name: each.shape for name, each in inferred if each.shape is not None}
+    known |= {name: list(t.dims) for name, t in constants_of(all_graphs(model.graph)).items()}
+    gauge, runs = Gauge(model), []
+    feeds = [each.feed for each in trial.samples if each.shapes == first.shapes]
     with contextlib.suppress(RefusalError):
-        shapes |= gauge.shapes(sample.feed, Session(gauge.measuring_model()).run(sample.feed))
-    return work_by_node(model.graph, shapes)
+        session = Session(gauge.measuring_model())
+        for feed in (*feeds, *(feed for _, feed in scaled_feeds(first.feed))):
+            with contextlib.suppress(RefusalError):
+                runs.append(known | gauge.shapes(feed, session.run(feed)))
+    return max((work_by_node(model.graph, shapes) for shapes in runs or [known]), key=sum)
