@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,8 +11,10 @@ from types import SimpleNamespace
 import numpy as np
 import onnxruntime
 import pytest
+import yaml
 from chain_kit import noise
 from harness_kit import BATCHED_RELU, MODELS, ZOOS
+from tvm_copies import FRONTEND, copy_of_tvm
 
 from pytest_tvm.cli import main
 
@@ -57,6 +60,7 @@ def test_no_page_has_examples_that_nothing_runs():
     assert {page for page in PAGES if blocks(page, "python")} == {"own-tests.md", "shipping.md"}
     tested = {
         "README.md",
+        "against.md",
         "devices.md",
         "generating.md",
         "latency.md",
@@ -188,6 +192,35 @@ def test_nightly_runs(project):
         shutil.copytree("tvm-results", name)
     assert main([*merge[1:3], *folders]) == 0
     assert project.statuses("all") == project.statuses()
+
+
+@pytest.mark.slow
+def test_gating_a_pull_request_and_finding_the_commit(lab, tmp_path, monkeypatch):
+    lab.skip_before("0.27", "the edit is to TVM 0.27")
+    checkout, tools = tmp_path / "checkout", tmp_path / "bin"
+    frontend = copy_of_tvm(checkout / "python", {}) / "tvm" / FRONTEND
+    tools.mkdir()
+    (tools / "cmake").symlink_to(shutil.which("true"))  # the wheel's libraries are built
+    monkeypatch.setenv("PATH", f"{tools}:{Path(sys.executable).parent}", prepend=":")
+    monkeypatch.setenv("BASE", "v0.26.0")
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary"))
+
+    def shell(script):
+        script = script.replace("/tmp/repro", str(tmp_path / "repro"))
+        script = script.replace("PYTHONPATH=python", "PYTHONPATH=python:$PYTHONPATH")
+        script = script.replace("generate=9000", "generate=6 --tvm-generate-ops=Sigmoid")
+        return subprocess.run(["sh", "-c", script], cwd=checkout, capture_output=True, text=True)
+
+    commit = "git -c user.name=a -c user.email=a@example.com commit -qa --allow-empty -m"
+    shell(f"git init && git add . && {commit} release && git tag v0.26.0 && {commit} before")
+    frontend.write_text(frontend.read_text().replace("relax.op.sigmoid(", "relax.op.tanh("))
+    shell(f"{commit} culprit && {commit} after")
+
+    steps = yaml.safe_load(blocks("against.md", "yaml")[0])
+    assert [shell(step["run"]).returncode for step in steps] == [0, 1, 0]
+    assert "Sigmoid" in (tmp_path / "summary").read_text(encoding="utf-8")
+    bisected = shell(blocks("against.md", "sh")[1].replace("range-import-error", "sigmoid"))
+    assert "    culprit" in bisected.stdout.partition("is the first bad commit")[2]
 
 
 def test_the_walk_through(project, lab):
