@@ -6,6 +6,8 @@ from pytest_tvm.core.latency import KernelShare, Latency
 from pytest_tvm.core.result import (
     Culprit,
     Difference,
+    Fault,
+    OtherBuild,
     Reduction,
     Remedy,
     Report,
@@ -14,6 +16,7 @@ from pytest_tvm.core.result import (
     Status,
     WrongValue,
 )
+from pytest_tvm.report.against import held_to_other_build
 from pytest_tvm.reproducer.record import FILE_NAME, GraphNode, GraphOutline, Original, Record
 
 ENVIRONMENT = {"tvm": "0.27.0", "onnx": "1.20.0", "onnxruntime": "1.24.1", "python": "3.12.3"}
@@ -173,6 +176,23 @@ def nightly(results):
         unsupported("zoo/yolo.onnx", "Loop", "RoiAlign", baseline="known"),
         unsupported("zoo/ssd.onnx", "Loop", opset=10, baseline="known"),
         gone=["zoo/removed.onnx::opset13-static"],
+    )
+
+
+def comparison():
+    """A run with --tvm-against, in which a generated graph broke and a model was mended."""
+
+    def beside(result, status, message="", op=None):
+        there = OtherBuild(Status(status), message, op)
+        return held_to_other_build(msgspec.structs.replace(result, other_build=there), None)
+
+    known = [Fault(status=Status.UNSUPPORTED, baseline="known")]
+    return report(
+        beside(mismatch("generated::seed0-000001"), "passed"),
+        beside(case("zoo/mended.onnx"), "import-error", "no shape", "Range"),
+        beside(unsupported("zoo/both.onnx", "Loop", findings=known), "unsupported"),
+        case("zoo/same.onnx", "unchanged"),
+        runs=[Run(environment=ENVIRONMENT, against=ENVIRONMENT | {"tvm": "0.26.0"})],
     )
 
 

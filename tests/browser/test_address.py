@@ -21,7 +21,7 @@ def state(page):
 def test_back_undoes_each_step_and_reload_changes_nothing(nightly):
     steps = [
         lambda: nightly.locator("#find").press_sequentially("n onnx"),
-        lambda: nightly.select_option("#verdict", "failing"),
+        lambda: nightly.select_option("#verdict", "passing after a rewrite"),
         lambda: nightly.check("[name=news]"),
         lambda: nightly.select_option("#status", "mismatch"),
         lambda: nightly.click("#grid [data-status=mismatch]"),

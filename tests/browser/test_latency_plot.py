@@ -13,7 +13,7 @@ def test_bars_follow_the_ratios_and_hundreds_of_models_fit_the_window(show, widt
     page.set_viewport_size({"width": width, "height": 700})
     assert page.locator(".plots > li:visible").count() == 12
     bars = page.locator(".plots > li").first.locator("rect")
-    reference, default, own = (bars.nth(n).bounding_box()["width"] for n in range(3))
+    default, reference, own = (bars.nth(n).bounding_box()["width"] for n in range(3))
     assert default > 80
     assert (default / reference, own / reference) == pytest.approx((40, 10), rel=0.02)
     assert page.evaluate("document.documentElement.scrollWidth") <= width

@@ -1,7 +1,7 @@
 import pytest
 import sample_reports as sample
 
-from pytest_tvm.core.result import Difference, WrongValue
+from pytest_tvm.core.result import Difference, Remedy, WrongValue
 
 IS_UNCOVERED = """element => {
   const { left, right, top, bottom } = element.getBoundingClientRect();
@@ -66,6 +66,19 @@ def test_numbers_stay_on_one_line(show):
     for width in (320, 360, 390):
         page.set_viewport_size({"width": width, "height": 600})
         assert page.eval_on_selector("body", BROKEN_NUMBERS) == []
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_a_long_command_stays_in_its_box(show):
+    command = f"pytest-tvm adapt zoo/{'long_name_' * 20}.onnx -o out.onnx"
+    page = show(sample.report(sample.mismatch(remedies=[Remedy("f", True, command, "f", command)])))
+    page.click("#grid button")
+    for width in (390, 1280):
+        page.set_viewport_size({"width": width, "height": 600})
+        overflows = page.get_by_text(command).evaluate_all(
+            "boxes => boxes.map(box => box.scrollWidth > box.clientWidth)"
+        )
+        assert set(overflows) == {False}
         assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 

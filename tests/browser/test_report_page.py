@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import sample_reports as sample
 
-from pytest_tvm.core.result import Run
+from pytest_tvm.core.result import Fault, Run, Status
 
 
 def shown_models(page):
@@ -43,6 +43,27 @@ def test_what_broke_and_why_is_on_the_first_screen(nightly):
 def test_find_searches_the_grid_and_the_details(nightly, text, models):
     nightly.get_by_role("searchbox").fill(text)
     assert shown_models(nightly) == models
+
+
+def test_find_knows_every_operator_and_says_when_nothing_matches(show):
+    page = show(sample.report(sample.case("a", operators=["Erf"]), sample.mismatch("b")))
+    page.fill("#find", "erf")
+    assert shown_models(page) == ["a"]
+    assert not page.get_by_text("No case matches").is_visible()
+    page.fill("#find", "erfc")
+    assert page.get_by_text("No case matches").is_visible()
+    page.click("text=Clear the filters")
+    assert (shown_models(page), page.locator("#find:focus").input_value()) == (["b", "a"], "")
+    assert page.inner_text("#matches") == "2 of 2 cases"
+
+
+def test_the_status_filter_finds_a_later_fault(show):
+    faults = [Fault(status=Status.MISMATCH, cause="a"), Fault(status=Status.CRASH, cause="b")]
+    both, one = sample.mismatch("both", findings=faults), sample.mismatch("one")
+    page = show(sample.report(both, one))
+    assert "crash" in page.locator("#status option").all_inner_texts()
+    page.select_option("#status", "crash")
+    assert shown_models(page) == ["both"]
 
 
 def test_every_word_in_a_row_finds_it(nightly):
@@ -107,6 +128,7 @@ def test_the_keyboard_reaches_a_case_and_then_its_cause(nightly):
     press(nightly, *["ArrowDown"] * 4, "Enter")
     assert "zoo/ssd.onnx" in nightly.inner_text("dialog")
     press(nightly, "Escape")
+    nightly.wait_for_url(lambda url: "case=" not in url)
     assert focused(nightly) == "unsupported known"
     press(nightly, "Enter", "Tab", "Enter")
     assert not nightly.is_visible("dialog")
@@ -164,7 +186,7 @@ def test_the_culprit_of_a_tall_graph_is_in_sight(show, tmp_path):
 
 
 def test_statuses_differ_by_more_than_colour(show):
-    statuses = ("passed", "crash", "invalid-model", "skipped")
+    statuses = ("passed", "crash", "invalid-model", "skipped", "unchanged")
     page = show(sample.report(*(sample.case(status, status) for status in statuses)))
     signs = page.eval_on_selector_all(
         "#grid button", "chips => chips.map(chip => getComputedStyle(chip, '::before').content)"

@@ -36,15 +36,39 @@ def test_each_pass_is_timed_even_with_a_shared_build_or_a_cache(project):
         result = project.run(*options, MEASURE, "-k", "net or opset18")
         result.assert_outcomes(passed=2, failed=1)
         failed, *passed = project.cases().values()
-        assert failed["latency"] is None
+        assert (failed["latency"], failed["untimed"]) == (None, "only a case that passes is timed")
         assert [case["shared_build"] for case in passed] == [False, True]
         for case in passed:
             times = case["latency"]
             assert not case["cached"]
+            assert case["operators"] == ["MatMul", "Relu"]
             assert times["ratio"] == pytest.approx(times["tvm_ms"] / times["onnxruntime_ms"], 0.01)
             assert times["threads"] == 1
             assert "matmul" in [each["kernel"] for each in times["slowest"]]
             assert 0.9 < sum(each["share"] for each in times["slowest"]) < 1.01
+
+
+def test_slow_kernels_have_their_onnx_nodes_and_generic_code_is_called_so(project):
+    project.add(
+        "net.onnx",
+        """(float[64,96] x, float[96,96] w, float[96,64] v, float[64] b) => (float[64,64] y) {
+          p = MatMul (x, w)  r = Relu (p)  y = Gemm (r, v, b) }""",
+    )
+    result = project.run(MEASURE, "--tvm-pipeline=default", "--tvm-pipeline=fused")
+    plain, fused = (
+        [[(n["op"], n["name"]) for n in each["nodes"]] for each in case["latency"]["slowest"][:2]]
+        for case in project.cases().values()
+    )
+    assert sorted(plain) == [[("Gemm", "y")], [("MatMul", "p")]]
+    assert sorted(fused) == [[("Gemm", "y")], [("MatMul", "p"), ("Relu", "r")]]
+    assert "MatMul &#34;p&#34;" in (project.path / "tvm-results/report.html").read_text("utf-8")
+
+    if not project.cases()[CASE]["latency"]["unused_mcpu"]:
+        pytest.skip("LLVM has no name for this CPU")
+    advice = re.search(r'generic code.*--tvm-target="(.*)"', result.stdout.str())
+    better = project.run(MEASURE, f"--tvm-target={advice[1]}")
+    better.assert_outcomes(passed=1)
+    better.stdout.no_fnmatch_line("*generic code*")
 
 
 def test_a_slowdown_from_its_baseline_to_its_acceptance(project, capsys):

@@ -49,7 +49,7 @@ def test_a_bad_night_is_told_alike_everywhere(project, capsys):
             "new: zoo/broken.onnx::model (invalid-model; it was recorded as passed; *be read)",
             "new: zoo/regressed.onnx::opset18-static (*as passed; *opset went from 17 to 18)",
             "fixed: zoo/fixed.onnx::opset18-static (*as unsupported*opset went from 17 to 18)",
-            "gone: zoo/deleted.onnx::opset17-static *",
+            "gone: zoo/deleted.onnx::opset17-static *file is gone)",
         ],
         consecutive=True,
     )
@@ -60,7 +60,7 @@ def test_a_bad_night_is_told_alike_everywhere(project, capsys):
     for name in ("summary.md", "report.html"):
         rest = (project.path / "tvm-results" / name).read_text(encoding="utf-8")
         rest = re.sub(r"<[^<>]*>", "", rest.partition('id="news"')[2] or rest)
-        for words in [*told, "gone now", "zoo/deleted.onnx"]:
+        for words in [*told, "gone now", "zoo/deleted.onnx", "file is gone"]:
             rest = rest[rest.index(words) :]
 
     capsys.readouterr()

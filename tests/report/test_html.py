@@ -63,6 +63,24 @@ class TestNews:
         assert in_order(news, "Failures", "unet.onnx")
         assert "a.onnx" not in news
 
+    def test_a_comparison_leads_with_what_broke_and_what_was_mended(self, tmp_path):
+        page = render_html(sample.comparison(), tmp_path)
+        assert re.search(r'<section id="(\w+)"', page)[1] == "news"
+        news = text_of(section(page, "news"))
+        assert in_order(
+            news,
+            *("Broke", "Resize", "the other build gives passed", "generated::seed0-000001"),
+            *("Fixed", "import-error in Range is mended", "mended.onnx"),
+        )
+        assert "both.onnx" not in news
+        assert "The other build tvm 0.26.0" in text_of(page)
+        assert "run this case without --tvm-against" in text_of(section(page, "causes"))
+
+    def test_an_unchanged_model_is_neither_passing_nor_unchecked(self, tmp_path):
+        page = render_html(sample.comparison(), tmp_path)
+        [row] = [each for each in section(page, "models").split("<tr") if "same.onnx" in each]
+        assert re.findall(r'class="chip (\w+)"[^>]*>(\w+)', row) == [("same", "unchanged")] * 2
+
     def test_an_interrupted_run_is_flagged(self, tmp_path):
         assert "The run stopped early" in render_html(report(case(), complete=False), tmp_path)
         assert "stopped early" not in render_html(report(case()), tmp_path)

@@ -1,5 +1,7 @@
 """Times in the terminal, the summary, the page and `diff`."""
 
+import re
+
 import pytest
 import sample_reports as sample
 from sample_reports import latency, report, timed
@@ -34,8 +36,30 @@ def test_pipelines_stand_side_by_side_and_a_slower_model_first():
     ]
     assert overview(plots) == [
         "default takes 10.0 times onnxruntime's time (geometric mean, 2 models)",
-        "fused takes 10.0 times onnxruntime's time, and 0.250 times default's",
+        "fused takes 10.0 times onnxruntime's time, and 0.500 times default's, "
+        "which is within the noise",
     ]
+
+
+@pytest.mark.parametrize(
+    ("beside_fused", "verdict"), [(0.0113, "The noise is larger"), (0.0199, "0.750× default")]
+)
+def test_a_cards_times_ratios_and_bars_agree(tmp_path, beside_fused, verdict):
+    cases = [timed("a", "default", 0.0196, 0.0205), timed("a", "fused", 0.0147, beside_fused)]
+    card = views(cases, tmp_path)[2].partition('class="times"')[2].partition("</section>")[0]
+    widths, times, ratios = (
+        list(map(float, re.findall(pattern, card)))
+        for pattern in (r'width="([\d.]+)%', r">([\d.]+) ms<", r"<b>([\d.]+)×</b>")
+    )
+    assert times == [0.0196, 0.0205, 0.0147, beside_fused]
+    assert widths == pytest.approx([100 * each / max(times) for each in times], abs=0.1)
+    assert ratios == pytest.approx([times[0] / times[1], times[2] / times[3]], rel=0.01)
+    assert verdict in card
+
+
+def test_the_page_says_why_nothing_was_timed(tmp_path):
+    page = views([sample.case(untimed="the measurement crashed")], tmp_path)[2]
+    assert "1 case not timed: the measurement crashed" in page
 
 
 def test_other_sizes_get_a_plot_of_their_own():
@@ -53,7 +77,7 @@ def test_every_view_gives_the_times_and_says_what_they_cannot_tell(tmp_path):
     ]
     for text in views(cases, tmp_path):
         assert "4.90 ms, 14.4 times onnxruntime's 0.340 ms" in text
-        assert "conv2d 70%, matmul 30%" in text
+        assert re.search("conv2d 70%.*matmul 30%", text)
         assert "default takes 14.4 times" in text
         assert "cannot tell whether 1 case got slower: the CPU went from A to B" in text
         assert "1 case not timed: the measurement crashed" in text

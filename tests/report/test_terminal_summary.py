@@ -13,7 +13,7 @@ def test_only_news_is_red():
         ("", {}),
         ("baseline: 1 new failure, 1 case no longer checked", {}),
         ("new: zoo/unet.onnx::opset17-static (mismatch; it was passed on TVM 0.27)", {}),
-        ("gone: zoo/c.onnx::x (it passed in the baseline)", {}),
+        ("gone: zoo/c.onnx::x (it passed in the baseline; the zoo no longer has this case)", {}),
     ]
 
 

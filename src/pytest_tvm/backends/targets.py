@@ -51,6 +51,13 @@ def refuse_unknown_cpu(target: Any) -> None:
             )
 
 
+def unused_mcpu(target: Any) -> str:
+    """This machine's `mcpu`, if the target compiles generic code for it."""
+    is_chosen = target.attrs.get("mattr") or str(target.attrs.get("mcpu", "generic")) != "generic"
+    own = str(codegen.llvm_get_system_cpu())
+    return "" if is_chosen or target.kind.name != "llvm" or own == "generic" else own
+
+
 def cpu_triple(target: Any) -> str:
     """What the code for the CPU is compiled for. A GPU target may have a triple of its own."""
     return _triple(target if target.kind.name == "llvm" else target.host)

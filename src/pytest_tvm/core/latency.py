@@ -15,11 +15,18 @@ Positive = Annotated[float, Meta(gt=0, le=1e30)]
 Change = Literal["slower", "faster", "incomparable"]
 
 
+class Node(Struct, frozen=True):
+    op: str
+    name: str
+
+
 class KernelShare(Struct, frozen=True):
     """A kernel's part, 0 to 1, of the time that all kernels take."""
 
     kernel: str
     share: float
+    #: The ONNX nodes that it computes, as far as their values tell.
+    nodes: list[Node] = []
 
 
 class Timing(Struct, frozen=True, kw_only=True):
@@ -46,6 +53,8 @@ class Latency(Struct, frozen=True, kw_only=True):
     #: The CPU on which onnxruntime ran, and its version.
     cpu: str = ""
     onnxruntime: str = ""
+    #: LLVM's name for that CPU, if TVM's code was generic and did not use it.
+    unused_mcpu: str = ""
     #: A digest of the model, its input sizes, its device and its tuning. Empty where a later run
     #: could not repeat the measurement.
     workload: str = ""

@@ -297,7 +297,7 @@ class Result(Struct, frozen=True, kw_only=True):
     latency: Latency | None = None
     #: Why a case that should have been timed was not.
     untimed: str = ""
-    #: The operators that a generated graph holds.
+    #: The operators that the model holds.
     operators: list[str] = []
 
     @property
@@ -367,6 +367,8 @@ class Report(Struct, frozen=True, kw_only=True):
     runs: list[Run] = []
     #: Ids that passed in the baseline and exist no more.
     gone: list[str] = []
+    #: The models of those ids whose files are gone.
+    deleted: list[str] = []
     #: Folders that a merge was given, and that held no results.
     missing: list[str] = []
     generated: GeneratedGraphs | None = None

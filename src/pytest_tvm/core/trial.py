@@ -150,6 +150,8 @@ class Trial:
     rewrite: str = NO_REWRITE
     #: Whether the model is cut from the case's, and so has other outputs than the user knows.
     is_part: bool = False
+    #: Those in the case's file.
+    operators: tuple[str, ...] = ()
 
     @property
     def samples(self) -> list[Sample]:

@@ -52,6 +52,8 @@ class Verdict:
     on_rival: OnRival | None = None
     #: What was examined. None if nothing ran, or many trials did.
     trial: Trial | None = None
+    #: The model's, if it was loaded.
+    operators: tuple[str, ...] = ()
 
     def charging(self, finding: Finding) -> "Verdict":
         status, message = finding.status, finding.message

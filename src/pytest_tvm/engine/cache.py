@@ -55,6 +55,7 @@ class _Pass(Struct):
     notes: list[str]
     checked: float
     passes: PassCounts
+    operators: tuple[str, ...]
 
 
 class _Reading(Struct):
@@ -131,7 +132,9 @@ class PassCache:
         with contextlib.suppress(OSError):
             path.touch()
         verdict = Verdict(Status.PASSED, notes=tuple(entry.notes), shapes=entry.shapes, cached=True)
-        verdict = dataclasses.replace(verdict, checked=entry.checked, passes=entry.passes)
+        verdict = dataclasses.replace(
+            verdict, checked=entry.checked, passes=entry.passes, operators=entry.operators
+        )
         return verdict, entry.environment
 
     def put(
@@ -145,10 +148,8 @@ class PassCache:
         if not self._intact.get(name):
             self._write(self._folder / "files" / name, digests)
             self._intact[name] = True
-        notes = list(verdict.notes)
-        entry = _Pass(
-            key, name, environment, verdict.shapes, notes, verdict.checked, verdict.passes
-        )
+        facts = list(verdict.notes), verdict.checked, verdict.passes, verdict.operators
+        entry = _Pass(key, name, environment, verdict.shapes, *facts)
         self._write(self._folder / "passes" / key, entry)
 
     def close(self) -> None:

@@ -33,7 +33,7 @@ from pytest_tvm.core.verdict import NoVerdictError, Verdict
 from pytest_tvm.engine import results
 from pytest_tvm.engine.ahead import Ahead
 from pytest_tvm.engine.cache import PassCache, is_cacheable
-from pytest_tvm.engine.latency import Timer
+from pytest_tvm.engine.latency import Timer, without_time
 from pytest_tvm.engine.trials import Trials
 from pytest_tvm.isolation.client import WorkerDiedError
 from pytest_tvm.isolation.machine import usable_memory
@@ -240,6 +240,8 @@ class Engine:
                 raise
             except Exception as error:
                 return results.broken(result, traceback_of(error))
+        if case.measure:
+            result = without_time(result, case)
         if (first := verdict.finding) is None:
             return result
         explanation = checked.explanation
@@ -321,7 +323,8 @@ class Engine:
                 f"the model was rewritten with {case.rewrite}, so its nodes may not be the file's"
             )
             verdict = verdict.noting(note)
-        return replace(verdict, seconds=preparing | verdict.seconds, trial=trial)
+        seconds = preparing | verdict.seconds
+        return replace(verdict, seconds=seconds, trial=trial, operators=trial.operators)
 
     def _begin(self, checked: Checked, first: Finding, known: Known | None) -> "Explanation":
         model = checked.model

@@ -152,6 +152,16 @@ class Timer:
         return caveats
 
 
+def without_time(result: Result, case: Case) -> Result:
+    """Says why a case that was to be timed never came to that."""
+    if case.is_example or not case.wants.timing or result.status is Status.UNCHANGED:
+        return result
+    reason = "only a case that passes is timed"
+    if result.status.is_green:
+        reason = "an explored case has no one set of inputs"
+    return structs.replace(result, untimed=reason)
+
+
 def _failed(result: Result, finding: Finding) -> Result:
     """A script runs a model once, so this fault has its cause at once, and no reproducer."""
     status, cause = finding.status, f"measure-{finding.status}"

@@ -51,7 +51,7 @@ def result_of(
         model_inputs={name: str(each) for name, each in inputs.items()},
         differences=list(finding.differences[:MOST_DIFFERENCES]) if finding else [],
         log=verdict.log,
-        operators=list(case.operators),
+        operators=list(case.operators or verdict.operators),
         provisional=model.has_changed(),
         closer_look=_took_a_closer_look(verdict),
         checked=round(verdict.checked, 4)

@@ -74,6 +74,10 @@ def called_functions(model: ModelProto, graph: GraphProto) -> list[onnx.Function
     return [function for function in model.functions if function in called]
 
 
+def operators_of(model: ModelProto) -> tuple[str, ...]:
+    return tuple(sorted({node.op_type for node in all_nodes(model.graph)}))
+
+
 def count_nodes(model: ModelProto) -> int:
     return sum(1 for _ in all_nodes(model.graph))
 

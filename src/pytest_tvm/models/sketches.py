@@ -6,7 +6,7 @@ a wrong element still moves one of them.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,6 +77,19 @@ def unmatched(wanted: Mapping[str, Sketch], seen: Iterable[Sketch]) -> set[str]:
         else:  # of equal values, any may be the one that is missing
             missing |= {name, *(owners[place] for place in places)}
     return missing
+
+
+def places_of(wanted: Mapping[str, Sketch], seen: Sequence[Sketch]) -> dict[str, list[int]]:
+    """Where each is among `seen`. Those that are nowhere are left out."""
+    places = defaultdict(list)
+    for place, each in enumerate(seen):
+        places[each.kind].append(place)
+    tables = {kind: np.stack([seen[at].sums for at in own]) for kind, own in places.items()}
+    return {
+        name: [places[each.kind][row] for row in rows]
+        for name, each in wanted.items()
+        if (rows := _rows_like(each, tables.get(each.kind)))
+    }
 
 
 def has_stray(kind: tuple[str, int], wanted: Mapping[str, Sketch], seen: Iterable[Sketch]) -> bool:

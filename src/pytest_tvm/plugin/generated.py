@@ -140,7 +140,7 @@ class Graphs:
 
     def _draw(self, number: int, case: Case, operators: frozenset[str]) -> _Drawn:
         from pytest_tvm import generating  # a collection does not need it
-        from pytest_tvm.models.graph import all_nodes
+        from pytest_tvm.models.graph import operators_of
 
         path = self._harness.out.scratch / f"generated-{os.getpid()}" / f"{number}.onnx"
         file = ModelFile(case.label, path, ())
@@ -160,7 +160,7 @@ class Graphs:
             "path": path,
             "feeds": drawn.feeds,
             "shape_mode": "dynamic" if signature.is_symbolic and may_be_dynamic else "static",
-            "operators": tuple(sorted({node.op_type for node in all_nodes(drawn.model.graph)})),
+            "operators": operators_of(drawn.model),
         }
         return _Drawn(Model(file, signature, len(data)), fields, drawn.lead)
 

@@ -258,8 +258,9 @@ class Recorder:
         baseline = None if self._options.against else self._baseline
         gone = self._following(baseline).gone(tvm, cases) if baseline else []
         head = self._new_report(complete=complete)
+        deleted = baseline.deleted(gone) if baseline else []
         whole = msgspec.structs.replace(
-            head, cases=cases, gone=gone, generated=self._graphs.total()
+            head, cases=cases, gone=gone, deleted=deleted, generated=self._graphs.total()
         )
         return whole.with_passes_counted()
 

@@ -125,6 +125,10 @@ class Baseline:
         lines = {case_id: self._line(case_id, tvm)[1] for case_id in self._ended(tvm, results)}
         return sorted(i for i, line in lines.items() if line and line.status is Status.PASSED)
 
+    def deleted(self, gone: Iterable[str]) -> list[str]:
+        """The models of those cases that the zoo no longer holds."""
+        return sorted(set(map(_path, gone)) - self._zoo.keys())
+
     def update(self, results: Collection[Result], environment: dict[str, str]) -> bool:
         """Write this run into the file. False if it says nothing new, and was left alone."""
         file, tvm = self._file, environment["tvm"]

@@ -1,6 +1,6 @@
 """Failures grouped by root cause, and missing operators ranked by the models they block."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
@@ -38,7 +38,7 @@ class MissingOperator:
 
     op: str
     models: list[str]
-    #: How many of those models lack no other operator.
+    #: How many of those models have no other fault.
     sole_blocker_of: int
     tvm_versions: list[str]
 
@@ -81,17 +81,36 @@ def best_example(cases: list[Result]) -> Result:
     return min(cases, key=flaws)
 
 
+def culprit_operators(cases: Iterable[Result]) -> list[str]:
+    """The most frequent first. One cause may show in several."""
+    ops = Counter(case.culprit.op for case in cases if case.culprit and case.culprit.op)
+    return [op for op, _ in ops.most_common()]
+
+
 def count_models(cases: Iterable[Result]) -> int:
     return len({case.model for case in cases})
+
+
+def _obstacle(fault: Result) -> Hashable:
+    """What must be mended. A missing operator is one thing, whichever cause it comes under."""
+    op = fault.culprit and fault.culprit.op
+    return op if op and fault.status is Status.UNSUPPORTED else cause_key(fault)
+
+
+def _obstacles_by_model(cases: Iterable[Result]) -> dict[str, set[Hashable]]:
+    found: dict[str, set[Hashable]] = defaultdict(set)
+    for case in cases:
+        found[case.model].update(case.unsupported_ops, map(_obstacle, each_fault(case)))
+    return found
 
 
 def group_by_cause(cases: Iterable[Result]) -> list[Cause]:
     """Causes with news come first, then those whose mending would free the most models."""
     groups: dict[Hashable, list[Result]] = defaultdict(list)
-    blockers: dict[str, set[Hashable]] = defaultdict(set)
-    for fault in (each for case in cases if case.status.is_red for each in each_fault(case)):
+    failing = [case for case in cases if case.status.is_red]
+    obstacles = _obstacles_by_model(failing)
+    for fault in (each for case in failing for each in each_fault(case)):
         groups[cause_key(fault)].append(fault)
-        blockers[fault.model].add(cause_key(fault))
     causes = [
         Cause(
             group,
@@ -99,10 +118,11 @@ def group_by_cause(cases: Iterable[Result]) -> list[Cause]:
             count_models(group),
             is_known=all(case.baseline == "known" for case in group),
             frees=count_models(
-                c for c in group if len(blockers[c.model]) == 1 and not is_generated(c.model)
+                c for c in group if obstacles[c.model] <= own and not is_generated(c.model)
             ),
         )
         for group in groups.values()
+        for own in [set(map(_obstacle, group))]
     ]
     return sorted(
         causes,
@@ -119,15 +139,14 @@ def group_by_cause(cases: Iterable[Result]) -> list[Cause]:
 
 def rank_missing_operators(cases: Iterable[Result]) -> list[MissingOperator]:
     blocked: dict[str, list[Result]] = defaultdict(list)
-    lacked_by: dict[str, set[str]] = defaultdict(set)
-    for case in cases:
-        if case.status is Status.UNSUPPORTED and not is_generated(case.model):
-            for op in case.unsupported_ops:
-                blocked[op].append(case)
-                lacked_by[case.model].add(op)
+    failing = [case for case in cases if case.status.is_red and not is_generated(case.model)]
+    obstacles = _obstacles_by_model(failing)
+    for case in failing:
+        for op in case.unsupported_ops:
+            blocked[op].append(case)
     operators = []
     for op, group in blocked.items():
         models = sorted({case.model for case in group})
-        alone = sum(len(lacked_by[model]) == 1 for model in models)
+        alone = sum(obstacles[model] == {op} for model in models)
         operators.append(MissingOperator(op, models, alone, sorted({case.tvm for case in group})))
     return sorted(operators, key=lambda o: (-len(o.models), -o.sole_blocker_of, o.op))

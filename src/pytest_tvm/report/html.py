@@ -17,6 +17,7 @@ from pytest_tvm.core.text import count, printable, printable_lines, shorten
 from pytest_tvm.report import latency, news
 from pytest_tvm.report.causes import (
     cause_key,
+    culprit_operators,
     each_fault,
     group_by_cause,
     rank_missing_operators,
@@ -45,9 +46,10 @@ VERDICT_TONES = {
 def render_html(report: Report, folder: Path, gaps: Sequence[str] = ()) -> str:
     """The page for `folder`, whose reproducers it shows and links to."""
     page = _environment().get_template("report.html.jinja")
-    own, examples = own_cases(report), [cause.example for cause in generated_causes(report)]
+    own, is_against = own_cases(report), report.against is not None
     grid = build_grid(own, report.gone)
     models = [row.standing for row in grid.rows]
+    statuses = {each.status for case in own for each in each_fault(case)}
     return page.render(
         report=report,
         headline=news.headline(report, gaps),
@@ -58,15 +60,23 @@ def render_html(report: Report, folder: Path, gaps: Sequence[str] = ()) -> str:
         extent=extent(report),
         own_cases=len(own),
         cached=sum(case.cached for case in report.cases),
-        topics=news.gather_news(own),
+        is_against=is_against,
+        other_build=_other_build(report),
+        topics=news.gather_news(report.cases if is_against else own),
+        statuses=[each for each in Status if each in statuses],
         grid=grid,
         verdicts=count_verdicts(models),
         rewritten=[each for each in models if each.workarounds],
         causes=group_by_cause(report.cases),
         operators=rank_missing_operators(report.cases),
-        faulty={case.culprit.op: case for case in reversed(examples) if case.culprit},
+        faulty={
+            op: cause.example
+            for cause in reversed(generated_causes(report))
+            for op in culprit_operators(cause.cases)
+        },
         undecided=[c for c in report.cases if is_generated(c.model) and c.status.is_skip],
         plots=latency.build_plots(report.cases),
+        latency_gaps=latency.gaps(report.cases),
         files=ReproducerFiles(folder),
         several_tvms=news.has_several_tvms(report.cases),
         case_numbers={_identity(case): number for number, case in enumerate(report.cases)},
@@ -89,10 +99,12 @@ def _environment() -> jinja2.Environment:
         breakable=_breakable,
         cause_anchor=_cause_anchor,
         counted=count,
+        culprit_operators=culprit_operators,
         draw=draw,
         figure=figure,
         identity=_identity,
         each_fault=each_fault,
+        kernel=latency.describe_kernel,
         lines=lambda text: escape(printable_lines(text)),
         news_kind=news.news_kind,
         policy_hash=_policy_hash,
@@ -101,6 +113,7 @@ def _environment() -> jinja2.Environment:
         spread_path=_spread_path,
         thousands="{:,}".format,
         tone=_tone,
+        why_gone=news.why_gone,
     )
     environment.globals.update(
         style=Markup(_read("report.css")),
@@ -110,6 +123,12 @@ def _environment() -> jinja2.Environment:
         verdict_tones=VERDICT_TONES,
     )
     return environment
+
+
+def _other_build(report: Report) -> dict[str, str]:
+    """Its TVM, and whatever else differs from the tested build."""
+    found = next((run.against for run in report.runs if run.against), {})
+    return {k: v for k, v in found.items() if k == "tvm" or v != report.environment.get(k)}
 
 
 def _identity(case: Result) -> tuple[str, str]:

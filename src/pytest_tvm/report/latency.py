@@ -1,13 +1,14 @@
 """The timed cases of a report, arranged so that pipelines can be compared."""
 
+import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
-from pytest_tvm.core.latency import Latency, figure
+from pytest_tvm.core.latency import KernelShare, Latency, figure
 from pytest_tvm.core.result import Result, Status
-from pytest_tvm.core.text import count
+from pytest_tvm.core.text import count, quoted, shorten
 
 _DEFAULT = "default"
 _NAMED_KERNELS = 3
@@ -21,8 +22,20 @@ class Bar:
     label: str
     case: Result
     latency: Latency
-    #: Its time over that of the default pipeline, if that ran too.
-    against_default: float | None
+    #: The default pipeline's times, if that ran too.
+    default: Latency | None
+
+    @property
+    def against_default(self) -> float | None:
+        return self.latency.tvm_ms / self.default.tvm_ms if self.default else None
+
+    @property
+    def is_within_noise(self) -> bool:
+        """Whether onnxruntime, which did the same work beside both, differs as much as they do."""
+        if not self.default:
+            return False
+        noise = math.log(self.latency.onnxruntime_ms / self.default.onnxruntime_ms)
+        return 0 < abs(noise) >= abs(math.log(self.latency.tvm_ms / self.default.tvm_ms))
 
 
 @dataclass(frozen=True)
@@ -34,13 +47,10 @@ class Plot:
     details: list[str]
     bars: list[Bar]
 
-    @property
-    def onnxruntime_ms(self) -> float:
-        return statistics.median(bar.latency.onnxruntime_ms for bar in self.bars)
-
-    def percent(self, ratio: float) -> float:
-        """A bar's length. It follows the ratio, which a busy moment moves less than a time."""
-        return round(100 * ratio / max(1, *(bar.latency.ratio for bar in self.bars)), 1)
+    def percent(self, ms: float) -> float:
+        """The length of a bar for that time."""
+        longest = max(max(bar.latency.tvm_ms, bar.latency.onnxruntime_ms) for bar in self.bars)
+        return round(100 * ms / longest, 1)
 
 
 def build_plots(cases: Iterable[Result]) -> list[Plot]:
@@ -62,7 +72,7 @@ def build_plots(cases: Iterable[Result]) -> list[Plot]:
 
 
 def overview(plots: Sequence[Plot]) -> list[str]:
-    """A sentence for each pipeline. An emulator's times are left out."""
+    """A sentence for each pipeline, and one on generic code. An emulator's times are left out."""
     by_pipeline: dict[str, list[Bar]] = defaultdict(list)
     for bar in (bar for plot in plots for bar in plot.bars if bar.case.device != "qemu"):
         by_pipeline[bar.case.pipeline].append(bar)
@@ -72,9 +82,16 @@ def overview(plots: Sequence[Plot]) -> list[str]:
         text = f"{name} takes {_mean([b.latency.ratio for b in bars])} times onnxruntime's time"
         if gains := [bar.against_default for bar in bars if bar.against_default]:
             text += f", and {_mean(gains)} times default's"
+            if all(bar.is_within_noise for bar in bars if bar.default):
+                text += ", which is within the noise"
         models = count(len({bar.case.model for bar in bars}), "model")
         sentences.append(text + (f" (geometric mean, {models})" if len(bars) > 1 else ""))
-    return sentences
+    unused = {bar.latency.unused_mcpu for bars in by_pipeline.values() for bar in bars}
+    return sentences + [
+        "llvm without an mcpu is generic code, while onnxruntime uses all that the CPU can do. "
+        f'For this CPU: --tvm-target="llvm -mcpu={name}"'
+        for name in sorted(filter(None, unused))
+    ]
 
 
 def gaps(cases: Sequence[Result]) -> list[str]:
@@ -94,8 +111,15 @@ def times_of(latency: Latency) -> str:
     )
 
 
-def kernels_of(latency: Latency, most: int = _NAMED_KERNELS) -> str:
-    return ", ".join(f"{each.kernel} {each.share:.0%}" for each in latency.slowest[:most])
+def kernels_of(latency: Latency) -> str:
+    return ", ".join(describe_kernel(each, 1) for each in latency.slowest[:_NAMED_KERNELS])
+
+
+def describe_kernel(kernel: KernelShare, most_nodes: int) -> str:
+    """Such as: conv2d 70% (Conv "stem", Conv "head" and 4 more)."""
+    named = [f"{node.op} {quoted(shorten(node.name, 80))}" for node in kernel.nodes[:most_nodes]]
+    rest = f" and {len(kernel.nodes) - len(named):,} more" if kernel.nodes[most_nodes:] else ""
+    return f"{kernel.kernel} {kernel.share:.0%}" + (f" ({', '.join(named)}{rest})" if named else "")
 
 
 def ranked_lines(plots: Sequence[Plot]) -> list[tuple[str, str]]:
@@ -125,7 +149,7 @@ def _bars(timed: list[tuple[Result, Latency]]) -> list[Bar]:
         case, times = chosen[way]
         default = chosen.get((_DEFAULT, *way[1:])) if way[0] != _DEFAULT else None
         label = ", ".join([way[0], *_distinct(way[1:], [each[1:] for each in ways])])
-        bars.append(Bar(label, case, times, times.ratio / default[1].ratio if default else None))
+        bars.append(Bar(label, case, times, default[1] if default else None))
     return bars
 
 

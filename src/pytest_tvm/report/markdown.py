@@ -13,6 +13,7 @@ from pytest_tvm.report import latency, news
 from pytest_tvm.report.causes import (
     Cause,
     MissingOperator,
+    culprit_operators,
     group_by_cause,
     rank_missing_operators,
 )
@@ -53,7 +54,8 @@ def render_summary(report: Report, gaps: Sequence[str] = ()) -> str:
         blocks.append(listing(topic.stories, lambda story: _story(story, with_tvm), "group"))
     if report.gone:
         blocks.append(f"### {news.GONE_TITLE} ({len(report.gone):,})")
-        blocks.append(listing(report.gone, lambda id_: f"- {_code(id_)}", "case"))
+        gone = [f"- {_code(each)}: {news.why_gone(report, each)}" for each in report.gone]
+        blocks.append(listing(gone, str, "case"))
     if unchecked := unchecked_models(report):
         blocks.append(f"### Models with no checked case ({len(unchecked):,})")
         blocks.append(listing(unchecked, lambda c: f"- {_code(c.model)} is {_outcome(c)}", "model"))
@@ -110,7 +112,7 @@ def _story(story: news.Story, with_tvm: bool) -> str:
     # A command that is cut short would run something else.
     if case.status.is_red and 0 < len(case.rerun) <= LONGEST_TEXT:
         details.append(f"rerun: {_code(case.rerun)}")
-    return "\n  - ".join([f"- {_outcome(case)}", *details])
+    return "\n  - ".join([f"- {_outcome(case, story.cases)}", *details])
 
 
 def _models(models: list[Standing]) -> list[str]:
@@ -155,13 +157,16 @@ def _timed(line: tuple[str, str]) -> str:
 
 def _known_cause(cause: Cause) -> str:
     reach = f"{count(len(cause.cases), 'case')} of {count(cause.models, 'model')}"
-    return f"- {_outcome(cause.example)} ({reach}, such as {_code(cause.example.model)})"
+    return (
+        f"- {_outcome(cause.example, cause.cases)} ({reach}, such as {_code(cause.example.model)})"
+    )
 
 
-def _outcome(case: Result) -> str:
+def _outcome(case: Result, alike: Sequence[Result] = ()) -> str:
+    """`alike` are all the cases that it stands for."""
     text = f"**{case.status}**"
-    if case.culprit and case.culprit.op:
-        text += f" in {_code(case.culprit.op)}"
+    if ops := culprit_operators(alike or [case]):
+        text += f" in {_examples(ops)}"
     if case.culprit and case.culprit.pass_name:
         text += f" at pass {_code(case.culprit.pass_name)}"
     return f"{text}: {_code(case.message)}" if case.message else text

@@ -48,6 +48,7 @@ def merge(target: Path, folders: Sequence[Path]) -> tuple[Report, list[str]]:
             environment=_joined([report.environment for _, report in reports]),
             runs=runs,
             gone=sorted({case_id for _, report in reports for case_id in report.gone}),
+            deleted=sorted({model for _, report in reports for model in report.deleted}),
             missing=list(dict.fromkeys(missing)),
             generated=added_up(runs),
             cases=[cases[key] for key in sorted(cases)],

@@ -153,6 +153,12 @@ def _not_checked(report: Report, models: int) -> str:
     return text + (f"; {count(models, 'model')} with no checked case" if models else "")
 
 
+def why_gone(report: Report, case_id: str) -> str:
+    if case_id.partition("::")[0] in report.deleted:
+        return "its model's file is gone"
+    return "the zoo no longer has this case"
+
+
 def interruption(report: Report, gaps: Sequence[str] = ()) -> str:
     """A warning that cases are missing, or nothing."""
     stopped = sum(not run.complete for run in report.runs)

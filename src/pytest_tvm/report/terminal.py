@@ -7,7 +7,7 @@ from pytest_tvm.core.text import count, printable, printable_lines, quoted, shor
 from pytest_tvm.report import latency
 from pytest_tvm.report.causes import Cause, cause_key
 from pytest_tvm.report.generated import count_causes, generated_causes, own_cases
-from pytest_tvm.report.news import Story, gather_news, headline, pipeline_effects, tally
+from pytest_tvm.report.news import Story, gather_news, headline, pipeline_effects, tally, why_gone
 from pytest_tvm.report.standing import count_verdicts, standings
 
 _LABEL_WIDTH = 14
@@ -191,7 +191,10 @@ def _news(report: Report) -> list[str]:
         for story in topic.stories
         for case in story.cases
     ]
-    lines += [f"gone: {case_id} (it passed in the baseline)" for case_id in report.gone]
+    lines += [
+        f"gone: {each} (it passed in the baseline; {why_gone(report, each)})"
+        for each in report.gone
+    ]
     more = [f"and {len(lines) - _LISTED:,} more"] if len(lines) > _LISTED else []
     label = "baseline" if report.gone or any(case.baseline for case in report.cases) else "news"
     return ["", f"{label}: {headline(report).text}", *lines[:_LISTED], *more]

@@ -5,13 +5,15 @@ import sys
 import time
 from collections.abc import Callable
 
+from msgspec import structs
+
 from pytest_tvm.backends import onnxruntime_session
 from pytest_tvm.backends.builds import Builds
 from pytest_tvm.backends.compiler import Program
 from pytest_tvm.backends.devices.local import local_device
 from pytest_tvm.backends.internals import tvm_threads
 from pytest_tvm.backends.onnxruntime_session import RefusalError, Session
-from pytest_tvm.backends.targets import is_cpu, make_target
+from pytest_tvm.backends.targets import is_cpu, make_target, unused_mcpu
 from pytest_tvm.backends.tvm_error import TvmError
 from pytest_tvm.core.case import Values
 from pytest_tvm.core.cpu import cpu_name
@@ -20,6 +22,7 @@ from pytest_tvm.core.jobs import Measure
 from pytest_tvm.core.latency import KernelShare, Latency
 from pytest_tvm.core.marker import marker
 from pytest_tvm.judging.in_worker.errors import finding_for
+from pytest_tvm.worker.kernel_nodes import nodes_by_kernel
 
 #: Runs a model twice, and gives the seconds of the second run.
 Stopwatch = Callable[[], float]
@@ -46,10 +49,13 @@ def measure(job: Measure, builds: Builds) -> Latency | Finding | str:
                 tvm, ort = _interleave(stopwatches, job.seconds)
             marker.stage("run")
             slowest = _slowest(build.program, sample.feed, runs=1 + int(job.seconds / 4 / tvm))
+        sighted = build.sighted(trial, 0) if slowest else None
     except RefusalError as error:
         return f"an optimised onnxruntime cannot run it: {error}"
     except TvmError as raised:
         return finding_for(raised.error, trial)
+    marker.stage("reference")
+    nodes = nodes_by_kernel(trial.model.value, sample, sighted) if sighted else {}
     module = build.source.transformed
     tuning = module.script() if trial.toolchain.steps.tunes and module is not None else ""
     target = make_target(trial.toolchain)
@@ -60,8 +66,9 @@ def measure(job: Measure, builds: Builds) -> Latency | Finding | str:
         onnxruntime_ms=_rounded(1000 * ort),
         ratio=_rounded(tvm / ort),
         threads=job.threads,
-        slowest=slowest,
+        slowest=[structs.replace(each, nodes=nodes.get(each.kernel, [])) for each in slowest],
         cpu=cpu_name(),
+        unused_mcpu="" if trial.toolchain.place.is_remote else unused_mcpu(target),
         onnxruntime=onnxruntime_session.version(),
         workload=hashlib.sha256(repr((sample.shapes, tuning, gpu)).encode()).hexdigest(),
     )

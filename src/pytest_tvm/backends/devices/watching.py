@@ -44,6 +44,8 @@ class Sighted:
 
     results: list[Sketch]
     constants: list[Sketch]
+    #: For each of the results, the kernel that gave it.
+    kernels: list[str]
 
 
 class Watcher:
@@ -54,14 +56,14 @@ class Watcher:
         self._is_cpu = is_cpu
         self._unwritten: list[Any] = []
         self._addresses: set[int] = set()
-        self.sighted = Sighted([], [])
+        self.sighted = Sighted([], [], [])
 
     def __call__(self, function: Any, name: str, is_before: bool, result: Any, *given: Any) -> int:
         if is_before:
             if self._watch.names_kernels:
                 marker.step(str(name))
         elif is_kernel(name):
-            self._after_kernel(result, given)
+            self._after_kernel(str(name), result, given)
         elif is_allocation(name) and _is_plain(result):
             result.copyfrom(np.full(result.shape, DIRT * self._watch.dirties, str(result.dtype)))
             self._unwritten.append(result)
@@ -79,11 +81,12 @@ class Watcher:
             if mallopt:
                 mallopt(_M_PERTURB, 0)
 
-    def _after_kernel(self, returned: Any, given: tuple[Any, ...]) -> None:
+    def _after_kernel(self, name: str, returned: Any, given: tuple[Any, ...]) -> None:
         results, self._unwritten = [*self._unwritten, *filter(_is_plain, [returned])], []
         if not self._watch.sketches:
             return
         self.sighted.results.extend(sketch(self._array(each)) for each in results)
+        self.sighted.kernels.extend([name] * len(results))
         self._addresses.update(map(_address, results))
         for each in filter(_is_plain, given):
             if (address := _address(each)) not in self._addresses:

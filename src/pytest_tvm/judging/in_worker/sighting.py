@@ -71,7 +71,7 @@ class Watchlist:
 
     def sight(self, sample: Sample, sighted: Sighted | None) -> Sighting:
         """Raises RefusalError if the reference does not give the inner values."""
-        wanted = self._sketches(sample)
+        wanted = self.sketches(sample)
         watched = {name: wanted[name] for name in self.names if name in wanted}
         blank = {name for name, each in watched.items() if not each.has_numbers}
         own = {n: each for n, each in watched.items() if each.kind[1] and self._is_new(n, wanted)}
@@ -113,7 +113,8 @@ class Watchlist:
         read = (each for name in names for each in reads(self._makers[name]))
         return list(dict.fromkeys([*(each for each in read if each in self._makers), *names]))
 
-    def _sketches(self, sample: Sample) -> dict[str, Sketch]:
+    def sketches(self, sample: Sample) -> dict[str, Sketch]:
+        """Of the inputs and the watched values, as the reference gives them."""
         found: dict[str, Sketch] = {}
         batches = list(map(tuple, self.batches(self.names)))
         for batch in batches:

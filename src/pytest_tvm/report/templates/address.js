@@ -6,11 +6,18 @@ function readAddress() {
   return { ...Object.fromEntries(new URLSearchParams(query)), place };
 }
 
-// Each change is a step for Back, but what is typed in one go counts once.
-function writeAddress(changes, isTyping) {
+function hashWith(changes) {
   const { place, ...values } = { ...readAddress(), ...changes };
   const query = new URLSearchParams(Object.entries(values).filter(([, value]) => value));
-  const hash = `#${place}${query.size ? "?" : ""}${query}`;
-  const replaces = hash === location.hash || (isTyping && history.state?.isTyping);
-  history[replaces ? "replaceState" : "pushState"]({ isTyping }, "", hash);
+  return `#${place}${query.size ? "?" : ""}${query}`;
+}
+
+// Each change is a step for Back. Steps of one kind in a row, such as "typing", count once.
+function writeAddress(changes, kind) {
+  const hash = hashWith(changes);
+  if (hash === location.hash || (kind && kind === history.state?.kind)) {
+    history.replaceState(history.state, "", hash);
+  } else {
+    history.pushState({ kind }, "", hash);
+  }
 }

@@ -38,8 +38,9 @@ function searchText(chip) {
 function filterGrid({ find, verdict, status, news }) {
   const words = find.toLowerCase().split(/\s+/).filter(Boolean);
   const isRed = (chip) => chip.matches(".fault, .error");
+  const statusesOf = (chip) => [chip.dataset.status, ...(chip.dataset.behind?.split(" ") ?? [])];
   const isMatch = (chip) =>
-    (!status || (status === "red" ? isRed(chip) : chip.dataset.status === status)) &&
+    (!status || (status === "red" ? isRed(chip) : statusesOf(chip).includes(status))) &&
     (!news || chip.classList.contains("news")) &&
     words.every((word) => searchText(chip).includes(word));
   matchingRows = [];
@@ -56,6 +57,8 @@ function filterGrid({ find, verdict, status, news }) {
     }
   }
   showRows(pageSize);
+  frame.hidden = rows.length > 0 && !matchingRows.length;
+  byId("no-match").hidden = !frame.hidden;
   setTabStop(matchingRows[0]?.matches[0]);
   frame.scrollTo(0, 0);
   // In a wide grid, every match could be out of sight.
@@ -74,7 +77,7 @@ function showRows(limit) {
   const matches = matchingRows.flatMap((row) => row.matches);
   const gone = matches.filter((chip) => chip.dataset.status === "gone").length;
   const isCut = matchingRows.length > limit;
-  byId("matches").value =
+  byId("matches").textContent =
     `${number(matches.length - gone)} of ${grid.dataset.total}` +
     (gone ? `, and ${number(gone)} gone` : "") +
     (isCut ? `; showing ${number(limit)} of ${number(matchingRows.length)} models` : "");

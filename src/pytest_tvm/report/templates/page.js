@@ -4,7 +4,10 @@ const dialog = byId("case");
 const filters = byId("filters");
 const allDetails = [...document.querySelectorAll("template")];
 const NO_CASE = { case: "", tvm: "" };
+// By address: the element through which the reader went on from there.
+const exits = new Map();
 let appliedFilters = null;
+let lastCase = null;
 
 const placeOf = ({ place }) => (place ? byId(place) : null);
 
@@ -13,8 +16,9 @@ function caseOf({ case: id, tvm = "" }) {
   return named.find((details) => details.dataset.tvm === tvm) ?? named[0];
 }
 
-function go(changes, isTyping = false) {
-  writeAddress(changes, isTyping);
+function go(exit, changes, kind) {
+  exits.set(hashWith({}), exit);
+  writeAddress(changes, kind);
   render();
 }
 
@@ -50,17 +54,38 @@ function renderCase(details) {
   const body = byId("case-body");
   body.replaceChildren(details.content.cloneNode(true));
   body.querySelector("h2").id = "case-title";
+  lastCase = details.id.replace("case-", "");
   dialog.showModal();
-  body.scrollTop = 0;
+  body.focus();
+  dialog.scrollTop = 0;
 }
 
-function scrollToPlace() {
+function goToPlace() {
   const place = byId("missing").hidden ? placeOf(readAddress()) : byId("missing");
-  if (place?.matches(".cause")) {
-    place.open = true;
-    place.firstElementChild.focus();
-  }
+  if (place?.matches(".cause")) place.open = true;
+  focusFirstOf([handleOf(place)], { preventScroll: true });
   place?.scrollIntoView();
+}
+
+// A section takes the focus only when it is sent there, so that Tab goes on from it.
+function handleOf(place) {
+  if (place?.matches(".cause")) return place.firstElementChild;
+  if (place?.matches("section, main, #missing")) place.tabIndex = -1;
+  return place;
+}
+
+// What is hidden, gone or behind the dialog refuses the focus.
+function focusFirstOf(elements, options) {
+  elements.find((each) => (each?.focus(options), each === document.activeElement));
+}
+
+// A case that a link opened has no exit to return to, but it has a button somewhere.
+function restoreFocus(options) {
+  const buttons = ["#grid ", ""].map((part) => `${part}[data-case="${lastCase}"]`);
+  const place = placeOf(readAddress()) ?? document.querySelector("main");
+  const ofCase = buttons.flatMap((selector) => [...document.querySelectorAll(selector)]);
+  focusFirstOf([exits.get(hashWith({})), ...ofCase, handleOf(place)], options);
+  if (!dialog.open) lastCase = null;
 }
 
 // In a large graph, the culprit would often start out of sight.
@@ -83,13 +108,21 @@ function showAge(time) {
 
 filters.addEventListener("input", ({ target }) => {
   const value = target.type === "checkbox" && !target.checked ? "" : target.value;
-  go({ ...NO_CASE, [target.name]: value, place: "models" }, target.name === "find");
+  const kind = target.name === "find" ? "typing" : "";
+  go(target, { ...NO_CASE, [target.name]: value, place: "models" }, kind);
 });
 filters.addEventListener("submit", (event) => event.preventDefault());
+filters.addEventListener("reset", () => {
+  go(byId("find"), { find: "", verdict: "", status: "", news: "" });
+  byId("find").focus();
+});
 
 // Esc, Close or a click outside. When `render` closes it, the address names no case to show.
 dialog.addEventListener("close", () => {
-  if (!dialog.open && caseOf(readAddress())) go(NO_CASE);
+  if (dialog.open || !caseOf(readAddress())) return;
+  if (history.state?.kind === "case") return history.back();
+  history.replaceState({}, "", hashWith(NO_CASE));
+  restoreFocus();
 });
 
 document.addEventListener("keydown", (event) => {
@@ -103,18 +136,20 @@ document.addEventListener("click", (event) => {
   const link = event.target.closest("a[href^='#']");
   if (button) {
     const { id, tvm } = detailsOf(button).dataset;
-    go({ case: id, tvm });
+    go(button, { case: id, tvm }, "case");
   } else if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
     event.preventDefault(); // the browser's own jump would drop the filters
-    go({ ...NO_CASE, place: link.hash.slice(1) });
-    scrollToPlace();
+    go(link, { ...NO_CASE, place: link.hash.slice(1) });
+    goToPlace();
   }
 });
 
 window.addEventListener("popstate", () => {
   render();
   // A pasted address has no state. On Back and Forward, the browser restores the scrolling.
-  if (!history.state) scrollToPlace();
+  const settle = history.state ? () => restoreFocus({ preventScroll: true }) : goToPlace;
+  history.replaceState(history.state ?? {}, "");
+  setTimeout(settle); // after the browser's own jump, which moves the focus
 });
 
 for (const cause of document.querySelectorAll(".cause")) {
@@ -122,6 +157,10 @@ for (const cause of document.querySelectorAll(".cause")) {
   if (cause.open) centreCulprit(cause);
 }
 document.querySelectorAll("time").forEach(showAge);
+history.replaceState(history.state ?? {}, "");
 render();
 // Any sooner, and the browser's own jump to the place would take the focus away.
-window.addEventListener("load", scrollToPlace);
+window.addEventListener("load", () => {
+  goToPlace();
+  byId("case-body").focus();
+});

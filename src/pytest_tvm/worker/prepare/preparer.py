@@ -30,7 +30,7 @@ from pytest_tvm.core.trial import (
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.models.compare import compare, is_float, widen
 from pytest_tvm.models.files import file_stamp
-from pytest_tvm.models.graph import all_nodes
+from pytest_tvm.models.graph import all_nodes, operators_of
 from pytest_tvm.models.loading import load_model
 from pytest_tvm.models.operators import operator_of
 from pytest_tvm.models.signature import Signature, signature_of
@@ -88,6 +88,7 @@ class Preparer:
             limits=case.limits,
             tolerance=case.tolerance,
             output_tolerances=case.output_tolerances,
+            operators=operators_of(self._open.model),
         )
 
 
