@@ -84,6 +84,7 @@ def test_a_long_command_stays_in_its_box(show):
 
 def test_a_folded_cause_shows_its_whole_message(phone):
     gist = phone.locator(".cause:not([open]) .gist")
+    assert gist.is_visible()
     assert gist.bounding_box()["width"] > 300
     assert gist.evaluate("gist => gist.scrollWidth <= gist.clientWidth")
 

@@ -76,6 +76,10 @@ class TestNews:
         assert "The other build tvm 0.26.0" in text_of(page)
         assert "run this case without --tvm-against" in text_of(section(page, "causes"))
 
+    def test_a_pipeline_that_never_fired_is_flagged(self, tmp_path):
+        page = render_html(report(case(pipeline="my:pass", pipeline_changed=False)), tmp_path)
+        assert '<p class="warning">pipeline my:pass changed the module in 0 of 1 case' in page
+
     def test_an_unchanged_model_is_neither_passing_nor_unchecked(self, tmp_path):
         page = render_html(sample.comparison(), tmp_path)
         [row] = [each for each in section(page, "models").split("<tr") if "same.onnx" in each]

@@ -6,11 +6,12 @@ import shutil
 import pytest
 from harness_kit import RELEASES, STORED, pinned_results
 from msgspec.structs import replace
-from sample_reports import case
+from sample_reports import case, report
 
 from pytest_tvm.core.result import Remedy
 from pytest_tvm.report.baseline import read_baseline
 from pytest_tvm.report.history import Listing
+from pytest_tvm.report.markdown import render_summary
 from pytest_tvm.report.standing import standing_of
 from pytest_tvm.report.store import read_report
 
@@ -50,6 +51,12 @@ def test_a_workaround_lasts_as_long_as_its_fault(tmp_path, update, night, is_tol
     assert told == (replace(FOLD, recorded=True) if is_told else None)
 
 
+def test_a_baseline_without_any_workaround_says_how_to_get_them():
+    for remedies in ([], [FOLD]):
+        summary = render_summary(report(failure(*remedies, baseline="known")))
+        assert ("An update searches for them" in summary) == (not remedies)
+
+
 def test_a_model_that_moved_is_not_given_the_command_for_its_old_path(tmp_path):
     told = told_after(tmp_path / "b.toml", [failure(FOLD)], failure(model="zoo/moved.onnx"))
     assert (told.how, told.command) == (FOLD.how, "")
@@ -59,11 +66,11 @@ def test_a_model_that_moved_is_not_given_the_command_for_its_old_path(tmp_path):
 def test_an_update_of_a_releases_baseline_adds_only_workarounds(tmp_path, release):
     stored = STORED / release / "exports.toml"
     path = tmp_path / shutil.copy(stored, tmp_path)
-    report = read_report(pinned_results("exports", tmp_path, release))
-    assert read_baseline(path, may_be_missing=False).update(report.cases, report.environment)
+    whole = read_report(pinned_results("exports", tmp_path, release))
+    assert read_baseline(path, may_be_missing=False).update(whole.cases, whole.environment)
     text, added = re.subn(r", works_with = {[^}]*}", "", path.read_text())
     assert text == stored.read_text()
-    assert added == sum(bool(each.workaround) for each in report.cases)
+    assert added == sum(bool(each.workaround) for each in whole.cases)
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ from pytest_tvm.report.generated import extent, generated_causes, own_cases
 from pytest_tvm.report.grid import build_grid
 from pytest_tvm.report.provenance import describe_runs, earliest_start
 from pytest_tvm.report.reproducer_files import ReproducerFiles
-from pytest_tvm.report.standing import ModelVerdict, count_verdicts
+from pytest_tvm.report.standing import ModelVerdict, count_verdicts, workaround_hint
 
 TEMPLATES = Path(__file__).with_name("templates")
 #: Joined into one script, in which each may use what those before it define.
@@ -56,6 +56,8 @@ def render_html(report: Report, folder: Path, gaps: Sequence[str] = ()) -> str:
         interruption=news.interruption(report, gaps),
         provenance=describe_runs(report.runs),
         started=earliest_start(report.runs),
+        effects=news.pipeline_effects(report),
+        workaround_hint=workaround_hint(report),
         tally=news.tally(report),
         extent=extent(report),
         own_cases=len(own),

@@ -20,7 +20,7 @@ from pytest_tvm.report.causes import (
 from pytest_tvm.report.coverage import unchecked_models
 from pytest_tvm.report.generated import extent, own_cases
 from pytest_tvm.report.provenance import describe_runs
-from pytest_tvm.report.standing import ModelVerdict, Standing, standings
+from pytest_tvm.report.standing import ModelVerdict, Standing, standings, workaround_hint
 
 #: GitHub drops a summary over 1 MiB. There are fourteen lists at most, and each gets its own share,
 #: so that a flood of one kind of news cannot push out another.
@@ -60,7 +60,7 @@ def render_summary(report: Report, gaps: Sequence[str] = ()) -> str:
         blocks.append(f"### Models with no checked case ({len(unchecked):,})")
         blocks.append(listing(unchecked, lambda c: f"- {_code(c.model)} is {_outcome(c)}", "model"))
     if not is_comment:
-        blocks += _models(standings(own_cases(report)))
+        blocks += filter(None, [*_models(standings(own_cases(report))), workaround_hint(report)])
     blocks += [f"> **Warning:** {_code(gap)}" for gap in latency.gaps(report.cases)[:MOST_EXAMPLES]]
     if plots := latency.build_plots(report.cases):
         means = [f"- {_code(each)}" for each in latency.overview(plots)[:MOST_EXAMPLES]]

@@ -5,9 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pytest_tvm.core.result import Remedy, Result, Status
+from pytest_tvm.core.result import Remedy, Report, Result, Status
 from pytest_tvm.core.rewrites import NO_REWRITE
 from pytest_tvm.report.causes import cause_key, each_fault
+from pytest_tvm.report.generated import own_cases
 
 
 class ModelVerdict(enum.StrEnum):
@@ -72,6 +73,16 @@ def count_verdicts(models: Iterable[Standing]) -> dict[ModelVerdict, int]:
     return {verdict: counts[verdict] for verdict in ModelVerdict if counts[verdict]}
 
 
+def workaround_hint(report: Report) -> str:
+    """For a baseline that may never have been searched for any, such as one from 0.1.0."""
+    known = [
+        case for case in own_cases(report) if case.baseline == "known" and case.status.is_fault
+    ]
+    if not known or report.against is not None or any(case.remedies for case in known):
+        return ""
+    return "The baseline has no workaround for these failures. An update searches for them."
+
+
 def _verdict(cases: list[Result]) -> ModelVerdict:
     statuses = {case.status for case in cases}
     if any(status.is_red for status in statuses):
@@ -102,4 +113,4 @@ def _workarounds(failing: list[Result], green: list[Result]) -> list[Remedy]:
         found = [case.workaround or rewritten.get(setting(case)) for case in plain or failing]
     if not all(found):
         return []
-    return list({(each.how, each.command): each for each in found if each}.values())
+    return list({(each.name, each.how, each.command): each for each in found if each}.values())

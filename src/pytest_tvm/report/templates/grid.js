@@ -63,7 +63,8 @@ function filterGrid({ find, verdict, status, news }) {
   frame.scrollTo(0, 0);
   // In a wide grid, every match could be out of sight.
   const rightOf = (element) => element.getBoundingClientRect().right;
-  if (tabStop) frame.scrollLeft = rightOf(tabStop) - rightOf(frame) + 24;
+  const isFiltered = words.length || verdict || status || news;
+  if (tabStop && isFiltered) frame.scrollLeft = rightOf(tabStop) - rightOf(frame) + 24;
 }
 
 function showRows(limit) {
