@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from pytest_tvm.core.finding import Part
+from pytest_tvm.core.imported import Kind
 from pytest_tvm.core.result import Culprit, Status
 from pytest_tvm.core.symptom import CODEGEN, Died, Differs, Raised, SharedCode, Symptom
 from pytest_tvm.diagnosis import rules
@@ -34,6 +35,11 @@ def behind(first, kind):
 
 #: rule: (two operators, the evidence with either, how their one cause begins)
 EXAMPLES = {
+    rules.made_up_shape: (
+        "ReduceSum Abs",
+        lambda op: replace(imported(op), culprit=Culprit("Concat"), makes_up_a_shape=True),
+        "concat-gives-a-shape",
+    ),
     rules.in_a_stock_pass: (
         "Add Relu",
         lambda op: wrong(op, stock_pass="CombineParallelMatmul"),
@@ -56,8 +62,8 @@ EXAMPLES = {
         lambda words: imported("Resize", {"ignored_list": ("Resize", "axes")}, words=words),
         "resize-ignores-axes",
     ),
-    rules.shapeless_result: ("ArgMax Add", behind("Slice", "shapeless"), "slice-shapeless"),
-    rules.dim_as_tensor: ("Abs Min", behind("Gather", "dim"), "dim-as-tensor"),
+    rules.shapeless_result: ("ArgMax Add", behind("Slice", Kind.SHAPELESS), "slice-shapeless"),
+    rules.dim_as_tensor: ("Abs Min", behind("Gather", Kind.DIM), "dim-as-tensor"),
     rules.shared_statement: (
         "ReduceMin ReduceSum",
         lambda op: imported(op, shared=SharedCode("Reduce", "assert constant")),

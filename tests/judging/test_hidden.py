@@ -153,7 +153,7 @@ def test_stale_memory_shows_every_time_and_in_the_script(project, lab):
     project.run("--tvm-dim=P=0", "--tvm-shape-modes=dynamic", "--tvm-findings=1")
     [case] = project.cases().values()
     folder = project.path / "tvm-results" / case["reproducer"]
-    assert "ReduceSum returns memory that it never wrote" in (folder / "ISSUE.md").read_text()
+    assert "ReduceSum returns uninitialized memory" in (folder / "ISSUE.md").read_text()
     script = subprocess.run([sys.executable, folder / "repro.py"], capture_output=True, text=True)
     assert (script.returncode, "77." in script.stderr) == (1, True)
 

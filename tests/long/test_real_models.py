@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import onnx
@@ -50,7 +51,7 @@ def test_distilbert_gives_an_issue_about_range(project):
     [case] = run(project, "distilbert", STATIC)
     issue = (project.path / "tvm-results" / case["reproducer"] / "ISSUE.md").read_text()
     assert (case["culprit"]["op"], case["cause"][:6]) == ("Range", "range-")
-    assert issue.startswith("# [Bug] [Relax][ONNX] Range makes Reshape fail")
+    assert re.match(r"# \[Bug\] \[Relax\]\[ONNX\] Range .*makes Reshape fail", issue)
     assert "Save this as `repro.py` and run it." in issue
     assert case["reduction"]["verified"] == "verified"
 

@@ -20,7 +20,7 @@ class Story:
         [self.case] = [case for case in project.cases().values() if name in case["model"]]
         self.folder = project.path / "tvm-results" / self.case["reproducer"]
         self.issue = (self.folder / "ISSUE.md").read_text(encoding="utf-8")
-        self.title = self.issue.partition("\n")[0].removeprefix("# [Bug] [Relax][ONNX] ")
+        self.title = self.issue.partition("\n")[0].partition("[ONNX] ")[2]
         self.notes = "\n".join(self.case["notes"])
 
 
@@ -45,7 +45,7 @@ def line_at(place):
 def test_a_concat_that_gives_a_shape_is_no_limit_of_its_reader(tell):
     story = tell("concat_constants_not_a_limit")
     assert (story.case["culprit"]["op"], story.case["gravity"]) == ("Concat", "error")
-    assert story.title.startswith("Concat makes ReduceLogSum fail to import")
+    assert story.title.startswith("Concat with constant inputs makes ReduceLogSum fail to import")
     assert "Feature request" not in story.issue
     assert any(each.startswith("shapeexpr-import-error") for each in story.case["former_causes"])
     converter, *_, refusal = story.case["findings"][0]["source"]
@@ -84,7 +84,7 @@ def test_bare_compile_is_not_called_right_where_it_is_wrong_too(tell):
 @pytest.mark.slow
 def test_the_node_that_first_declares_a_wrong_shape_is_the_culprit(tell):
     story = tell("nms_blamed_on_add")
-    assert story.title.startswith("NonMaxSuppression declares the wrong shape")
+    assert story.title == "NonMaxSuppression declares the wrong shape"
     assert story.case["reduction"] | {"nodes_before": 0} == {
         "nodes_before": 0,
         "nodes_after": 2,

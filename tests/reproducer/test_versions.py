@@ -24,7 +24,7 @@ def test_the_summary_names_the_last_change(verdicts, ending):
 
 
 def test_a_replay_replaces_its_own_line_in_the_issue(tmp_path, monkeypatch):
-    monkeypatch.setattr(versions, "_python_with", lambda *_: sys.executable)
+    monkeypatch.setattr(versions, "python_with", lambda *_: sys.executable)
     issue = tmp_path / "ISSUE.md"
     issue.write_text("### Environment\n\nmine\n\n### Steps to reproduce\n")
     for code in (0, 1):

@@ -69,8 +69,8 @@ def raised(error: BaseException, model: ModelProto) -> Raised:
 
 def _gist(error: BaseException, statement: str) -> str:
     """The message's first sentence, or what failed if there is none."""
-    check, prose = internals.split_check(internals.with_short_operators(str(error)))
-    sentence = re.split(r"\.\s|\.$|\.(?=[A-Z][a-z]+,)|\n", prose.lstrip(": \n"), maxsplit=1)[0]
+    check, prose = internals.check_and_prose(error)
+    sentence = re.split(r"\.\s|\.$|\.(?=[A-Z][a-z]+,)|\n", prose, maxsplit=1)[0]
     if isinstance(error, LookupError | AttributeError):  # their words say nothing alone
         return f"{type(error).__name__}: {sentence}"
     return sentence.strip() or (f"the check {check} fails" if check else f"{statement} fails")

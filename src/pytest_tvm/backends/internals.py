@@ -51,6 +51,8 @@ _STATED_LIMIT = re.compile(
     r"\b(?:not (?:yet |currently )?support|(?:is|are|currently) unsupported|only\b.*\bsupport"
     r"|support(?:s|ed) only|requires a statically|must be a constant|must be \w+ for relax))"
 )
+#: What is left of "(1 vs. 0)" behind a failed check, and where in the program the VM's check is.
+_NO_PROSE = re.compile(r"^[^():]*\)\s*(?=:)|ErrorContext\(.*?\)\s+(?=[a-z])")
 _FAILED_CHECK = re.compile(r"Check failed: (.*?)(?: is false| \([^()]* vs\. |\s*: )")
 
 
@@ -141,7 +143,7 @@ def types_of_results(module: Any, count: int) -> list[RelaxType]:
     known = [dim for each in module["main"].params for dim in _dims_in(_type_of(each))]
     # TVM declares the type's dims on lines of their own.
     return [
-        RelaxType(_kind_of(each, known), str(each).strip().rpartition("\n")[2])
+        RelaxType(_kind_of(each, known), str(each).strip().rpartition("\n")[2], *_layout_of(each))
         for each in ([result] if count == 1 else result.fields)
     ]
 
@@ -186,6 +188,11 @@ def place_of_legalization(op: str) -> Place | None:
     return None
 
 
+def is_routine(legalization: Place) -> bool:
+    """Whether it is of an operator that converters use all the time, and so seldom at fault."""
+    return Path(legalization.file).stem in ("binary", "unary", "create", "datatype", "search")
+
+
 def places_of(error: BaseException) -> tuple[Place, ...]:
     """The last statement in each kind of an operator's own code, or else in any of TVM's."""
     steps = [(f.f_code, line) for f, line in traceback.walk_tb(error.__traceback__)]
@@ -193,7 +200,11 @@ def places_of(error: BaseException) -> tuple[Place, ...]:
 
     def last_in(folder: str) -> list[Place]:
         inside = [each for each in steps if each[0].co_filename.startswith(folder + os.sep)]
-        return [_place(code.co_filename, line, code.co_qualname) for code, line in inside[-1:]]
+        # A frame that came back through C++ is called "<module>", so the source is asked.
+        return [
+            _place(c.co_filename, line, statements.function_at(c.co_filename, line) or c.co_name)
+            for c, line in inside[-1:]
+        ]
 
     own = [place for folder in _PER_OPERATOR for place in last_in(folder)]
     return tuple(own or last_in(str(_PACKAGE)))
@@ -242,6 +253,12 @@ def split_check(message: str) -> tuple[str, str]:
     return (check[1], message[check.end() :]) if check else ("", message)
 
 
+def check_and_prose(error: BaseException) -> tuple[str, str]:
+    """As `split_check`, with only what is written for a reader."""
+    check, rest = split_check(with_short_operators(str(error)))
+    return check, (_NO_PROSE.sub("", rest) if check else rest).lstrip(": \n")
+
+
 def relax_operator(error: BaseException) -> str | None:
     """The first that the message names."""
     named = re.search(r"\b(?:relax|R)\.([a-z][a-z_.0-9]*)", str(error))
@@ -280,6 +297,15 @@ def _kind_of(kind: Any, known: list[Any]) -> Kind:
         return Kind.SHAPELESS
     is_known = all(any(map(dim.same_as, known)) for dim in _dims_in(kind))
     return Kind.USUAL if is_known and isinstance(shape, relax.ShapeExpr) else Kind.UNSIZED
+
+
+def _layout_of(kind: Any) -> tuple[str | None, tuple[int, ...] | None]:
+    """A tensor's dtype, and its shape if that is all numbers."""
+    if not type(kind).__name__.startswith("Tensor"):
+        return None, None
+    dtype, sizes = getattr(kind.dtype, "dtype", kind.dtype), getattr(kind.shape, "values", None)
+    is_static = sizes is not None and all(isinstance(each, tirx.IntImm) for each in sizes)
+    return str(dtype) if dtype else None, tuple(map(int, sizes or ())) if is_static else None
 
 
 def _dims_in(kind: Any) -> list[Any]:

@@ -26,6 +26,13 @@ _MAX_MAPPED_BYTES = 2**31 - 1
 ort.set_default_logger_severity(4)
 
 
+def contrib_inputs(domain: str, op: str) -> list[str]:
+    """The names of that operator's inputs. Only some builds of onnxruntime list their schemas."""
+    schemas = getattr(ort.capi.onnxruntime_pybind11_state, "get_all_operator_schema", list)()
+    found = [each for each in schemas if (each.domain, each.name) == (domain, op)]
+    return [formal.name for schema in found[:1] for formal in schema.inputs]
+
+
 class RefusalError(Exception):
     """onnxruntime cannot load the model, or rejects the inputs."""
 

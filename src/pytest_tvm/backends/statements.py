@@ -31,12 +31,7 @@ def top_level(file: str) -> list[ast.stmt]:
 
 def skeleton_at(file: str, line: int) -> Skeleton | None:
     """`if k < 0: raise ValueError("bad k")` gives "raise" and "k < 0"."""
-    around: list[ast.stmt] = []
-    inside = top_level(file)
-    while found := next((s for s in inside if s.lineno <= line <= (s.end_lineno or 0)), None):
-        around.append(found)
-        inside = _statements_in(found)
-    if not around:
+    if not (around := _statements_around(file, line)):
         return None
     *outer, statement = around
     guard = ""
@@ -48,6 +43,12 @@ def skeleton_at(file: str, line: int) -> Skeleton | None:
     # Of an `assert`, an `if` or a `for`, only the head counts.
     head = getattr(statement, "test", None) or getattr(statement, "iter", None) or statement
     return Skeleton(_without_names(head), guard)
+
+
+def function_at(file: str, line: int) -> str:
+    """Such as "Resize._impl_v18". Empty if no `def` holds that line."""
+    around = _statements_around(file, line)
+    return ".".join(s.name for s in around if isinstance(s, ast.FunctionDef | ast.ClassDef))
 
 
 def line_of_def(file: str, first: int) -> int:
@@ -70,6 +71,16 @@ def registration_of(name: str, file: str) -> tuple[int, str] | None:
         if any(isinstance(each, ast.Constant) and each.value == name for each in firsts):
             return statement.lineno, function
     return None
+
+
+def _statements_around(file: str, line: int) -> list[ast.stmt]:
+    """The outermost first."""
+    around: list[ast.stmt] = []
+    inside = top_level(file)
+    while found := next((s for s in inside if s.lineno <= line <= (s.end_lineno or 0)), None):
+        around.append(found)
+        inside = _statements_in(found)
+    return around
 
 
 def _statements_in(node: ast.AST) -> list[ast.stmt]:

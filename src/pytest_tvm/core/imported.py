@@ -23,6 +23,9 @@ class RelaxType:
     kind: Kind
     #: As TVM prints it, such as `R.Tensor(dtype="int64", ndim=2)`.
     text: str
+    #: Of a tensor, where TVM knows them. A shape with a symbolic dim counts as unknown.
+    dtype: str | None = None
+    shape: tuple[int, ...] | None = None
 
 
 #: By the value's name in the model, in the order of the nodes.

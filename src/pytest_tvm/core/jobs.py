@@ -271,6 +271,14 @@ class FindSource(FindingJob[Source]):
 
 
 @dataclass(frozen=True)
+class ContribInputs(Job[list[str]]):
+    """What onnxruntime calls the inputs of one of its own operators. Empty if it has no such."""
+
+    domain: str
+    op: str
+
+
+@dataclass(frozen=True)
 class IsDecomposed(FindingJob[bool]):
     """Whether the pass that the plugin adds to every pipeline changes this model."""
 

@@ -8,10 +8,10 @@ from onnx import NodeProto
 from pytest_tvm.core.diagnosis import Diagnosis
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.imported import RelaxType
-from pytest_tvm.core.result import Culprit
+from pytest_tvm.core.result import Culprit, Gravity
 from pytest_tvm.models.cutting import ancestors
 from pytest_tvm.models.graph import reads, writes
-from pytest_tvm.models.oddities import odd_result
+from pytest_tvm.models.oddities import mistyped_result, odd_result
 from pytest_tvm.reproducer.experiments import Experiments
 from pytest_tvm.reproducer.record import Record
 from pytest_tvm.reproducer.suspect import Suspect
@@ -59,6 +59,12 @@ class Facts:
         """Whether the reproducer was seen to pass on the other build."""
         return self.tried.parting is not None and self.tried.parting.status.is_green
 
+    @property
+    def is_request(self) -> bool:
+        """Whether it asks for a feature, and reports no bug."""
+        is_missing = self.diagnosis.gravity in (Gravity.UNSUPPORTED, Gravity.STATED_LIMIT)
+        return is_missing and not self.is_regression
+
     @cached_property
     def suspect(self) -> Suspect | None:
         return Suspect.of(self.finding, self.diagnosis.culprit)
@@ -82,6 +88,12 @@ class Facts:
         graph, types = self.finding.model.graph, self.tried.types
         name = self.suspect and odd_result(graph, self.suspect.node, types)
         return types[name] if name else None
+
+    @cached_property
+    def mistyped(self) -> str | None:
+        """A result of the culprit's that has a wrong type in the imported module already."""
+        it, expected = self.suspect, self.finding.sample.expected
+        return mistyped_result(it.node, self.tried.types, expected) if it else None
 
     @property
     def input_types(self) -> dict[str, RelaxType]:

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import onnx.printer
 from onnx import helper
 
@@ -27,8 +28,9 @@ def graph_text(finding: Finding, *, is_private: bool) -> str | None:
     lines = [f"{short.get(v.name, v.name)}: {declared_type(v)}" for v in fed_inputs(graph)]
     for tensor in graph.initializer:
         value, dtype = small_array(tensor, 8), helper.tensor_dtype_to_np_dtype(tensor.data_type)
-        shown = "" if value is None else f" = {value.tolist()}"
-        lines.append(f"{short.get(tensor.name, tensor.name)}: {dtype}{list(tensor.dims)}{shown}")
+        shown = "…" if value is None else np.array2string(value, separator=", ")
+        name, dims = short.get(tensor.name, tensor.name), ",".join(map(str, tensor.dims))
+        lines.append(f"{name}: {dtype}[{dims}] = {' '.join(shown.split())}")
     for node in graph.node:
         node.ClearField("name")
         for side in (node.input, node.output):

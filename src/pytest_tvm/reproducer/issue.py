@@ -15,11 +15,11 @@ from pytest_tvm.core.text import printable, printable_lines, shorten
 from pytest_tvm.models.graph import opset_of, writes
 from pytest_tvm.models.validity import flaw_in
 from pytest_tvm.reproducer import devices, known_bugs
-from pytest_tvm.reproducer.experiments import has_symbolic_dims
 from pytest_tvm.reproducer.facts import Facts
 from pytest_tvm.reproducer.graph_text import graph_text
 from pytest_tvm.reproducer.specification import specification_of
 from pytest_tvm.reproducer.title import title_of
+from pytest_tvm.reproducer.triggers import has_symbolic_dims
 
 FILE_NAME = "ISSUE.md"
 Paragraphs = Iterator[str]
@@ -111,6 +111,8 @@ def actual(facts: Facts) -> Paragraphs:
     lines += [line for each in finding.differences[:1] for line in each.worst_lines]
     yield "### Actual behavior"
     yield block(shorten(printable_lines("\n".join([*lines, "", finding.log])), 8000))
+    if any(each.error for each in finding.differences):
+        yield "An error is relative to the output's largest expected magnitude, outliers aside."
     yield _bullets([code(shorten(printable(note), 500)) for note in finding.notes[:10]])
 
 
@@ -133,7 +135,7 @@ def regression(facts: Facts) -> Paragraphs:
 
 
 def lost_types(facts: Facts) -> Paragraphs:
-    """Where the culprit only sets up what a later node trips over."""
+    """Where the type of the culprit's result is wrong, or is what a later node trips over."""
     if not (it := facts.suspect):
         return
     op, kind = code(it.node.op_type), facts.odd_type if facts.finding.symptom.raised else None
@@ -141,21 +143,22 @@ def lost_types(facts: Facts) -> Paragraphs:
         yield f"The error is raised in {code(facts.victim.op_type)}, on what comes from {op}."
     if facts.finding.symptom.how == DECLARED_SHAPE:
         kind = facts.tried.types.get(writes(it.node)[0])
-    if kind:
+    if facts.mistyped:
+        text = code(shorten(facts.tried.types[facts.mistyped].text, 300))
+        yield f"The imported module is wrong already: it gives the result of {op} the type {text}."
+    elif kind:
         yield f"The importer gives the result of {op} the type {code(shorten(kind.text, 300))}."
 
 
 def contrasts(facts: Facts) -> Paragraphs:
     """What was changed in the reproducer, and how it went then."""
-    tried, passes = (
-        facts.tried,
-        "compiles" if facts.finding.trial.toolchain.only_compiles else "passes",
-    )
-    if len(tried.triggers) > 1:
+    tried, triggers = facts.tried, facts.tried.triggers.needed
+    passes = "compiles" if facts.finding.trial.toolchain.only_compiles else "passes"
+    if len(triggers) > 1:
         yield f"The same model {passes} after any one of these changes:"
-        yield _bullets([each.change for each in tried.triggers])
-    elif tried.triggers:
-        yield f"The same model {passes} {tried.triggers[0].change}."
+        yield _bullets([each.change for each in triggers])
+    elif triggers:
+        yield f"The same model {passes} {triggers[0].change}."
     if tried.bare and tried.bare.status.is_green:
         yield f"It {passes} without `{ADDED_PASS}`, which the script applies before it compiles."
     elif tried.bare and tried.bare.finding and _is_news(facts, tried.bare.finding):
@@ -170,7 +173,8 @@ def source(facts: Facts) -> Paragraphs:
     lines = [f"{code(op)} is converted in {_at(place)}" for op, place in found.converters.items()]
     lines += [f"the inputs are read in {_at(found.declarations)}"] if found.declarations else []
     lines += [
-        f"{code(op)} is legalized in {_at(place)}" for op, place in found.legalizations.items()
+        f"{code(op)} gets its legalization, {code(place.function)}, at {_line(place)}"
+        for op, place in found.legalizations.items()
     ]
     lines += [f"the error passes through {_at(place)}" for place in found.raised]
     if lines:
@@ -294,4 +298,8 @@ def _bullets(lines: list[str]) -> str:
 
 
 def _at(place: Place) -> str:
-    return f"{code(place.function)}, {code(f'python/tvm/{place.file}:{place.line}')}"
+    return f"{code(place.function)}, {_line(place)}"
+
+
+def _line(place: Place) -> str:
+    return code(f"python/tvm/{place.file}:{place.line}")

@@ -11,8 +11,8 @@ from pytest_tvm.core.diagnosis import Diagnosis
 from pytest_tvm.core.symptom import Differs
 from pytest_tvm.models.cutting import data_dependent
 from pytest_tvm.models.inference import infer
+from pytest_tvm.reproducer.changes import special_places
 from pytest_tvm.reproducer.suspect import Suspect
-from pytest_tvm.reproducer.triggers import special_places
 
 
 class KnownBug(Struct, frozen=True, forbid_unknown_fields=True):

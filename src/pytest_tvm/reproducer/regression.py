@@ -69,7 +69,7 @@ def write_regression_test(finding: Finding, cause: str, model: ModelProto, folde
         and not needs_shapes
         and sample.source == ONNXRUNTIME
         and not _has_wrong_dtype_of_shape(finding)
-        and all(map(_is_plain_array, sample.expected.values())),
+        and all(map(_is_plain_array, (*sample.feed.values(), *sample.expected.values()))),
         ir_version=model.ir_version,
         opset=opset_of(model),
         rtol=f"{max(shares, default=0.0):.2g}",

@@ -29,7 +29,7 @@ from pytest_tvm.reproducer.rendering import render
 from pytest_tvm.zoo.targets import QEMU_TRIPLE, target_config
 
 _TEXT_MODEL_BYTES = 20_000
-_INLINE_CHARACTERS, _INLINE_ELEMENTS = 12_000, 400
+_INLINE_CHARACTERS, _INLINE_ELEMENTS, _INLINE_SEQUENCE_CHARACTERS = 12_000, 400, 4_000
 #: Seconds on top of the limit for starting Python, TVM and onnxruntime.
 _START_UP_SECONDS = 10
 
@@ -150,6 +150,11 @@ def _is_numpy_native(value: Value) -> bool:
 
 
 def array_literal(value: Value) -> str | None:
+    """Python for a tensor or a sequence of them. None if that would be long, or cannot be had."""
+    if isinstance(value, list):
+        literals = list(map(array_literal, value))
+        text = f"[{', '.join(filter(None, literals))}]"
+        return text if all(literals) and len(text) <= _INLINE_SEQUENCE_CHARACTERS else None
     is_simple = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
     if not is_simple or not _is_numpy_native(value) or value.size > _INLINE_ELEMENTS:
         return None

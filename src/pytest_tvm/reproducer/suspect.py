@@ -32,6 +32,8 @@ class Suspect:
     model: ModelProto
     feed: Values
     node: NodeProto
+    #: What onnxruntime calls the inputs, if it is one of its own operators.
+    contrib_inputs: Sequence[str] = ()
 
     @classmethod
     def of(cls, finding: Finding, culprit: Culprit) -> "Suspect | None":
@@ -52,6 +54,12 @@ class Suspect:
             return None
         return onnx.defs.get_schema(self.node.op_type, opset, domain)
 
+    @property
+    def contrib_domain(self) -> str:
+        """Such as "com.microsoft". Empty for an operator of ONNX's, and for a local function."""
+        is_others = not (self.schema or function_of(self.model, self.node))
+        return plain_domain(self.node.domain) if is_others else ""
+
     @cached_property
     def constants(self) -> dict[str, Array]:
         tensors = constants_of(all_graphs(self.model.graph))
@@ -63,22 +71,27 @@ class Suspect:
         """Each one that is given, with its position."""
         return [(position, name) for position, name in enumerate(self.node.input) if name]
 
+    @property
+    def arrays(self) -> dict[str, Array]:
+        """The model's inputs that are tensors, and its small constants."""
+        fed = {name: each for name, each in self.feed.items() if isinstance(each, np.ndarray)}
+        return fed | {name: each for name, each in self.constants.items() if name not in self.feed}
+
     def value(self, name: str) -> Array | None:
-        """Of a constant, or of an input of the model."""
-        value = self.feed.get(name, self.constants.get(name))
-        return value if isinstance(value, np.ndarray) else None
+        return self.arrays.get(name)
 
     def input_name(self, position: int) -> str:
         """As the specification has it."""
-        return _formal(self.schema.inputs if self.schema else [], position)
+        names = [each.name for each in self.schema.inputs] if self.schema else self.contrib_inputs
+        return _formal(names, position)
 
     def output_name(self, position: int) -> str:
-        return _formal(self.schema.outputs if self.schema else [], position)
+        return _formal([each.name for each in self.schema.outputs] if self.schema else [], position)
 
 
 def plain_domain(domain: str) -> str:
     return "" if domain in STANDARD_DOMAINS else domain
 
 
-def _formal(formals: Sequence[onnx.defs.OpSchema.FormalParameter], position: int) -> str:
-    return formals[position].name if position < len(formals) else f"number {position + 1}"
+def _formal(names: Sequence[str], position: int) -> str:
+    return names[position] if position < len(names) else f"number {position + 1}"

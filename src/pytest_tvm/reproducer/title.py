@@ -4,11 +4,12 @@ import re
 
 from pytest_tvm.core.finding import Finding, Part
 from pytest_tvm.core.imported import Kind
-from pytest_tvm.core.result import Gravity, Status
+from pytest_tvm.core.result import Status
 from pytest_tvm.core.symptom import CODEGEN, DECLARED_SHAPE, ONLY_NAN, Differs
-from pytest_tvm.reproducer.experiments import has_symbolic_dims
+from pytest_tvm.models.graph import all_nodes, subgraphs
+from pytest_tvm.reproducer.changes import EMPTY_INPUT, spelled
 from pytest_tvm.reproducer.facts import Facts
-from pytest_tvm.reproducer.triggers import spelled
+from pytest_tvm.reproducer.triggers import SYMBOLIC_DIMS, has_symbolic_dims
 
 _MOST_TRIGGERS, _GIST_CHARACTERS = 3, 100
 _HEADLINES = {
@@ -31,18 +32,19 @@ _MISMATCHES: dict[object, str] = {
 ODDITIES = {
     Kind.SHAPELESS: "has no shape",
     Kind.UNSIZED: "has a size that TVM does not know",
-    Kind.SHAPE: "is a shape and no tensor",
+    Kind.SHAPE: "is a ShapeExpr, not a tensor",
 }
-_NO_TENSORS = {Kind.DIM: "a dim as input", Kind.SHAPE: "a shape as input"}
+_NO_TENSORS = {Kind.DIM: "a dim from Shape as input", Kind.SHAPE: "a shape as input"}
 
 
 def title_of(facts: Facts) -> str:
-    return f"[Bug] [Relax][ONNX] {'Regression: ' * facts.is_regression}{_statement(facts)}"
+    tags = "[Relax][ONNX]" if facts.is_request else "[Bug] [Relax][ONNX]"
+    return f"{tags} {'Regression: ' * facts.is_regression}{_statement(facts)}"
 
 
 def headline(finding: Finding) -> str:
     if finding.is_stale:
-        return "returns memory that it never wrote"
+        return "returns uninitialized memory"
     how = finding.symptom.how
     return _HEADLINES.get(finding.status) or _MISMATCHES.get(how, "gives wrong outputs")
 
@@ -55,24 +57,31 @@ def _statement(facts: Facts) -> str:
         wanted = f"the {subject} operator" if diagnosis.culprit.op else "local functions"
         return f"Feature request: support {wanted}"
     when, gist = _circumstances(facts), _gist(facts)
-    if diagnosis.gravity is Gravity.STATED_LIMIT and gist and not facts.is_regression:
+    if facts.is_request:
         wanted = f"support {subject}{when}" if when else f"lift a limit in {subject}"
-        return f"Feature request: {wanted} ({gist})"
-    what, victim = headline(finding), facts.victim and _plain(facts.victim.op_type)
+        return f"Feature request: {wanted}{f' ({gist})' * bool(gist)}"
+    raised, victim = finding.symptom.raised, facts.victim and _plain(facts.victim.op_type)
+    what = f"{headline(finding)}{_which_output(facts)}{_in_pass(facts)}"
     if victim and diagnosis.raiser:
-        what = f"makes {victim} fail to import"
-    elif victim and finding.symptom.raised:
-        what = f"followed by {victim} {what}"
-    if finding.symptom.raised and facts.odd_type:
-        gist = f"the result of {subject} {ODDITIES[facts.odd_type.kind]}"
-    return f"{subject} {what}{_which_output(facts)}{_in_pass(facts)}{when}{': ' * bool(gist)}{gist}"
+        said = f"{subject}{when} makes {victim} fail to import"
+    elif victim and raised:
+        said = f"{subject}{when}, followed by {victim}, {what}"
+    else:
+        said = f"{subject} {what}{when}"
+    # A lone node's odd result explains only that it is left unlowered. Unique's is odd by nature.
+    if raised and facts.odd_type and (victim or (raised.step == CODEGEN and raised.site)):
+        whose = f"the result of {subject}" if victim else "its result"
+        gist = f"{whose} {ODDITIES[facts.odd_type.kind]}"
+    is_spare = facts.tried.triggers.needed and gist.endswith("…")
+    return f"{said}: {gist}" if gist and not is_spare else said
 
 
 def _subject(facts: Facts) -> str:
     diagnosis, traits = facts.diagnosis, facts.finding.symptom.traits
     if diagnosis.part is Part.NODE:
         modes = f" ({_plain(', '.join(traits))})" if traits else ""
-        return _plain(diagnosis.culprit.op or "A model") + modes
+        domain = facts.suspect.contrib_domain if facts.suspect else ""
+        return _plain(f"{domain}.".lstrip(".") + (diagnosis.culprit.op or "A model")) + modes
     return {
         Part.LOCAL_FUNCTION: "A call to a local function",
         Part.DECLARATION: f"An input declared as {_plain(diagnosis.declared)}",
@@ -97,17 +106,16 @@ def _circumstances(facts: Facts) -> str:
     """The triggers. Where none was found, what sets the node apart at a glance."""
     if facts.diagnosis.part is not Part.NODE:
         return ""
-    finding, it, triggers = facts.finding, facts.suspect, facts.tried.triggers
+    finding, it, triggers = facts.finding, facts.suspect, facts.tried.triggers.needed
     words = [_NO_TENSORS[t.kind] for t in facts.input_types.values() if t.kind in _NO_TENSORS][:1]
     words += [each.what for each in triggers if each.joint == "with"]
     if finding.symptom.how == ONLY_NAN:
         words = [each for each in words if not each.startswith("NaN")]
-    words += ["symbolic dims"] * has_symbolic_dims(finding)
-    words += ["an empty input"] * any(0 in shape for shape in finding.sample.shapes.values())
-    if it and not (words or triggers or finding.symptom.traits or facts.is_private):
-        known = it.schema.attributes if it.schema else {}
-        given = [each for each in it.node.attribute if each.name in known]
-        words = [spelled(each) for each in given if not known[each.name].required][:2]
+    words += [SYMBOLIC_DIMS] * has_symbolic_dims(finding)
+    words += [EMPTY_INPUT] * any(0 in shape for shape in finding.sample.shapes.values())
+    words += _surroundings(facts)
+    if not (words or triggers or finding.symptom.traits or facts.is_private):
+        words = _optional_attributes(facts)[:2]
     parts = [f"with {' and '.join(list(dict.fromkeys(words))[:_MOST_TRIGGERS])}"] * bool(words)
     parts += [f"{each.joint} {each.what}" for each in triggers if each.joint != "with"]
     if it and it.node not in finding.model.graph.node:
@@ -115,9 +123,37 @@ def _circumstances(facts: Facts) -> str:
     return "".join(f" {_plain(part, 120)}" for part in parts)
 
 
+def _optional_attributes(facts: Facts) -> list[str]:
+    """Those that the fault may need, for all that was tried."""
+    it = facts.suspect
+    if not (it and it.schema) or facts.finding.symptom.how == DECLARED_SHAPE:
+        return []
+    optional = {name for name, each in it.schema.attributes.items() if not each.required}
+    given = (spelled(each) for each in it.node.attribute if each.name in optional)
+    return [each for each in given if each not in facts.tried.triggers.needless]
+
+
+def _surroundings(facts: Facts) -> list[str]:
+    """What reducing has left in the node's branches, or the constants that became a shape."""
+    if not (it := facts.suspect):
+        return []
+    if facts.odd_type and facts.odd_type.kind is Kind.SHAPE:
+        return ["constant inputs"] * all(name in it.constants for _, name in it.inputs)
+    inside = (node.op_type for graph in subgraphs(it.node) for node in all_nodes(graph))
+    ops = [op for op in dict.fromkeys(inside) if op not in ("Identity", "Constant")]
+    return [f"{', '.join(ops)} inside"] * (0 < len(ops) <= _MOST_TRIGGERS)
+
+
 def _gist(facts: Facts) -> str:
-    raised = facts.finding.symptom.raised
-    return _plain(raised.gist, _GIST_CHARACTERS) if raised and not facts.is_private else ""
+    """The error in a few words, or what comes in place of the right type."""
+    finding, name = facts.finding, facts.mistyped
+    if facts.is_private:
+        return ""
+    if finding.symptom.raised:
+        return _plain(finding.symptom.raised.gist, _GIST_CHARACTERS)
+    if name and finding.symptom.how == Differs("dtype"):
+        return f"{facts.tried.types[name].dtype}, expected {finding.sample.expected[name].dtype}"
+    return next((each.summary for each in finding.differences if each.kind == "type"), "")
 
 
 def _plain(text: str, limit: int = 80) -> str:

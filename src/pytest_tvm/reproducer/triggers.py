@@ -1,235 +1,127 @@
-"""Small changes to a failing model, each of which takes away one thing that the fault may need."""
+"""The search for what sets a fault off: the changes to its reproducer after which TVM passes."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import contextlib
+import itertools
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-import numpy as np
 import onnx.defs
-from onnx import AttributeProto, ModelProto, NodeProto, helper, numpy_helper
 
-from pytest_tvm.core.case import Values
-from pytest_tvm.core.text import shorten
-from pytest_tvm.models.compare import Array, is_float, widen
-from pytest_tvm.models.cutting import declare
-from pytest_tvm.models.graph import (
-    all_graphs,
-    all_nodes,
-    constants_of,
-    copy_of,
-    fed_inputs,
-    forget_inner_shapes,
-    writes,
-)
+from pytest_tvm.core.finding import Finding
+from pytest_tvm.core.jobs import ContribInputs, Rewrite, Vary
+from pytest_tvm.core.result import Culprit
+from pytest_tvm.core.rewrites import RewriteStep
+from pytest_tvm.core.symptom import DECLARED_SHAPE
+from pytest_tvm.core.trial import Trial
+from pytest_tvm.core.verdict import NoVerdictError
+from pytest_tvm.judging.judge import Judge
+from pytest_tvm.models.graph import opset_of
+from pytest_tvm.models.signature import signature_of
+from pytest_tvm.reproducer import changes
+from pytest_tvm.reproducer.changes import Change, Trigger
 from pytest_tvm.reproducer.suspect import Suspect
 
-_USUAL = np.dtype("float32"), np.dtype("int64")
-_OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
+SYMBOLIC_DIMS = "symbolic dims"
+#: Recent, and one that onnx converts to reliably.
+_LATER_OPSET = 21
+_MOST_TRIES = 20
+
+
+def has_symbolic_dims(finding: Finding) -> bool:
+    return finding.trial.shape_mode == "dynamic" and signature_of(finding.model).is_symbolic
 
 
 @dataclass(frozen=True)
-class Trigger:
-    """Something in a model without which TVM passes it."""
+class Triggers:
+    """What a search has found."""
 
-    #: For a title, as in "float16 data".
-    what: str
-    #: What was tried instead, as in "with float32 in place of float16".
-    change: str
-    #: The word before `what`.
-    joint: str = "with"
+    needed: tuple[Trigger, ...] = ()
+    #: The `what` of those without which it fails just the same.
+    needless: frozenset[str] = frozenset()
 
 
-@dataclass(frozen=True)
-class Change:
-    """The model and its inputs without one trigger."""
+class TriggerSearch:
+    """Changes one thing at a time, and two where another fault stands behind this one."""
 
-    trigger: Trigger
-    model: ModelProto
-    feed: Values
+    def __init__(self, judge: Judge, finding: Finding, scratch: Path, seconds: float) -> None:
+        self._judge = judge
+        self._finding = finding
+        self._trial = replace(finding.trial, is_part=True)
+        self._scratch = scratch
+        self._deadline = time.monotonic() + seconds
+        self._tries = 0
+        self._found: list[Trigger] = []
+        #: The changes after which it fails as before, and those after which it fails otherwise.
+        self._idle: list[Change] = []
+        self._diverting: list[Trigger] = []
 
-
-def attributes(it: Suspect) -> Iterator[Change]:
-    for index, attribute in enumerate(it.node.attribute):
-        name = attribute.name
-        known = it.schema.attributes.get(name) if it.schema else None
-        if name.isascii() and name.isidentifier() and not (known and known.required):
-            model, node = _copy(it)
-            del node.attribute[index]
-            yield Change(Trigger(spelled(attribute), f"without `{name}`"), model, it.feed)
-
-
-def dtypes(it: Suspect) -> Iterator[Change]:
-    """All tensors of one type become float32, or else int64, unless they are settings."""
-    arrays = {
-        name: array for name in (*it.feed, *it.constants) if (array := it.value(name)) is not None
-    }
-    for dtype in dict.fromkeys(each.dtype for each in arrays.values()):
-        for usual in _USUAL if dtype != _USUAL[0] and dtype.kind not in "OSUc" else ():
-            names = [
-                n for n, each in arrays.items() if each.dtype == dtype and _takes(it, n, usual)
-            ]
-            if names and dtype != usual:
-                places = [position for position, name in it.inputs if name in names]
-                which = f"input {it.input_name(places[0])}" if places and places[0] else "data"
-                trigger = Trigger(f"{dtype} {which}", f"with {usual} in place of {dtype}")
-                yield _with_values(it, trigger, {n: arrays[n].astype(usual) for n in names})
-                break
-
-
-def special_values(it: Suspect) -> Iterator[Change]:
-    for position, name in it.inputs:
-        array, formal = it.value(name), it.input_name(position)
-        if array is None:
-            continue
-        for what, places in special_places(array, is_setting=position > 0).items():
-            usual = np.array(int(position == 0 or is_float(array.dtype))).astype(array.dtype)
-            trigger = Trigger(
-                f"{what} in {formal}", f"with {usual} in place of {what} in `{formal}`"
+    def run(self, culprit: Culprit) -> Triggers:
+        finding, it = self._finding, Suspect.of(self._finding, culprit)
+        if has_symbolic_dims(finding):
+            trigger = Trigger(SYMBOLIC_DIMS, "with its dims frozen by `shape_dict`")
+            self._try(trigger, replace(self._trial, shape_mode="static"))
+        # Other values could make a wrong declaration come true by chance.
+        if it is None or finding.symptom.how == DECLARED_SHAPE:
+            return Triggers(tuple(self._found))
+        if it.contrib_domain:
+            names = self._judge.ask(ContribInputs(it.contrib_domain, it.node.op_type))
+            it = replace(it, contrib_inputs=names)
+        if it.schema and not it.schema.domain and _has_changed_since(it.schema):
+            what, change = (
+                f"opset {opset_of(it.model)}",
+                f"after conversion to opset {_LATER_OPSET}",
             )
-            yield _with_values(it, trigger, {name: np.where(places, usual, array)})
+            job = Rewrite(self._trial, self._scratch, RewriteStep("opset", _LATER_OPSET))
+            self._try(Trigger(what, change, joint="at"), job)
+        # The judge has narrowed a wrong node down to the modes that it needs.
+        has_modes = bool(finding.symptom.traits)
+        usual = [each for each in changes.USUAL if not (has_modes and each is changes.attributes)]
+        self._try_each(_changes(it, usual))
+        for further in (self._in_pairs(), _changes(it, changes.LAST_RESORTS)):
+            if not (self._found or has_modes):
+                self._try_each(further)
+        return Triggers(tuple(self._found), frozenset(each.trigger.what for each in self._idle))
+
+    def _in_pairs(self) -> Iterator[Change]:
+        """PRelu on an int64 scalar has two bugs. Only float32 alone changes how it fails."""
+        for trigger, idle in itertools.product(self._diverting, self._idle):
+            for both in _changes(idle.result, changes.USUAL):
+                if both.trigger == trigger and not self._found:
+                    change = f"{trigger.change} and, to avoid another fault, {idle.trigger.change}"
+                    yield Change(replace(trigger, change=change), both.result)
+
+    def _try_each(self, candidates: Iterable[Change]) -> None:
+        for each in candidates:
+            if any(set(found.about) & set(each.trigger.about) for found in self._found):
+                continue
+            job = Vary(self._trial, self._scratch, each.result.model, each.result.feed)
+            if self._finding.shows_in(left := self._try(each.trigger, job)):
+                self._idle.append(each)
+            elif left:
+                self._diverting.append(each.trigger)
+
+    def _try(self, trigger: Trigger, changed: Trial | Vary | Rewrite) -> Finding | None:
+        """Keeps the trigger if TVM passes without it. Otherwise gives how TVM fails, if it does."""
+        if self._tries == _MOST_TRIES or time.monotonic() >= self._deadline:
+            return None
+        self._tries += 1
+        with contextlib.suppress(NoVerdictError):  # the changed model is not valid
+            trial = changed if isinstance(changed, Trial) else self._judge.make(changed)
+            verdict = self._judge.probe(trial)
+            if verdict.status.is_green:
+                self._found.append(trigger)
+            return verdict.finding
+        return None
 
 
-def scalars(it: Suspect) -> Iterator[Change]:
-    for position, name in it.inputs:
-        if (array := it.value(name)) is not None and not array.ndim:
-            formal = it.input_name(position)
-            trigger = Trigger(f"a scalar {formal}", f"with `{formal}` of shape [1], and no scalar")
-            yield _with_values(it, trigger, {name: array.reshape(1)})
+def _changes(it: Suspect, kinds: Iterable[changes.Kind]) -> Iterator[Change]:
+    return (change for kind in kinds for change in kind(it))
 
 
-def settings_as_inputs(it: Suspect) -> Iterator[Change]:
-    """The later inputs of a node become constants: one by one, and then all together."""
-    fed = {
-        n: it.input_name(p) for p, n in it.inputs if p and n in it.feed and it.value(n) is not None
-    }
-    fed.pop(next(iter(it.node.input), ""), None)
-    for names in [*([name] for name in fed), *[list(fed)] * (len(fed) > 1)]:
-        model, _ = _copy(it)
-        kept = [each for each in model.graph.input if each.name not in names]
-        del model.graph.input[:]
-        model.graph.input.extend(kept)
-        model.graph.initializer.extend(numpy_helper.from_array(it.feed[n], n) for n in names)
-        formals = [fed[name] for name in names]
-        change = f"with constant `{'` and `'.join(formals)}`"
-        feed = {name: value for name, value in it.feed.items() if name not in names}
-        yield Change(Trigger(f"non-constant {', '.join(formals)}", change), model, feed)
-
-
-def constant_data(it: Suspect) -> Iterator[Change]:
-    """A converter may work its result out by itself, if its data is a constant."""
-    model, _ = _copy(it)
-    name = next(iter(it.node.input), "")
-    tensor = next((each for each in model.graph.initializer if each.name == name), None)
-    if tensor and name in it.constants:
-        model.graph.initializer.remove(tensor)
-        if all(each.name != name for each in model.graph.input):
-            model.graph.input.append(declare(name, it.constants[name]))
-        values = it.feed | {name: it.constants[name]}
-        feed = {each.name: values[each.name] for each in fed_inputs(model.graph)}
-        change = f"with `{it.input_name(0)}` as an input of the model, and no constant"
-        yield Change(Trigger("constant data", change), model, feed)
-
-
-def further_outputs(it: Suspect) -> Iterator[Change]:
-    further = {name: it.output_name(at) for at, name in enumerate(it.node.output) if at and name}
-    is_optional = it.schema and any(o.option == _OPTIONAL for o in it.schema.outputs)
-    if further and is_optional and it.node in it.model.graph.node:
-        model, node = _copy(it)
-        del node.output[1:]
-        names = [each.name for each in model.graph.output if each.name not in further]
-        del model.graph.output[:]
-        for name in names or node.output:
-            model.graph.output.add(name=name)
-        what = f"the output{'s' * (len(further) > 1)} {', '.join(further.values())}"
-        yield Change(Trigger(what, f"without {what}"), model, it.feed)
-
-
-def optional_inputs(it: Suspect) -> Iterator[Change]:
-    formals = it.schema.inputs if it.schema else []
-    for position, _ in it.inputs[-1:]:
-        if position < len(formals) and formals[position].option == _OPTIONAL:
-            model, node = _copy(it)
-            del node.input[position:]
-            formal = it.input_name(position)
-            yield Change(Trigger(f"the input {formal}", f"without `{formal}`"), model, it.feed)
-
-
-#: Those that say most come first.
-CHANGES: tuple[Callable[[Suspect], Iterator[Change]], ...] = (
-    attributes,
-    dtypes,
-    special_values,
-    further_outputs,
-    settings_as_inputs,
-    constant_data,
-    scalars,
-    optional_inputs,
-)
-
-
-def special_places(array: Array, *, is_setting: bool) -> dict[str, Array]:
-    """Where it holds each kind of special value that it has."""
-    if is_float(array.dtype):
-        found = {"NaN": np.isnan(widen(array)), "infinity": np.isinf(widen(array))}
-    elif array.dtype.kind in "iu":
-        least, largest = np.iinfo(array.dtype).min, np.iinfo(array.dtype).max
-        found = {
-            "the least value": (array == least) & (least < 0 or not is_setting),
-            "the largest value": array == largest,
-            "a negative value": (array < 0) & (array != least) & is_setting,
-        }
-    else:
-        found = {}
-    return {what: places for what, places in found.items() if places.any()}
-
-
-def spelled(attribute: AttributeProto) -> str:
-    """Such as "strides=[2, 2]". Just the name if the value is long, or is no plain one."""
-    match helper.get_attribute_value(attribute):
-        case bytes() as text:
-            value = text.decode(errors="replace")
-        case float() as number:
-            value = f"{number:g}"
-        case int() | [int(), *_] as numbers:
-            value = str(numbers)
-        case _:
-            value = ""
-    return f"{attribute.name}={value}" if 0 < len(value) <= 24 else shorten(attribute.name, 40)
-
-
-def _takes(it: Suspect, name: str, dtype: np.dtype[np.generic]) -> bool:
-    """Whether each node that reads the value could read one of that type."""
-    wanted = "tensor(float)" if dtype == np.float32 else f"tensor({dtype})"
-    for node in all_nodes(it.model.graph):
-        schema = Suspect(it.model, it.feed, node).schema
-        for position in (at for at, each in enumerate(node.input) if each == name):
-            if not schema:  # a contrib operator, which onnxruntime refuses if need be
-                if not is_float(getattr(it.value(name), "dtype", dtype)):
-                    return False
-            elif wanted not in schema.inputs[min(position, len(schema.inputs) - 1)].types:
-                return False
-    return True
-
-
-def _copy(it: Suspect) -> tuple[ModelProto, NodeProto]:
-    """The model without what it declares of its results, and the node in it."""
-    model = copy_of(it.model)
-    model.ir_version = max(model.ir_version, 4)
-    del model.graph.value_info[:]
-    forget_inner_shapes(model)
-    for output in model.graph.output:
-        output.ClearField("type")
-    nodes = zip(all_nodes(it.model.graph), all_nodes(model.graph), strict=True)
-    return model, next(copy for node, copy in nodes if writes(node) == writes(it.node))
-
-
-def _with_values(it: Suspect, trigger: Trigger, values: dict[str, Array]) -> Change:
-    model, _ = _copy(it)
-    for value in (each for each in model.graph.input if each.name in values):
-        array, declared = values[value.name], value.type.tensor_type
-        declared.elem_type = helper.np_dtype_to_tensor_dtype(array.dtype)
-        if declared.HasField("shape") and len(declared.shape.dim) != array.ndim:
-            value.CopyFrom(declare(value.name, array))
-    for name, tensor in constants_of(all_graphs(model.graph)).items():
-        if name in values:
-            tensor.CopyFrom(numpy_helper.from_array(values[name], tensor.name))
-    return Change(trigger, model, {name: values.get(name, old) for name, old in it.feed.items()})
+def _has_changed_since(schema: onnx.defs.OpSchema) -> bool:
+    """In its inputs or attributes. Most versions only add types."""
+    later = onnx.defs.get_schema(schema.name, max(_LATER_OPSET, schema.since_version))
+    forms = (([i.name for i in each.inputs], sorted(each.attributes)) for each in (schema, later))
+    return next(forms) != next(forms) or later.deprecated != schema.deprecated

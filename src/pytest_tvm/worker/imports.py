@@ -26,6 +26,7 @@ from pytest_tvm.models.graph import (
     reads,
     writes,
 )
+from pytest_tvm.models.oddities import mistyped_result
 from pytest_tvm.models.signature import declared_type
 from pytest_tvm.models.weights import is_small
 
@@ -93,7 +94,7 @@ def find_source(job: FindSource) -> Source:
 
 
 def _legalizations(job: FindSource) -> dict[str, Place]:
-    """Of the Relax operators that the culprit adds to the module."""
+    """Of the Relax operators that the culprit adds to the module, unless the import is wrong."""
     small, culprit = job.small, job.culprit
     if small.position.stage == "import" or not is_small(small.model):
         return {}
@@ -107,12 +108,18 @@ def _legalizations(job: FindSource) -> dict[str, Place]:
         return collections.Counter(internals.operators_in(module))
 
     try:
+        if node and mistyped_result(node, _types(small, after), small.sample.expected):
+            return {}
         added = calls(after) - calls(reads(node) if node else [])
     except TvmError:
         return {}
-    places = [(op, place) for op in added if (place := internals.place_of_legalization(op))]
+    raised = small.symptom.raised
+    named_in_error = [f"relax.{raised.site}"] if raised and raised.site else []
     # A converter prepares its inputs first, and does the work last.
-    return dict(places[::-1][:_MOST_PLACES])
+    ops = dict.fromkeys([*named_in_error, *reversed(added)])
+    places = [(op, place) for op in ops if (place := internals.place_of_legalization(op))]
+    places.sort(key=lambda each: each[0] not in named_in_error and internals.is_routine(each[1]))
+    return dict(places[:_MOST_PLACES])
 
 
 def _failing_index(finding: Finding) -> int | None:

@@ -17,6 +17,7 @@ from pytest_tvm.backends.builds import Builds
 from pytest_tvm.backends.devices.linker import linker_for
 from pytest_tvm.backends.devices.remote import KernelDeath
 from pytest_tvm.backends.devices.servers import DeviceFailure, in_use
+from pytest_tvm.backends.onnxruntime_session import contrib_inputs
 from pytest_tvm.core import jobs
 from pytest_tvm.core.device import DeviceError, KernelDiedError
 from pytest_tvm.core.errors import (
@@ -100,6 +101,8 @@ class _Handlers:
                 return imports.relax_types(finding)
             case jobs.FindSource():
                 return imports.find_source(job)
+            case jobs.ContribInputs(domain, op):
+                return contrib_inputs(domain, op)
             case jobs.IsDecomposed(finding):
                 return ir.is_decomposed(finding)
             case jobs.PrintIr():
