@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 from harness_kit import IMPORT_ERROR, MISMATCH, TVM, ZOOS
 
@@ -47,7 +46,7 @@ def test_a_concat_that_gives_a_shape_is_no_limit_of_its_reader(tell):
     assert (story.case["culprit"]["op"], story.case["gravity"]) == ("Concat", "error")
     assert story.title.startswith("Concat with constant inputs makes ReduceLogSum fail to import")
     assert "Feature request" not in story.issue
-    assert any(each.startswith("shapeexpr-import-error") for each in story.case["former_causes"])
+    assert "shapeexpr-import-error-09a61e" in story.case["former_causes"]
     converter, *_, refusal = story.case["findings"][0]["source"]
     assert converter["function"] == "Concat._impl_v13"
     assert ("def _impl_v13" in line_at(converter), "raise" in line_at(refusal)) == (True, True)
@@ -69,6 +68,7 @@ def test_a_case_has_its_own_notes_and_says_whose_reproducer_it_shares(tell):
     story = tell("length_mask", "anchor_grid")
     assert story.case["culprit"]["op"] == "Range"
     assert not re.search("GreaterOrEqual|Where", story.notes)
+    assert len(re.search("needs these together: (.*)", story.notes)[1].split(", ")) <= 5
     assert "its reproducer is cut from zoo/0-length_mask.onnxtxt" in story.notes
 
 
@@ -78,6 +78,7 @@ def test_bare_compile_is_not_called_right_where_it_is_wrong_too(tell):
     assert "is right" not in story.issue + story.notes
     assert "It fails without `DecomposeOpsForInference` too" in story.issue
     assert story.case["culprit"]["pass"] is None
+    assert story.case["cause"] == "batchnormalization-mismatch-3d3eb1"  # as 5c7d92b has it
     assert "running_var" in story.title
 
 
@@ -108,19 +109,17 @@ def test_regression_tests_run_together_and_fail_for_their_own_reason(tell, proje
     assert "dtypes int64, int32 mismatch" in output
 
 
+def is_known_as(cause, fault):
+    """To a baseline that has only that cause."""
+    return Known(fault.status, cause, also=[]).has(fault, [fault])
+
+
 def test_the_node_that_loses_a_size_is_the_culprit_and_its_old_cause_stays_known(lab):
     lab.skip_before("0.27", "earlier releases import it")
-    graph = """(bool[N,1] mask, int64[N,2] sizes, float[1,3] x) => (int64 y) <int64 first = {0}> {
-        row = Gather (sizes, first)  wide = Expand (mask, row)  w = Where (wide, x, x)
-        s = Shape (w)  y = Gather (s, first) }"""
-    feeds = tuple(
-        {"mask": np.ones((n, 1), bool), "sizes": np.array([[n, 3]] * n), "x": np.ones((1, 3), "f")}
-        for n in (2, 5)
-    )
-    fault = lab.locate(graph, shape_mode="dynamic", feeds=feeds).diagnosis.as_fault()
-    assert fault.culprit.op == "Expand"
-    old = Known(fault.status, fault.cause.replace("expand", "where"), also=[])
-    assert old.has(fault, [fault])
+    found = lab.locate(STORIES / "t5_blamed_on_where.onnxtxt", shape_mode="dynamic").diagnosis
+    assert (found.culprit.op, found.raiser) == ("Expand", "Gather")
+    assert is_known_as("where-import-error-b3398e", found.as_fault())  # as 5c7d92b has it
+    assert not is_known_as("range-import-error-b3398e", found.as_fault())
 
 
 def test_titles_name_what_sets_a_fault_off(project):
