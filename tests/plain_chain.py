@@ -79,7 +79,8 @@ def main(original, adapted, *input_files):
         feed = dict(np.load(file))
         values = feed | (in_onnxruntime(sides["before"], feed) if "before" in sides else {})
         got = machine["main"](*(tvm.runtime.tensor(values[i.name]) for i in model.graph.input))
-        values |= {n: v.numpy() for n, v in zip(names, got if names[1:] else [got], strict=True)}
+        for name, value in zip(names, got if names[1:] else [got], strict=True):
+            values[name] = value.numpy() if hasattr(value, "numpy") else np.array(value)
         values |= in_onnxruntime(sides["after"], values) if "after" in sides else {}
         wanted = in_onnxruntime(whole, feed)
         errors.append(max(error_in(right, values[name]) for name, right in wanted.items()))
