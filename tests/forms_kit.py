@@ -439,13 +439,13 @@ def _(d, op):
     return one_node(op, [base, exponent])
 
 
-@family(apply_equivalents, "MaxPool AveragePool Conv")
+@family(apply_equivalents, "MaxPool AveragePool")
 def _(d, op):
     mode, size, stride = d.pick("SAME_LOWER", "SAME_UPPER"), "T", 1
     if op == "MaxPool" and d.maybe(True):
         mode, size, stride = "SAME_LOWER", d.pick(5, 6, 7), d.pick(1, 2)
     kernel = [d.pick(2, 3, 4), d.pick(2, 3)]
-    operands = [d.fed("N", 2, size, 5), d.floats(2, 2, *kernel) if op == "Conv" else None]
+    operands = [d.fed("N", 2, size, 5)]
     return one_node(op, operands, auto_pad=mode, kernel_shape=kernel, strides=[stride, 2])
 
 

@@ -47,11 +47,16 @@ def test_a_conversion_that_changes_the_results_is_refused(lab):
     softmax = "(float[2,3,4] x) => (float[2,3,4] y) { y = Softmax <axis = 1> (x) }"
     verdict = lab.check(softmax, 13, convert_to=11)
     assert verdict.status == "unconvertible"
-    assert "changed the results" in verdict.message
+    assert 'changed the results in onnxruntime, from Softmax "y" on' in verdict.message
 
 
-def test_a_conversion_that_throws_is_unconvertible(lab):
-    assert lab.check(UNSUPPORTED, convert_to=9).status == "unconvertible"
+def test_a_node_without_a_form_at_that_opset_is_named(lab):
+    verdict = lab.check("(float[2,2] x) => (float y) { [det] y = Det (x) }", convert_to=9)
+    assert verdict.status == "unconvertible"
+    assert verdict.message == (
+        'converting opset 18 to 9 failed: Det "det" cannot be converted: '
+        "opset 9 has no such operator."
+    )
 
 
 def test_an_ill_conditioned_model_is_not_blamed(lab):

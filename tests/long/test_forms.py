@@ -21,7 +21,7 @@ from pytest_tvm.rewrites.recurrent import unroll_recurrent
 #: sorts, in which type float16 is added up, and what the mean of no integers is.
 LEFT_TO_TVM = {
     **dict.fromkeys(["MaxPool", "TopK"], "nan"),
-    **dict.fromkeys(["AveragePool", "Conv"], "large: x0 0"),
+    "AveragePool": "large: x0 0",
     "ReduceMean": "N=0",
 }
 

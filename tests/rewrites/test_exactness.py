@@ -16,7 +16,7 @@ from pytest_tvm.rewrites.fused import unfuse_contrib
 from pytest_tvm.rewrites.lowering import NoFormError
 
 #: These hand all their attributes on to the node that takes their place.
-PASS_ON = {"AveragePool", "Conv", "MaxPool", "ReduceMean", "ScatterElements", "TopK"}
+PASS_ON = {"AveragePool", "MaxPool", "ReduceMean", "ScatterElements", "TopK"}
 PASS_ON |= {"ConvInteger", "QLinearConv"}
 
 

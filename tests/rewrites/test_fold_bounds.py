@@ -7,7 +7,7 @@ from harness_kit import proto
 from plain_pairs import faults
 
 from pytest_tvm.models.loading import load_model
-from pytest_tvm.rewrites.fold import folding
+from pytest_tvm.rewrites.fold import branches
 from pytest_tvm.rewrites.fold.folding import fold
 from pytest_tvm.rewrites.function_bodies import expand_function_bodies
 
@@ -48,8 +48,8 @@ def test_a_lifted_branch_is_renamed_in_one_pass(monkeypatch):
         then_branch = t () => (float[N] sum) {{ {steps}
           sum = Loop (twice, yes, v49) <body = b (int64 i, bool go, float[N] v2)
             => (bool on, float[N] next) {{ on = Identity (go)  next = Add (v2, v1) }}> }}> }}""")
-    visits, rename = [], folding._rename_reads
-    monkeypatch.setattr(folding, "_rename_reads", lambda *each: visits.append(rename(*each)))
+    visits, rename = [], branches._rename_reads
+    monkeypatch.setattr(branches, "_rename_reads", lambda *each: visits.append(rename(*each)))
     folded = fold(model)
     assert len(visits) == 53
     assert "If" not in {node.op_type for node in folded.graph.node}

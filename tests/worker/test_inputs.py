@@ -112,3 +112,28 @@ def test_boxes_lie_inside_the_image_and_the_batch():
     assert 0 <= boxes.min() < 8 < boxes.max() < 16
     assert (boxes[:, :2] < boxes[:, 2:]).all()
     assert set(values(graph, "i").tolist()) == {0, 1}
+
+
+MASKED = "r = Range (zero, t, one)  row = Unsqueeze (r, first)  c = Unsqueeze (n, last)"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "name", "steps"),
+    [
+        ("float[B,T,80] x, int64[B] lengths", "", "lengths", 9),
+        ("float[B,4,T] x, int64[B] lengths", "", "lengths", 9),
+        ("float[T,B,4] x, float[2,B,4] state, int32[B] x_len", "", "x_len", 9),
+        ("float[B,T] x, int64[B,U] text, int64[B] x_lens", "", "x_lens", 9),
+        ("float[B,T] x, int64[B,U] text, int64[B] text_lens", "", "text_lens", 6),
+        ("float[B,T] x, int64[B] n, int64 t", f"{MASKED}  m = Less (row, c)", "n", 9),
+        ("float[T,B,1] x, float[1,1,1] w, int32[B] n", 'h = RNN (x, w, w, "", n)', "n", 9),
+    ],
+)
+def test_the_longest_sequence_fills_its_axis_and_the_others_are_shorter(inputs, body, name, steps):
+    constants = "int64 zero = {0}, int64 one = {1}, int64[1] first = {0}, int64[1] last = {1}"
+    usage = Usage(proto(f"({inputs}) => (float[] y) <{constants}> {{ {body}  y = Neg (x) }}"))
+    sizes = {"B": 3, "T": 9, "U": 6}
+    shapes = {n: [sizes.get(d, d) for d in each.dims] for n, each in usage.signature.inputs.items()}
+    longest, *others = make_value(usage, name, shapes, 0, "natural")
+    assert longest == steps
+    assert all(0 < each < steps for each in others)

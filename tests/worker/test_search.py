@@ -1,7 +1,7 @@
 import numpy as np
 import onnx
 import pytest
-from harness_kit import BATCHED_RELU, RELU
+from harness_kit import BATCHED_RELU, RELU, ZOOS
 from onnx import numpy_helper
 
 from pytest_tvm.core.case import InputSetting, ShapeSet
@@ -179,3 +179,30 @@ def test_small_values_that_are_all_lost_do_not_pass(lab, tmp_path):
     assert verdict.status == "inconclusive"
     assert "no correct digit in 1 small value" in verdict.message
     assert lab.check(graph, tolerance=4e-3).status == "passed"
+
+
+WINDOW = ZOOS / "blocked" / "vad_window_inside_if.onnxtxt"
+
+
+def test_a_long_window_and_a_batch_under_two_names_are_found_for_each_branch(lab):
+    verdict = lab.check(WINDOW)
+    assert verdict.status == "passed"
+    (batch, window), state = verdict.shapes["audio"], verdict.shapes["state"]
+    assert (batch, state[1]) == (2, 2)
+    assert window > 64
+    assert {s.feed["sr"] == 16000 for s, _ in verdict.runs} == {True, False}
+
+
+def test_a_refusal_in_a_branch_names_the_input_that_reaches_that_node(lab):
+    message = lab.check(WINDOW, shape_sets=(ShapeSet({"audio[1]": 9}),)).message
+    assert 'for input "audio": Non-zero status code returned while running Pad' in message
+    assert "inputs." not in message
+
+
+def test_a_size_that_only_the_other_branch_takes_is_an_edge(lab):
+    graph = """(float[N] x, int64 rate) => (float[?] y)
+      <int64 wide = {16000}, int64[2] far = {0, 4}> { c = Equal (rate, wide)
+      y = If (c) <then_branch = t () => (float[?] a) { a = Neg (x) },
+                  else_branch = e () => (float[?] b) { b = Pad <mode = "reflect"> (x, far) }> }"""
+    runs = lab.check(graph, shape_mode="dynamic").runs
+    assert [s.feed["rate"] for s, _ in runs if s.shapes["x"] == [1]] == [16000]

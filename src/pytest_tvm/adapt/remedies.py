@@ -97,7 +97,8 @@ class Remedies:
             ]
         if found.frozen is not None:
             lines.append(f"mod = from_onnx(model, shape_dict={shapes!a})")
-        return "\n".join(lines) if all(lines) else ""
+        is_ours = found.trial.replaced is not None and any(step.opset for step in found.steps)
+        return "\n".join(lines) if all(lines) and not is_ours else ""
 
     def _command(self, found: Attempt) -> str:
         """Empty where `adapt` has no file to read, or would not meet this fault."""

@@ -66,7 +66,11 @@ class Attempt:
 
     @property
     def stage(self) -> int:
-        if self.verdict.finding or self.verdict.status is Status.INCONCLUSIVE:
+        finding = self.verdict.finding
+        if finding and (lacked := set(finding.unsupported_ops)):
+            # TVM misses an operator in a branch only when its import gets there.
+            return int(lacked.isdisjoint(node.op_type for node in finding.model.graph.node))
+        if finding or self.verdict.status is Status.INCONCLUSIVE:
             return _STAGES.get(self.verdict.status, len(_STAGES))
         return -1
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, helper
+from onnx import AttributeProto, ModelProto, helper
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
@@ -17,7 +17,7 @@ from pytest_tvm.core.errors import RewriteError, foreign_errors
 from pytest_tvm.core.trial import ONNX_REFERENCE, ONNXRUNTIME, Sample, shapes_of
 from pytest_tvm.models.compare import Array, widen
 from pytest_tvm.models.cutting import Cutter, ancestors
-from pytest_tvm.models.graph import constants_of, frozen, opset_of
+from pytest_tvm.models.graph import all_nodes, constants_of, copy_of, frozen, opset_of
 from pytest_tvm.models.inference import infer
 from pytest_tvm.models.operators import operator_of
 from pytest_tvm.models.opset import restamped
@@ -34,7 +34,7 @@ class Reference:
 
     def __init__(self, model: ModelProto) -> None:
         """Raises RefusalError if onnxruntime refuses the model, and ONNX does too."""
-        self._model = model
+        self._model = model = _with_sorted_top_k(model)
         #: Who computes the outputs, for a person to read.
         self.source = ONNXRUNTIME
         self._run: Callable[[Values], Values]
@@ -84,6 +84,19 @@ class Reference:
                 values |= _without_onnxruntime(*part, RefusalError(error))
         constants = constants_of([graph])
         return {n: values[n] if n in values else array_of(constants[n]) for n in wanted}
+
+
+def _with_sorted_top_k(model: ModelProto) -> ModelProto:
+    """With sorted=0 any order is right. The sorted one alone is the same in every runtime."""
+
+    def flags(of: ModelProto) -> list[AttributeProto]:
+        nodes = (node for node in all_nodes(of.graph) if node.op_type == "TopK")
+        return [a for node in nodes for a in node.attribute if a.name == "sorted" and not a.i]
+
+    if flags(model):
+        for each in flags(model := copy_of(model)):
+            each.i = 1
+    return model
 
 
 class Erf(OpRun):

@@ -28,7 +28,7 @@ class Rewriter:
     @property
     def slow_imports(self) -> list[str]:
         """What is worth importing once, for all later workers."""
-        if self.function.startswith(_OURS):
+        if self.function.startswith(_OURS) and not self.line:  # else it is seldom needed
             return ["onnx_ir.passes.common"]
         return ["onnxslim"] if "onnxslim" in self.line and find_spec("onnxslim") else []
 
@@ -48,7 +48,7 @@ BUILT_IN_REWRITES = {
     ),
     # Spelled with its number, as in "opset17".
     "opset": Rewriter(
-        "pytest_tvm.models.opset:convert",
+        f"{_OURS}.opsets.conversion:to_opset",
         line="model = onnx.version_converter.convert_version(model, {})",
     ),
     # Operators that ONNX defines by a function body.

@@ -8,7 +8,7 @@ import threading
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 
 from pytest_tvm.core.case import Limits, ShapeMode, Shapes, Values
 from pytest_tvm.core.rewrites import NO_REWRITE
@@ -130,6 +130,11 @@ class SampleSet:
     refused: dict[str, Values | None] = field(default_factory=dict)
 
 
+class NodeName(NamedTuple):
+    op: str
+    label: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Trial:
     """A model, its samples, a toolchain and limits. To try a variation, make a new one."""
@@ -148,6 +153,9 @@ class Trial:
     output_tolerances: dict[str, float]
     #: The case's rewrite, if it has changed the model.
     rewrite: str = NO_REWRITE
+    #: The nodes that were written another way for another opset. None where
+    #: `onnx.version_converter` did all the work, or there was none to do.
+    replaced: tuple[NodeName, ...] | None = None
     #: Whether the model is cut from the case's, and so has other outputs than the user knows.
     is_part: bool = False
     #: Those in the case's file.

@@ -316,6 +316,8 @@ class Engine:
             trial = trials.for_case(case)
             preparing = {"reference": time.perf_counter() - began}
             verdict = judge.compare(trial, keep_runs=keep_runs)
+        if trial.replaced:
+            verdict = verdict.noting(results.note_on_replaced(trial.replaced))
         if trial.rewrite != case.rewrite:
             verdict = verdict.noting(f"the rewrite {case.rewrite} changes nothing in this model")
         elif verdict.finding and case.rewrite != NO_REWRITE:

@@ -9,6 +9,8 @@ from pytest_tvm.core.diagnosis import MOST_DIFFERENCES, Diagnosis
 from pytest_tvm.core.errors import OUR_BUG
 from pytest_tvm.core.result import Fault, OtherBuild, Result, Status
 from pytest_tvm.core.rival import OnRival
+from pytest_tvm.core.text import count, listed
+from pytest_tvm.core.trial import NodeName
 from pytest_tvm.core.verdict import Verdict
 from pytest_tvm.zoo.plan import Model
 
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from pytest_tvm.diagnosis.search import Faults
 
 _STAGES = ("import", "compile", "run")
+_NAMED_NODES = 3
 
 
 def result_of(
@@ -57,6 +60,16 @@ def result_of(
         checked=round(verdict.checked, 4)
         * (verdict.status in (Status.PASSED, Status.INCONCLUSIVE)),
     )
+
+
+def note_on_replaced(nodes: tuple[NodeName, ...]) -> str:
+    """Says which nodes an opset conversion wrote another way, by operator."""
+    groups = []
+    for op in dict.fromkeys(node.op for node in nodes):
+        labels = [node.label for node in nodes if node.op == op]
+        more = f" and {len(labels) - _NAMED_NODES:,} more" if labels[_NAMED_NODES:] else ""
+        groups.append(f"{op} {listed(labels[:_NAMED_NODES])}{more}")
+    return f"the opset conversion replaced {count(len(nodes), 'node')}: {'; '.join(groups)}"
 
 
 def with_faults(result: Result, model: Model, faults: "Faults", seconds: float) -> Result:

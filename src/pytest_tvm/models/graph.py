@@ -1,6 +1,7 @@
 """Small questions about ONNX graphs."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -99,9 +100,22 @@ def rename_reads(graph: GraphProto, old: str, new: str) -> None:
         node.input[:] = [new if name == old else name for name in node.input]
 
 
+def fresh_names(graph: GraphProto) -> Callable[[str], str]:
+    """Makes a name from a stem, unlike each other and any that the graph or its bodies have now."""
+    taken, numbers = set[str](), itertools.count()
+    for each in all_graphs(graph):
+        taken.update(own_values(each), (node.name for node in each.node))
+    return lambda stem: next(n for i in numbers if (n := f"{stem}_{i}") not in taken)
+
+
+def own_values(graph: GraphProto) -> set[str]:
+    """The names that the graph itself defines, without those of its bodies."""
+    given = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
+    return given.union(*map(writes, graph.node))
+
+
 def captures(body: GraphProto) -> list[str]:
-    own = {value.name for value in body.input} | {tensor.name for tensor in body.initializer}
-    own.update(name for node in body.node for name in node.output)
+    own = own_values(body)
     used = [name for node in body.node for name in reads(node)] + [v.name for v in body.output]
     return [name for name in used if name not in own]
 

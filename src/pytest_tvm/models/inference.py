@@ -4,10 +4,18 @@ import contextlib
 from typing import NamedTuple
 
 import onnx
-from onnx import ModelProto
+from onnx import GraphProto, ModelProto, TensorProto
 
 from pytest_tvm.core.case import Shapes
-from pytest_tvm.models.graph import all_graphs, forget_inner_shapes, frozen
+from pytest_tvm.models.graph import (
+    all_graphs,
+    captures,
+    constants_of,
+    forget_inner_shapes,
+    frozen,
+    small_array,
+    subgraphs,
+)
 from pytest_tvm.models.weights import weights_as_inputs
 
 
@@ -33,6 +41,7 @@ def infer(model: ModelProto, shapes: Shapes, *, with_declared: bool = False) -> 
         del model.graph.value_info[:]
         for output in model.graph.output:
             output.ClearField("type")
+    _lend_constants(model.graph, {})
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     tensors = {
@@ -46,6 +55,20 @@ def infer(model: ModelProto, shapes: Shapes, *, with_declared: bool = False) -> 
         )
         for name, each in tensors.items()
     }
+
+
+def _lend_constants(graph: GraphProto, outer: dict[str, TensorProto]) -> None:
+    """Copies small constants into the bodies that read them. ONNX looks for axes only there."""
+    bodies = [body for node in graph.node for body in subgraphs(node)]
+    constants = outer | constants_of([graph]) if bodies else {}
+    for body in bodies:
+        lent = {
+            n: constants[n] for n in captures(body) if small_array(constants.get(n)) is not None
+        }
+        _lend_constants(body, lent)
+        for name, tensor in lent.items():
+            body.initializer.append(tensor)
+            body.initializer[-1].name = name
 
 
 def _dim(dim: onnx.TensorShapeProto.Dimension) -> int | str:

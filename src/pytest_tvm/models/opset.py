@@ -1,4 +1,4 @@
-"""Converting a model to another opset."""
+"""ONNX's own conversion of a model to another opset."""
 
 import onnx
 from onnx import ModelProto, helper, version_converter
@@ -9,26 +9,31 @@ from pytest_tvm.models.validity import flaw_in, later_opset_values
 from pytest_tvm.models.weights import put_weights_back, weights_as_inputs
 
 _OLDEST_IN_ONNXRUNTIME, _WIDELY_KNOWN_IR = 7, 10
+#: Adapters add initializers, which IR version 3 would want listed as inputs.
+_IR_WITH_PLAIN_INITIALIZERS = 4
 
 
 def convert(model: ModelProto, opset: int) -> ModelProto:
-    if opset > (newest := onnx.defs.onnx_opset_version()):
-        raise RewriteError(f"onnx knows opsets up to {newest}")
+    """All or nothing. `rewrites.opsets` goes on where this raises RewriteError."""
     hollow = weights_as_inputs(model)
-    # Adapters add initializers, which IR version 3 would want listed as inputs.
-    hollow.ir_version = max(hollow.ir_version, 4)
+    hollow.ir_version = max(hollow.ir_version, _IR_WITH_PLAIN_INITIALIZERS)
     with foreign_errors(RewriteError):
         converted = version_converter.convert_version(hollow, opset)
     put_weights_back(converted, model)
-    needed = helper.find_min_ir_version_for(converted.opset_import, ignore_unknown=True)
-    converted.ir_version = max(converted.ir_version, needed)
-    if opset_of(converted) != opset:
-        raise RewriteError("the model has no standard operators")
-    if flaw := flaw_in(converted):
+    return stamped(converted, opset)
+
+
+def stamped(model: ModelProto, opset: int) -> ModelProto:
+    """Declares the model to be of that opset, in place. Raises RewriteError if it is not."""
+    for each in (each for each in model.opset_import if each.domain in STANDARD_DOMAINS):
+        each.version = opset
+    needed = helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
+    model.ir_version = max(model.ir_version, needed, _IR_WITH_PLAIN_INITIALIZERS)
+    if flaw := flaw_in(model):
         raise RewriteError(f"the result is invalid: {flaw}")
-    for _, flaw in later_opset_values(converted):
+    for _, flaw in later_opset_values(model):
         raise RewriteError(flaw)
-    return converted
+    return model
 
 
 def restamped(model: ModelProto) -> ModelProto:

@@ -49,6 +49,7 @@ class ShapeSpace:
         known = {*self._places, *self._fixed}
         self._derived = [dim for dim in self._places if _is_formula(dim, known)]
         self.free = [dim for dim in self._places if dim not in self._derived]
+        self._lengths = [dim for dim in self.free if not self.is_batch(dim)]
 
     def shapes(self, sizes: Sizes) -> Shapes:
         sizes = {**sizes, **self._fixed}
@@ -107,11 +108,15 @@ class ShapeSpace:
 
     def enlarged(self, sizes: Sizes) -> Iterator[Sizes]:
         """All but the batch doubled, again and again, while the inputs stay modest."""
-        growing = [dim for dim in self.free if not self.is_batch(dim)]
-        for factor in (2**power for power in range(1, 11) if growing):
-            larger = sizes | {dim: sizes[dim] * factor for dim in growing}
+        for factor in (2**power for power in range(1, 11) if self._lengths):
+            larger = sizes | {dim: sizes[dim] * factor for dim in self._lengths}
             if self._is_modest(larger) and self.allows(larger):
                 yield larger
+
+    def lengthened(self, sizes: Sizes) -> Iterator[Sizes]:
+        """One dim at a time, but not the batch, two and then four times as long."""
+        longer = (sizes | {dim: sizes[dim] * by} for by in (2, 4) for dim in self._lengths[:3])
+        return filter(self._is_modest, longer)
 
     def is_batch(self, dim: str) -> bool:
         _, axis, rank = self._places[dim]
@@ -127,7 +132,7 @@ class ShapeSpace:
         distinct = self._distinct(images[0])
         aligned = self._aligned(distinct)
         batch_one = {dim: 1 for dim in self.free if self.is_batch(dim)}
-        yield from (distinct, aligned)
+        yield from (distinct, aligned, distinct | self._as_the_batch(distinct))
         yield from self._with_caches(aligned if len(self.free) > 6 else distinct)
         for image in images:
             sizes = self._aligned(self._distinct(image))
@@ -138,7 +143,10 @@ class ShapeSpace:
         yield dict.fromkeys(self.free, 1)
         for size in (*self._usage.sizes_in_constants(), *_COMMON_SIZES):
             rest = {dim: 2 if self.is_batch(dim) else size for dim in self.free}
-            yield from (rest, rest | batch_one)
+            yield rest
+            # One long window, and all else one batch under several names.
+            yield from (dict.fromkeys(self.free, 2) | {dim: size} for dim in self._lengths[:6])
+            yield rest | batch_one
             yield from (aligned | {dim: size} for dim in self.free[:6])
         # A Flatten or a table of positions allows one size, which no constant need spell out.
         near = [size - 1 for size in self._usage.sizes_in_constants()]
@@ -168,6 +176,13 @@ class ShapeSpace:
                 if name in self._whole or dim in self._fixed:
                     by_axis.setdefault(axis, self._fixed[dim] if isinstance(dim, str) else dim)
         return {dim: by_axis.setdefault(self._places[dim][1], size) for dim, size in sizes.items()}
+
+    def _as_the_batch(self, sizes: Sizes) -> Sizes:
+        """An input's only open dim is often the batch, as in a state of [layers, ?, hidden]."""
+        batch = next((sizes[dim] for dim in self.free if self.is_batch(dim)), None)
+        open_dims = ([dim for dim in dims if isinstance(dim, str)] for dims in self._axes.values())
+        lone = [dims[0] for dims in open_dims if len(dims) == 1 and dims[0] in self.free]
+        return dict.fromkeys(lone, batch) if batch else {}
 
     def _with_caches(self, sizes: Sizes) -> Iterator[Sizes]:
         """A decoder's mask covers the cached steps and the new ones. The cache may be empty."""

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from onnx import ModelProto, NodeProto, TensorProto
@@ -15,6 +16,7 @@ from pytest_tvm.models.graph import (
     all_nodes,
     attributes_of,
     constants_of,
+    reads,
     small_array,
 )
 from pytest_tvm.models.inference import Inferred, infer
@@ -28,6 +30,7 @@ from pytest_tvm.models.signature import Signature, signature_of
 _WHOLE_VECTORS = ("reshape", "split")
 #: Two numbers for each of eight axes, as in Pad.
 _LONGEST_SETTING = 16
+_LENGTH_NAME = re.compile(r"length|lens?(\b|_)", re.IGNORECASE)
 
 
 class _Use(NamedTuple):
@@ -67,7 +70,10 @@ class Usage:
             if kind in kinds:
                 return kinds[kind]
         bounds = [(each.low, each.high) for each in roles if math.isfinite(each.low)]
-        bounds = bounds or self._length_by_name(name, shapes)
+        steps = self._steps_counted_by(name, shapes)
+        if steps is not None and not bounds:
+            bounds = [((steps + 1) // 2, steps + 1)]
+        is_length = steps is not None or any(each.is_length for each in roles)
         low = max((low for low, _ in bounds), default=-math.inf)
         high = min((high for _, high in bounds), default=math.inf)
         if low >= high:
@@ -79,6 +85,7 @@ class Usage:
             low=low,
             high=high,
             nonzero=any(each.nonzero for each in roles),
+            is_length=is_length and bool(shapes[name]),
             counts_from_end=bool(bounded) and all(each.counts_from_end for each in bounded),
         )
 
@@ -158,16 +165,16 @@ class Usage:
         return [size for size in sizes if 1 < size <= 4096][:24]
 
     def inputs_behind(self, message: str) -> list[str]:
-        """The inputs that feed the node named in an onnxruntime error."""
+        """The inputs that feed the first node named in an onnxruntime error."""
         named = re.search(r"running (\w+) node\. Name:'(.*?)'", message)
         nodes = list(all_nodes(self.model.graph))
         wanted = [n for n in nodes if named and (n.op_type, n.name) == named.groups()]
         producers = {name: node for node in nodes for name in node.output}
-        queue, seen = [name for node in wanted for name in node.input], set()
+        queue, seen = [name for node in wanted for name in reads(node)], set()
         while queue:
             if (name := queue.pop()) not in seen:
                 seen.add(name)
-                queue += producers[name].input if name in producers else []
+                queue += reads(producers[name]) if name in producers else []
         return [name for name in self.signature.inputs if name in seen] or [*self.signature.inputs]
 
     def _follow(self, name: str) -> Iterator[_Use]:
@@ -232,14 +239,26 @@ class Usage:
             lambda name: small_array(self._constants.get(name)),
         )
 
-    def _length_by_name(self, name: str, shapes: Shapes) -> list[tuple[float, float]]:
-        """An integer vector called "…length" counts the steps of another input."""
+    def _steps_counted_by(self, name: str, shapes: Shapes) -> int | None:
+        """For an integer vector of lengths, known by its name or use: the size that it pads to."""
         dtype = self.signature.inputs[name].dtype
-        is_count = dtype is not None and dtype.kind in "iu" and len(shapes[name]) <= 1
-        if not is_count or not re.search(r"length|lens?(\b|_)", name.lower()):
-            return []
-        steps = min((shape[1] for shape in shapes.values() if len(shape) > 1), default=0)
-        return [((steps + 1) // 2, steps + 1)] if steps else []
+        if dtype is None or dtype.kind not in "iu" or len(shapes[name]) > 1:
+            return None
+        if not _LENGTH_NAME.search(name):
+            is_batch = any(shape[1:] and shape[:1] == shapes[name] for shape in shapes.values())
+            if not is_batch or not any(map(self._meets_range, self._uses[name])):
+                return None
+        return _padded_size(self.signature, name, shapes)
+
+    def _meets_range(self, use: _Use) -> bool:
+        """As in the mask `arange(steps) < lengths[:, None]`."""
+        return use.node.op_type in COMPARISONS and use.node.input[1 - use.position] in self._ranges
+
+    @cached_property
+    def _ranges(self) -> set[str]:
+        """The values that hold a Range's numbers."""
+        made = [node.output[0] for node in all_nodes(self.model.graph) if node.op_type == "Range"]
+        return {use.node.input[use.position] for name in made for use in self._follow(name)}
 
     def _shape(self, name: str, shapes: Shapes) -> list[int] | None:
         if name in self._constants:
@@ -257,3 +276,18 @@ class Usage:
 
 def _hands_on_truth(node: NodeProto) -> bool:
     return node.op_type in LOGIC or operator_of(node).hands_on == "first"
+
+
+def _padded_size(signature: Signature, lengths: str, shapes: Shapes) -> int | None:
+    """Of the input that is named like the lengths, and of a symbolic axis, where there is one."""
+    own = signature.inputs[lengths].dims or ()
+    stem, axes = _LENGTH_NAME.split(lengths)[0].strip("_"), []
+    for name, shape in shapes.items():
+        dims = signature.inputs[name].dims or tuple(shape)
+        batch = next((i for i, dim in enumerate(dims) if isinstance(dim, str) and dim in own), 0)
+        others = [axis for axis in range(len(shape)) if axis != batch]
+        symbolic = [axis for axis in others if isinstance(dims[axis], str)]
+        if others:
+            is_namesake = bool(stem) and name.startswith(stem)
+            axes.append((not is_namesake, not symbolic, shape[(symbolic or others)[0]]))
+    return min(axes)[-1] if axes else None

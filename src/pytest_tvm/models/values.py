@@ -113,6 +113,8 @@ def _integers(
     low = max(math.ceil(role.low) if math.isfinite(role.low) else usual[0], limits.min)
     high = math.ceil(role.high) if math.isfinite(role.high) else max(usual[1], low + 9)
     high = max(min(high, limits.max + 1), low + 1)
+    if role.is_length:
+        return np.maximum(_lengths(math.prod(shape), high - 1, random), low).reshape(shape)
     if (places := role.distinct_places) and shape and shape[-1] == len(places):
         rows, room = math.prod(shape[:-1]), math.prod(places)
         chosen = random.choice(room, rows, replace=rows > room)
@@ -126,6 +128,13 @@ def _integers(
         return np.apply_along_axis(line, axis, np.empty(shape))
     values = random.integers(low, high, shape)
     return np.where(values == 0, 1, values) if role.nonzero else values
+
+
+def _lengths(count: int, steps: int, random: np.random.Generator) -> Array:
+    """The first fills the axis, and the others are shorter. They fall, as packed sequences must."""
+    half = (steps + 1) // 2
+    shorter = random.integers(half, max(steps, half + 1), count)
+    return np.concatenate([[steps], np.sort(shorter)[::-1]])[:count]
 
 
 def _padding_mask(shape: list[int], random: np.random.Generator) -> Array:

@@ -43,6 +43,7 @@ def render_summary(report: Report, gaps: Sequence[str] = ()) -> str:
     if warning := news.interruption(report, [_code(gap) for gap in gaps]):
         blocks.append(f"> **Incomplete.** {warning}")
     blocks += [_totals(report), describe_runs(report.runs, _code)]
+    blocks += [f"{text}." for text in news.shared_builds(report)]
     for text, has_fired in news.pipeline_effects(report)[:MOST_EXAMPLES]:
         blocks.append(_code(text) if has_fired else f"> **Warning:** {_code(text)}")
 

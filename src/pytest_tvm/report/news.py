@@ -205,6 +205,16 @@ def _pass_effects(report: Report) -> list[tuple[str, bool]]:
     return effects
 
 
+def shared_builds(report: Report) -> list[str]:
+    """A sentence on the cases that TVM imported to another opset's module, if there are any."""
+    opsets = defaultdict(set)
+    for case in report.cases:
+        opsets[case.model].add(case.opset)
+    shared = sum(case.shared_build and len(opsets[case.model]) > 1 for case in report.cases)
+    text = f"{count(shared, 'case')} shared the build of another opset, and tested only the import"
+    return [text] * bool(shared)
+
+
 def tally(report: Report) -> dict[Status, int]:
     counts = Counter(case.status for case in report.cases)
     if graphs := report.generated:

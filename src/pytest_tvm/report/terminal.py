@@ -7,7 +7,15 @@ from pytest_tvm.core.text import count, printable, printable_lines, quoted, shor
 from pytest_tvm.report import latency
 from pytest_tvm.report.causes import Cause, cause_key
 from pytest_tvm.report.generated import count_causes, generated_causes, own_cases
-from pytest_tvm.report.news import Story, gather_news, headline, pipeline_effects, tally, why_gone
+from pytest_tvm.report.news import (
+    Story,
+    gather_news,
+    headline,
+    pipeline_effects,
+    shared_builds,
+    tally,
+    why_gone,
+)
 from pytest_tvm.report.standing import count_verdicts, standings
 
 _LABEL_WIDTH = 14
@@ -104,6 +112,7 @@ def closing_lines(report: Report) -> list[tuple[str, dict[str, bool]]]:
     behind = {each.cause for case in report.cases for each in case.findings[1:]}
     if behind := behind - {case.cause for case in report.cases}:
         lines.append((f"behind those: {count(len(behind), 'more cause')}", {}))
+    lines += [(text, {}) for text in shared_builds(report)]
     lines += _models(report) + _pipelines(report) + _latency(report.cases)
     news = _news(report) if report.against is None else []
     return lines + [(printable(line), {}) for line in news]

@@ -1,5 +1,6 @@
 """The operators of `ai.onnx.ml`, which converters of scikit-learn write, in tensor operators."""
 
+import contextlib
 import itertools
 from typing import Any
 
@@ -8,9 +9,9 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto, helper
 
+from pytest_tvm.core.errors import RewriteError
 from pytest_tvm.models.graph import all_nodes, copy_of, opset_of
 from pytest_tvm.models.inference import Inferred, infer
-from pytest_tvm.models.opset import convert
 from pytest_tvm.rewrites.classical_scores import (
     best,
     both_classes,
@@ -25,6 +26,7 @@ from pytest_tvm.rewrites.classical_scores import (
 )
 from pytest_tvm.rewrites.classical_trees import tree_classifier, tree_regressor
 from pytest_tvm.rewrites.lowering import Builder, Form, NoFormError, Outputs, lower
+from pytest_tvm.rewrites.opsets.conversion import to_opset
 
 #: For GatherElements, and Equal on floats.
 _LEAST_OPSET = 11
@@ -53,12 +55,8 @@ def lower_classical(model: ModelProto) -> ModelProto:
     # Converters state the oldest opset that their own nodes need.
     is_old = (opset_of(model) or _LEAST_OPSET) < _LEAST_OPSET
     if is_old and any((node.domain, node.op_type) in table for node in all_nodes(model.graph)):
-        try:
-            model = convert(model, _LEAST_OPSET)
-        except (RuntimeError, ValueError) as error:
-            raise NoFormError(
-                f"The model cannot be raised to opset {_LEAST_OPSET}: {error}"
-            ) from None
+        with contextlib.suppress(RewriteError):  # then a form that needs more says so
+            model = to_opset(model, _LEAST_OPSET).model
     return lower(model, table)
 
 

@@ -206,7 +206,7 @@ def _squeeze(build: Builder) -> Outputs | None:
     x, given = build.inputs(2)
     known, dims = build.known(given), build.inferred(x).dims
     axes = build.attribute("axes", ()) if known is None else known.tolist()
-    if not dims or not any(isinstance(dims[axis], str) and dims[axis] for axis in axes):
+    if not dims or not any(isinstance(dims[axis], str) for axis in axes):
         return None
     for axis in sorted((axis % len(dims) for axis in axes), reverse=True):
         x = build.op("Gather", x, indices=0, axis=axis)
@@ -243,7 +243,6 @@ EQUIVALENTS: dict[str, Form] = {
     "AveragePool": explicit_pads,
     "Constant": _constant,
     "ConstantOfShape": _constant_of_shape,
-    "Conv": explicit_pads,
     "ConvInteger": conv_integer,
     "Dropout": _dropout,
     "Gather": _gather,

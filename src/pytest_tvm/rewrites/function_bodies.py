@@ -24,7 +24,15 @@ def expand_function_bodies(model: ModelProto, only: Collection[str] | None = Non
     """
     if only is None:
         only = {each.name for each in onnx.defs.get_all_schemas() if any(_versions(each))}
-    return lower(model, {("", op_type): in_float32(_expand) for op_type in only}, partly=True)
+    return lower(model, {("", op_type): by_function_body for op_type in only}, partly=True)
+
+
+def has_function_body(op_type: str, opset: int) -> bool:
+    return onnx.defs.has(op_type, opset) and any(_versions(onnx.defs.get_schema(op_type, opset)))
+
+
+def by_function_body(build: Builder) -> Outputs | None:
+    return in_float32(_expand)(build)
 
 
 def _versions(schema: Any) -> tuple[list[int], list[int]]:

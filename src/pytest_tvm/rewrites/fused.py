@@ -57,11 +57,23 @@ def unfuse_contrib(model: ModelProto) -> ModelProto:
         ("com.microsoft", name): in_float32(form, integer_outputs=[1] * ("Embed" in name))
         for name, form in forms.items()
     }
-    # onnxruntime writes these into the standard domain, where ONNX does not define them.
-    table["", "SimplifiedLayerNormalization"] = partial(layer_norm, centred=False)
-    if (opset_of(model) or 0) < 17:
-        table["", "LayerNormalization"] = layer_norm
+    table |= {("", name): form for name, form in in_standard_domain(model).items()}
     return lower(model, table)
+
+
+def in_standard_domain(model: ModelProto) -> dict[str, Form]:
+    """The operators that onnxruntime takes there, although ONNX has them no longer or not yet."""
+    forms: dict[str, Form] = {
+        "ImageScaler": _image_scaler,
+        "SimplifiedLayerNormalization": partial(layer_norm, centred=False),
+    }
+    return forms | ({"LayerNormalization": layer_norm} if (opset_of(model) or 0) < 17 else {})
+
+
+def _image_scaler(build: Builder) -> Outputs:
+    scaled = build.op("Mul", *build.inputs(1), build.attribute("scale", 1.0))
+    bias = np.array(build.attribute("bias", [0]), build.float_type.numpy())
+    return [build.op("Add", scaled, bias.reshape(-1, 1, 1))]
 
 
 def _layer_norm(

@@ -1,22 +1,27 @@
 """A Loop or a Scan with a fixed number of rounds, written out."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 
+from pytest_tvm.core.errors import RewriteError
+from pytest_tvm.models.graph import subgraphs
+from pytest_tvm.models.operators import operator_of
+from pytest_tvm.rewrites.evaluation import evaluated
 from pytest_tvm.rewrites.lowering import Builder, NoFormError, Outputs
 
 #: For all rounds together.
 MAX_NODES = 10_000
+_DEPENDS_ON_DATA = "it may end before its trip count"
 
 
 def unroll_loop(build: Builder) -> Outputs:
     body: ir.Graph = build.attribute("body")
     count, goes_on, *state = build.inputs()
-    rounds = build.fixed(count, "its trip count").item()
-    if not _stays_true(build, goes_on, body):
-        raise NoFormError("it may end before its trip count")
+    rounds = _rounds(build, count, goes_on, state)
     true = build.constant(np.array(True))
 
     def inputs(index: int, carried: list[ir.Value]) -> list[ir.Value]:
@@ -64,18 +69,11 @@ def _unroll(
     body: ir.Graph = build.attribute("body")
     if rounds < 1 or rounds * max(len(body), 1) > MAX_NODES:
         raise NoFormError(f"{rounds} rounds of {len(body)} nodes are not within 1 to {MAX_NODES}")
-    if any(each.type == ir.AttributeType.GRAPH for n in body for each in n.attributes.values()):
-        raise NoFormError("its body holds another body")
     shared = {v: build.op("Constant", value=v.const_value) for v in body.initializers.values()}
     scanned = []
     for index in range(rounds):
         values = shared | dict(zip(body.inputs, inputs(index, state), strict=True))
-        for node in body:
-            operands = [each and values.get(each, each) for each in node.inputs]
-            attributes, count = node.attributes.values(), len(node.outputs)
-            copy = ir.Node(node.domain, node.op_type, operands, attributes, num_outputs=count)
-            build.nodes.append(copy)
-            values.update(zip(node.outputs, copy.outputs, strict=True))
+        build.nodes += [_copied(node, values) for node in body]
         results = [values.get(each, each) for each in outputs]
         state = results[: len(state)]
         scanned.append(results[len(state) :])
@@ -86,9 +84,86 @@ def _stack(build: Builder, rows: Sequence[ir.Value], axis: int) -> ir.Value:
     return build.concat([build.op("Unsqueeze", row, axes=[axis]) for row in rows], axis)
 
 
-def _stays_true(build: Builder, first: ir.Value | None, body: ir.Graph) -> bool:
-    """onnxruntime heeds the body's condition even if the Loop is given none."""
-    later = body.outputs[0]
-    while (node := later.producer()) and node.op_type in ("Identity", "Cast") and node.inputs[0]:
-        later = node.inputs[0]
-    return all(build.known(each) for each in (first, later) if each not in (None, body.inputs[1]))
+def _copied(node: ir.Node, values: dict[ir.Value, ir.Value]) -> ir.Node:
+    """A copy that reads what `values` maps its inputs to. Its outputs are added to them."""
+    attributes = [
+        ir.AttrGraph(name, _copied_body(each.value, values))
+        if each.type == ir.AttributeType.GRAPH
+        else each
+        for name, each in node.attributes.items()
+    ]
+    operands = [each and values.get(each, each) for each in node.inputs]
+    outputs = [ir.Value(name=each.name) for each in node.outputs]
+    values.update(zip(node.outputs, outputs, strict=True))
+    return ir.Node(node.domain, node.op_type, operands, attributes, outputs=outputs)
+
+
+def _copied_body(body: ir.Graph, values: dict[ir.Value, ir.Value]) -> ir.Graph:
+    for each in (*body.inputs, *body.initializers.values()):
+        values[each] = ir.Value(
+            name=each.name, type=each.type, shape=each.shape, const_value=each.const_value
+        )
+    nodes = [_copied(node, values) for node in body]
+    for each in body.outputs:
+        values.get(each, each).type = each.type
+    inputs, outputs, stored = (
+        [values.get(each, each) for each in listed]
+        for listed in (body.inputs, body.outputs, body.initializers.values())
+    )
+    return ir.Graph(inputs, outputs, nodes=nodes, initializers=stored, name=body.name)
+
+
+def _rounds(
+    build: Builder, count: ir.Value | None, first: ir.Value | None, state: list[ir.Value]
+) -> int:
+    """Runs the part of the body that decides whether to go on, if constants are all that it needs.
+
+    Keras counts its steps in the state. onnxruntime heeds the body's condition even if the Loop is
+    given none.
+    """
+    body: ir.Graph = build.attribute("body")
+    most = MAX_NODES + 1 if count is None else int(build.fixed(count, "its trip count").item())
+    if first is not None and not build.fixed(first, "its condition").all():
+        return 0
+    deciding, carried = _deciding(body), list(map(build.known, state))
+    for index in range(min(most, MAX_NODES // max(len(body), 1) + 1) - 1):
+        given = [np.array(index, np.int64), np.array(True), *carried]
+        values = dict(zip(body.inputs, given, strict=True))
+        for node in deciding:
+            operands = [values.get(each, build.known(each)) for each in filter(None, node.inputs)]
+            named = (each for each in node.outputs if each.name)
+            values.update(zip(named, _worked_out(node, operands, build.opset), strict=True))
+        goes_on, *carried = (values.get(each, build.known(each)) for each in body.outputs)
+        del carried[len(state) :]
+        if goes_on is None:
+            raise NoFormError(_DEPENDS_ON_DATA)
+        if not goes_on.all():
+            return index + 1
+    return most
+
+
+def _deciding(body: ir.Graph) -> list[ir.Node]:
+    """The nodes that the condition depends on, also through the state, in order."""
+    from_last_round = dict(zip(body.inputs[2:], body.outputs[1:], strict=False))
+    found, waiting = set[ir.Value](), [body.outputs[0]]
+    while waiting:
+        if (value := waiting.pop()) not in found:
+            found.add(value)
+            if value in from_last_round:
+                waiting.append(from_last_round[value])
+            elif (node := value.producer()) and node.graph is body:
+                waiting += filter(None, node.inputs)
+    return [node for node in body if not found.isdisjoint(node.outputs)]
+
+
+def _worked_out(node: ir.Node, operands: list[Any], opset: int) -> list[NDArray[Any]]:
+    """Its outputs, from the inputs that it does not omit. None stands for one that is data."""
+    proto = ir.serde.serialize_node(node)
+    is_data = any(each is None for each in operands)
+    if is_data or operator_of(proto).is_random or any(subgraphs(proto)):
+        raise NoFormError(_DEPENDS_ON_DATA)
+    try:
+        return evaluated(proto, dict(zip(filter(None, proto.input), operands, strict=True)), opset)
+    except RewriteError:
+        reason = f"its condition needs a {node.op_type} that cannot be worked out"
+        raise NoFormError(reason) from None

@@ -14,6 +14,11 @@ _Changes = dict[int, tuple[int, int, float]]
 
 
 def resize(build: Builder) -> Outputs | None:
+    rounding = build.attribute("mode", "nearest"), build.attribute("nearest_mode")
+    if (_coordinates(build), *rounding) == ("tf_half_pixel_for_nn", "nearest", "floor"):
+        # Opset 13 withdrew this mode. Rounding (x - 0.5) half up is rounding x down.
+        same = {"coordinate_transformation_mode": "half_pixel", "nearest_mode": "round_prefer_ceil"}
+        return [build.op("Resize", *build.inputs(), **build.settings() | same)]
     x, *given = build.inputs(4)
     if build.opset < 11:
         given = [None, given[0], None]
@@ -63,13 +68,15 @@ def _changes(
     if scales is not None:
         factors = zip(axes, build.fixed(scales, "its scales input"), strict=True)
         return {a: (old(a), int(np.float32(old(a)) * by), by) for a, by in factors if by != 1}
+    policy = build.attribute("keep_aspect_ratio_policy", "stretch")
     if (wanted := build.known(sizes)) is None:
         result = build.dims(build.node.outputs[0])
-        if not all(isinstance(n, int) or n == dims[a] != "" for a, n in enumerate(result)):
+        is_fixed = all(isinstance(n, int) or n == dims[a] != "" for a, n in enumerate(result))
+        if not is_fixed or policy != "stretch":  # then the result does not show the sizes
             raise NoFormError("its sizes are not fixed")
         wanted = np.array([result[axis] for axis in axes], object)
     new = dict(zip(axes, wanted.tolist(), strict=True))
-    if (policy := build.attribute("keep_aspect_ratio_policy", "stretch")) == "stretch":
+    if policy == "stretch":
         return {a: (old(a), n, n / old(a)) for a, n in new.items() if n != dims[a]}
     by = (min if policy == "not_larger" else max)(n / old(a) for a, n in new.items())
     return {a: (old(a), int(old(a) * by + 0.5), by) for a in axes}

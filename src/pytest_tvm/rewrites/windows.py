@@ -1,4 +1,4 @@
-"""Operators that slide a window: pools, convolutions and the short-time Fourier transform."""
+"""Operators that slide a window: pools, and the short-time Fourier transform."""
 
 import numpy as np
 
@@ -6,14 +6,14 @@ from pytest_tvm.rewrites.lowering import Builder, NoFormError, Outputs
 
 
 def explicit_pads(build: Builder) -> Outputs | None:
-    """TVM works out SAME only for fixed sizes, and in MaxPool not always rightly."""
+    """TVM works out a pool's SAME only for fixed sizes, and in MaxPool not always rightly."""
     op_type, mode = build.node.op_type, build.attribute("auto_pad", "NOTSET")
     if not mode.startswith("SAME"):
         return None
-    x, weights = build.inputs(2)
+    (x,) = build.inputs(1)
     sizes = build.dims(x)[2:]
     ones = [1] * len(sizes)
-    kernel = build.attribute("kernel_shape") or build.dims(weights)[2:]
+    kernel = build.attribute("kernel_shape")
     strides, dilations = build.attribute("strides", ones), build.attribute("dilations", ones)
     if all(isinstance(size, int) for size in sizes):
         is_uneven = any(int(size) % stride for size, stride in zip(sizes, strides, strict=True))

@@ -86,7 +86,7 @@ def _nan_in_a_query(view: NodeView, position: int) -> list[Landmark]:
 
 
 def _sequence_lengths(view: NodeView) -> Role:
-    return Role(low=1, high=view.size_along(view.attributes.get("layout", 0)) + 1)
+    return Role(low=1, high=view.size_along(view.attributes.get("layout", 0)) + 1, is_length=True)
 
 
 # A coordinate's last digit grows with the size of the image, and moves the interpolation.

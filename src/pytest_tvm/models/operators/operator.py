@@ -99,6 +99,8 @@ class Role:
     is_index: bool = False
     #: Whether a negative value is valid too, and counts from the end.
     counts_from_end: bool = False
+    #: Whether each value is the length of one sequence in a padded batch.
+    is_length: bool = False
     #: No index may come twice along this axis.
     distinct_along: int | None = None
     #: Each row is a place in a tensor of this shape, and no place may come twice.

@@ -4,7 +4,9 @@ The work on each size is bounded, by counts and not by time. A node whose sizes 
 bound stays as it is, and a proof that would take too long counts as not found.
 """
 
+import contextlib
 import math
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 import sympy
@@ -69,11 +71,21 @@ class Algebra:
         self.places: dict[Size, tuple[str, int]] = {}
         #: For a length that came of broadcasting: those that went in. Each equals it, or is 1.
         self.broadcast_from: dict[Size, set[Size]] = {}
+        #: Each two different sizes that were broadcast against each other.
+        self.meetings: list[tuple[Size, Size]] = []
         self._symbols: dict[object, Size] = {}
         self._usual: dict[Size, Size] = {}
         self._unexplained: set[Size] = set()
         #: For each symbol with a recipe, how many recipes lie on the longest way down from it.
         self._nesting: dict[Size, int] = {}
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """For a body, whose tensors are not seen outside it, and which may never run."""
+        outer = self.places, self.meetings
+        self.places, self.meetings = dict(self.places), []
+        yield
+        self.places, self.meetings = outer
 
     def symbol(self, key: object) -> Size:
         return self._symbols.setdefault(key, sympy.Symbol(f"s{len(self._symbols)}"))

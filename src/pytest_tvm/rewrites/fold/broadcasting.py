@@ -82,6 +82,7 @@ def _joint(algebra: Algebra, one: Size, other: Size) -> Size:
         return other if one == 1 else one
     if is_fixed(one) and is_fixed(other):
         raise NotKnownError
+    algebra.meetings.append((one, other))
     sources = {each: algebra.broadcast_from.get(each, {each}) for each in (one, other)}
     for larger, smaller in ((one, other), (other, one)):
         if sources[smaller] <= sources[larger]:

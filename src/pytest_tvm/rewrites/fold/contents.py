@@ -10,10 +10,10 @@ import numpy as np
 import sympy
 from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto
-from onnx.reference import ReferenceEvaluator
 
-from pytest_tvm.core.errors import foreign_errors
+from pytest_tvm.core.errors import RewriteError
 from pytest_tvm.models.graph import attributes_of
+from pytest_tvm.rewrites.evaluation import evaluated
 from pytest_tvm.rewrites.fold.algebra import Algebra, NotKnownError, Size, is_fixed, is_whole, plain
 from pytest_tvm.rewrites.fold.tensors import Tensor
 
@@ -63,10 +63,10 @@ def contents_of(
 
 
 def _evaluated(node: NodeProto, feed: dict[str, Any], opset: int) -> list[Array]:
-    # An error, such as an index out of range, is for the model to raise when it runs.
-    with foreign_errors(NotKnownError), np.errstate(all="ignore"):
-        results = ReferenceEvaluator(node, opsets={"": opset}).run(None, feed)
-    return list(map(np.asarray, results))
+    try:
+        return evaluated(node, feed, opset)
+    except RewriteError:  # which is for the model to raise when it runs
+        raise NotKnownError from None
 
 
 def _moved(node: NodeProto, inputs: list[Tensor], opset: int) -> list[Array]:

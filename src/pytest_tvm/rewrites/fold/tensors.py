@@ -10,12 +10,16 @@ from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
 from pytest_tvm.core.errors import RewriteError, foreign_errors
-from pytest_tvm.models.graph import STANDARD_DOMAINS, opset_of, reads
+from pytest_tvm.models.graph import STANDARD_DOMAINS, opset_of, reads, subgraphs
 from pytest_tvm.rewrites.fold.algebra import Algebra, Size, is_fixed
 
 #: A larger result stays a node, so that folding does not bloat the file.
 MOST_ELEMENTS = 2**16
 _MOST_INFERRED_FROM = 64
+
+
+class MisfitError(Exception):
+    """By ONNX's rules a node cannot take the inputs that it gets, as for their rank."""
 
 
 @dataclass(frozen=True)
@@ -90,9 +94,16 @@ class Inference:
                     opset_imports=list(self._model.opset_import),
                     ir_version=self._model.ir_version,
                 )
-        except (RewriteError, onnx.defs.SchemaError):  # an input has no type, or the node no schema
-            types = self._declared
+        except onnx.defs.SchemaError:
+            return self.declared(node)
+        except RewriteError:
+            if all(each.element for each in inputs) and not any(subgraphs(node)):
+                raise MisfitError from None
+            return self.declared(node)
         return [self._tensor(name, types.get(name, TypeProto())) for name in node.output]
+
+    def declared(self, node: NodeProto) -> list[Tensor]:
+        return [self._tensor(name, self._declared.get(name, TypeProto())) for name in node.output]
 
     def _schema(self, node: NodeProto) -> onnx.defs.OpSchema:
         if node.domain in STANDARD_DOMAINS:

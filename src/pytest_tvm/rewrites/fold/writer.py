@@ -5,9 +5,10 @@ Unsqueeze and Concat. It takes the result as the shape of a Reshape or an Expand
 of a Slice. It does not take it as data, and it knows nothing of a size that is computed as data.
 """
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,16 +24,22 @@ Operand = str | int | Sequence[int] | NDArray[Any] | np.generic
 class Writer:
     """Collects the new graph's nodes. What is asked for twice is computed once."""
 
-    def __init__(self, algebra: Algebra, taken: set[str]) -> None:
+    def __init__(self, algebra: Algebra, fresh_name: Callable[[str], str]) -> None:
         self.nodes: list[NodeProto] = []
         self._algebra = algebra
-        self._taken = taken
-        self._numbers = itertools.count()
+        self._fresh_name = fresh_name
         self._made: dict[object, str] = {}
 
     def fresh_name(self, stem: str) -> str:
-        names = (f"fold/{stem}_{number}" for number in self._numbers)
-        return next(name for name in names if name not in self._taken)
+        return self._fresh_name(f"fold/{stem}")
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Collects the nodes of a body, which may use what was made before it."""
+        outer = self.nodes, self._made
+        self.nodes, self._made = [], dict(self._made)
+        yield
+        self.nodes, self._made = outer
 
     def op(self, op_type: str, *operands: Operand, **attributes: Any) -> str:
         inputs = [each if isinstance(each, str) else self.constant(each) for each in operands]

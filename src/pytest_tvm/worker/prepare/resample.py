@@ -41,7 +41,7 @@ def resample(job: Resample) -> Trial:
     choice = EdgeChooser(usage, space, ordinary, measure, is_thorough=job.is_thorough).choose()
     edges = []
     for each, edge in choice.edges:
-        if sample := search.at_sizes(found, each):
+        for sample in search.each_branch(found, each):
             edges.append(replace(sample, edge=edge))
             edges += search.edge_values(edges[-1]) if each in choice.other_branches else []
     fresh = [found.sample] if job.is_thorough else []
@@ -84,10 +84,11 @@ def _measuring(
         if any(size < min(floors[dim], found.sizes[dim]) for dim, size in sizes.items()):
             return None
         feed = search.feed(found.space, sizes, found.fills)
-        try:
-            return gauge.read(feed, run(feed))
-        except RefusalError:
-            return None
+        others = [each for _, each in search.switched(feed, found.space.shapes(sizes))]
+        for each in (feed, *others):  # a size counts if any branch takes it
+            with contextlib.suppress(RefusalError):
+                return gauge.read(each, run(each))
+        return None
 
     return measure
 

@@ -16,6 +16,7 @@ from pytest_tvm.models.graph import all_nodes, copy_of, frozen
 from pytest_tvm.models.loading import load_model
 from pytest_tvm.models.signature import signature_of
 from pytest_tvm.models.weights import with_weights
+from pytest_tvm.rewrites.opsets.conversion import Conversion
 
 
 def load_rewrite(step: RewriteStep) -> Callable[..., ModelProto]:
@@ -33,7 +34,7 @@ def load_rewrite(step: RewriteStep) -> Callable[..., ModelProto]:
     return function
 
 
-def apply_rewrite(step: RewriteStep, trial: Trial, folder: Path) -> ModelProto | None:
+def apply_rewrite(step: RewriteStep, trial: Trial, folder: Path) -> Conversion | None:
     """None if it changes nothing."""
     model, function = trial.model.value, load_rewrite(step)
     if step.rewriter.wants_sizes and trial.shape_mode == "static":
@@ -43,6 +44,7 @@ def apply_rewrite(step: RewriteStep, trial: Trial, folder: Path) -> ModelProto |
     # A copy, because a function may change its argument.
     given = with_weights(model) if step.rewriter.wants_weights else copy_of(model)
     result = _called(function, step, given, *_arguments(step, model))
+    result, replaced = result if isinstance(result, Conversion) else (result, None)
     if not isinstance(result, ModelProto):
         raise RewriteError(f"it returned {type(result).__name__}, not a ModelProto")
     if result == (with_weights(model) if step.rewriter.wants_weights else model):
@@ -54,7 +56,7 @@ def apply_rewrite(step: RewriteStep, trial: Trial, folder: Path) -> ModelProto |
     before, after = signature_of(model), signature_of(result)
     if (list(before.inputs), before.outputs) != (list(after.inputs), after.outputs):
         raise RewriteError("it must keep the names and the order of the inputs and the outputs")
-    return result
+    return Conversion(result, replaced)
 
 
 def _called(function: Callable[..., ModelProto], step: RewriteStep, *arguments: object) -> object:

@@ -14,7 +14,7 @@ from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import quoted, shorten
 from pytest_tvm.core.trial import Edge, Origins, Sample
 from pytest_tvm.core.verdict import NoVerdictError
-from pytest_tvm.models.compare import arrays_in, is_float
+from pytest_tvm.models.compare import arrays_in, compare, is_float
 from pytest_tvm.models.inference import infer
 from pytest_tvm.models.signature import Signature
 from pytest_tvm.models.sizes import ShapeSpace, Sizes
@@ -27,6 +27,7 @@ from pytest_tvm.zoo.plan import settings_lines
 SEARCH_SECONDS = 60
 #: How many other seeds are tried for a sample that would prove little.
 _REDRAWS = 4
+_MOST_SWITCHED = 6
 Fills = dict[str, Fill]
 
 
@@ -65,7 +66,7 @@ class Search:
     def find(self, fixed: ShapeSet) -> Found | None:
         """None if onnxruntime rejects everything that was tried."""
         found = self._find_shapes(self._with_given_shapes(fixed))
-        return found and self._best_values(self._spread(self._grown(found)))
+        return found and self._best_values(self._for_each_branch(self._spread(self._grown(found))))
 
     def other_sizes(self, found: Found) -> Sample | None:
         for sizes in found.space.variations(found.sizes):
@@ -92,17 +93,26 @@ class Search:
 
     def other_branches(self, found: Found) -> list[Sample]:
         """The same inputs with each switch set otherwise, so that both sides of an If run."""
-        feed, shapes = found.sample.feed, found.space.shapes(found.sizes)
-        changed = [
-            (name, np.full(feed[name].shape, value).astype(feed[name].dtype))
+        return self._run_switched(found.sample.feed, found.space.shapes(found.sizes))
+
+    def each_branch(self, found: Found, sizes: Sizes) -> list[Sample]:
+        """A sample at these sizes for each setting of the switches that gives other results."""
+        samples = list(filter(None, [self.at_sizes(found, sizes)]))
+        feed = samples[0].feed if samples else self.feed(found.space, sizes, found.fills)
+        for other in self._run_switched(feed, found.space.shapes(sizes)):
+            if all(compare(each.expected, other.expected, 0.0) for each in samples):
+                samples.append(other)
+        return samples
+
+    def switched(self, feed: Values, shapes: Shapes) -> list[tuple[str, Values]]:
+        """Copies of the feed, each with the name of the one switch that it sets otherwise."""
+        return [
+            (name, feed | {name: np.full(feed[name].shape, value).astype(feed[name].dtype)})
             for name in self._open
             if isinstance(feed[name], np.ndarray) and feed[name].size == 1
             for value in self._usage.deciding_values(name, shapes)
             if value != feed[name].item()
-        ]
-        # Such a value is taken from one of the model's constants, so it is not drawn.
-        runs = (self._run(feed | {name: value}, shapes, name) for name, value in changed[:6])
-        return list(filter(None, runs))
+        ][:_MOST_SWITCHED]
 
     def edge_values(self, ordinary: Sample) -> list[Sample]:
         """Samples of the same shapes with the values that people feed, such as NaN or a tie."""
@@ -129,14 +139,19 @@ class Search:
         if not self._first_refusal:
             return "no sizes were found that lie in all the ranges that are set"
         shapes, reason = self._first_refusal
-        names = self._usage.inputs_behind(reason)
-        names = [name for name in names if name in self._integers] or names
+        # An error in a body comes wrapped in one for each If and Loop around it.
+        reason = reason[max(reason.rfind("Non-zero status code"), 0) :]
+        names, signature = self._usage.inputs_behind(reason), self._usage.signature
+        integers = [name for name in names if name in self._integers]
         if not names:
             return f"onnxruntime cannot run the model: {shorten(reason, 300)}"
+        names = integers or names
         listed = ", ".join(map(quoted, names[:3]))
+        is_of_sizes = not integers and any(signature.inputs[name].is_symbolic for name in names)
+        advice = advice_on(self._case, signature, shapes, [] if is_of_sizes else names)
         return (
             f"onnxruntime rejects all that was tried for input {listed}: "
-            f"{shorten(reason, 300)}\n{advice_on(self._case, self._usage.signature, shapes, names)}"
+            f"{shorten(reason, 300)}\n{advice}"
         )
 
     def _with_given_shapes(self, fixed: ShapeSet) -> ShapeSet:
@@ -216,6 +231,17 @@ class Search:
                 found = Found(found.space, sizes, found.fills, sample)
         return found
 
+    def _for_each_branch(self, found: Found) -> Found:
+        """Another branch may need a longer input, as a higher sample rate does."""
+        wanted = len(self.switched(found.sample.feed, found.space.shapes(found.sizes)))
+        taken = len(self.other_branches(found))
+        for sizes in found.space.lengthened(found.sizes):
+            if taken < wanted and (sample := self._try(found.space, sizes, found.fills)):
+                longer = Found(found.space, sizes, found.fills, sample)
+                if (more := len(self.other_branches(longer))) > taken:
+                    found, taken = longer, more
+        return found
+
     def _best_values(self, found: Found) -> Found:
         """Draw again while the sample has flaws. Then give back natural values where they work."""
         if not self._open:
@@ -243,6 +269,11 @@ class Search:
             return None
         return self._run(self.feed(space, sizes, fills, draw), space.shapes(sizes))
 
+    def _run_switched(self, feed: Values, shapes: Shapes) -> list[Sample]:
+        # Such a value is taken from one of the model's constants, so it is not drawn.
+        runs = (self._run(each, shapes, name) for name, each in self.switched(feed, shapes))
+        return list(filter(None, runs))
+
     def _run(self, feed: Values, shapes: Shapes, *not_drawn: str) -> Sample | None:
         settings = self._case.inputs.items()
         stated = [n for n, each in settings if each.value is not None or each.pattern == "edges"]
@@ -257,7 +288,7 @@ class Search:
 def advice_on(case: Case, signature: Signature, shapes: Shapes, names: list[str]) -> str:
     ranges = {name: {"range": [0, 2]} for name in names[:3]}
     lines = settings_lines(case.label, shapes if signature.is_symbolic else {}, ranges)
-    return f"Put this in the tvm-zoo.toml beside the model, with the numbers it needs:\n{lines}"
+    return f"Put this in the tvm-zoo.toml beside the model, with your numbers for these:\n{lines}"
 
 
 def _is_regular(nested: list[Value]) -> bool:

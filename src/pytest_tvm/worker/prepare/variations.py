@@ -14,11 +14,12 @@ from pytest_tvm.core.errors import InvalidModelError, RewriteError
 from pytest_tvm.core.jobs import Rewrite, Vary
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.result import Status
-from pytest_tvm.core.text import shorten
+from pytest_tvm.core.text import quoted, shorten
 from pytest_tvm.core.trial import SampleSet, Trial, store
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.models.compare import compare, describe
-from pytest_tvm.models.graph import opset_of
+from pytest_tvm.models.cutting import exposing, used_values
+from pytest_tvm.models.graph import label_of, opset_of, writes
 from pytest_tvm.models.origins import inherited
 from pytest_tvm.models.signature import signature_of
 from pytest_tvm.models.validity import flaw_in
@@ -75,24 +76,40 @@ def rewrite(job: Rewrite) -> Trial:
     marker.stage("convert")
     trial, data = job.trial, job.trial.data.value
     try:
-        model = apply_rewrite(job.step, trial, job.folder)
-        if model is None:
+        if (made := apply_rewrite(job.step, trial, job.folder)) is None:
             return trial
+        model, replaced = made
         reference = Reference(model)
         limits = trial.tolerance, trial.output_tolerances
-        binding = (s for s in data.samples if not (s.edge and s.edge.is_only_noted))
+        binding = [s for s in data.samples if not (s.edge and s.edge.is_only_noted)]
         changes = [compare(s.expected, reference.run(s.feed), *limits) for s in binding]
     except RefusalError as refusal:
         reason = f"gave a model that the reference cannot run: {refusal}"
     except RewriteError as error:
         reason = f"failed: {' '.join(str(error).split())}"
     else:
-        changed = [d for each in changes for d in each if d.output not in data.random_outputs]
-        if not changed:
-            return replace(trial, model=store(model, job.folder))
-        reason = f"changed the results in onnxruntime: {describe(changed)}"
+        changes = [[d for d in each if d.output not in data.random_outputs] for each in changes]
+        if not any(changes):
+            if trial.replaced is not None:
+                replaced = (*trial.replaced, *(replaced or ()))
+            return replace(trial, model=store(model, job.folder), replaced=replaced)
+        sample, changed = next(each for each in zip(binding, changes, strict=True) if each[1])
+        place = _first_change(trial.model.value, model, sample.feed) if job.step.opset else ""
+        reason = f"changed the results in onnxruntime{place}: {describe(changed)}"
     reason = re.sub(r"\S+\.(cc|h):\d+: \w+: (Assertion `.*?` failed: )?", "", reason)
     what = f"the rewrite {job.step}"
     if job.step.opset:
         what = f"converting opset {opset_of(trial.model.value)} to {job.step.opset}"
     raise NoVerdictError(Status.UNCONVERTIBLE, f"{what} {shorten(reason, 300)}")
+
+
+def _first_change(model: ModelProto, converted: ModelProto, feed: Values) -> str:
+    """Names the first node whose result is another now. A conversion keeps the values' names."""
+    names = sorted({*used_values(model.graph)} & {*used_values(converted.graph)})
+    try:
+        before, after = (Reference(exposing(each, names)).run(feed) for each in (model, converted))
+    except RefusalError:
+        return ""
+    changed = {each.output for each in compare(before, after)}
+    node = next((node for node in model.graph.node if changed.intersection(writes(node))), None)
+    return f", from {node.op_type} {quoted(label_of(node))} on" if node else ""
