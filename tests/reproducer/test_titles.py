@@ -1,6 +1,8 @@
 """A title names what sets its fault off, and the issue says what was tried."""
 
 import ast
+import subprocess
+import sys
 
 import pytest
 from harness_kit import TVM, model_text
@@ -91,3 +93,15 @@ def test_an_issue_names_its_trigger(project, lab, name):
     assert (said in issue, not_said in issue) == (True, False), issue
     for place in case["findings"][0]["source"]:  # a legalization may be registered outside any
         assert functions_around(place) in (place["function"], "")
+
+
+@pytest.mark.slow
+def test_sequences_are_written_out_and_the_regression_test_says_what_is_wrong(project, lab):
+    lab.skip_if_mended(ISSUES["one_part"][0])
+    project.add("one.onnx", ISSUES["one_part"][0])
+    project.run("--tvm-findings=1")
+    [test] = project.path.glob("tvm-results/repro/*/regression.py")
+    assert "test_data_set_0" not in test.read_text(encoding="utf-8")
+    command = [sys.executable, "-m", "pytest", "--tb=line", "--disable-plugin-autoload", test]
+    output = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    assert "AssertionError: a tensor, expected a sequence" in output

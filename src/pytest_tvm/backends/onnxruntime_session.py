@@ -28,7 +28,8 @@ ort.set_default_logger_severity(4)
 
 def contrib_inputs(domain: str, op: str) -> list[str]:
     """The names of that operator's inputs. Only some builds of onnxruntime list their schemas."""
-    schemas = getattr(ort.capi.onnxruntime_pybind11_state, "get_all_operator_schema", list)()
+    listing = getattr(ort.capi.onnxruntime_pybind11_state, "get_all_operator_schema", None)
+    schemas = listing() if listing else []
     found = [each for each in schemas if (each.domain, each.name) == (domain, op)]
     return [formal.name for schema in found[:1] for formal in schema.inputs]
 
