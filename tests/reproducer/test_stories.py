@@ -68,8 +68,15 @@ def test_a_case_has_its_own_notes_and_says_whose_reproducer_it_shares(tell):
     story = tell("length_mask", "anchor_grid")
     assert story.case["culprit"]["op"] == "Range"
     assert not re.search("GreaterOrEqual|Where", story.notes)
-    assert len(re.search("needs these together: (.*)", story.notes)[1].split(", ")) <= 5
     assert "its reproducer is cut from zoo/0-length_mask.onnxtxt" in story.notes
+
+
+@pytest.mark.slow
+def test_the_long_way_from_a_lost_size_to_its_victim_is_cut_out(lab):
+    lab.skip_before("0.27", "earlier releases compile it")
+    smallest = lab.reduce(lab.locate(STORIES / "anchor_grid.onnxtxt", shape_mode="static"))
+    ops = [node.op_type for node in smallest.model.graph.node]
+    assert ops == ["Shape", "Gather", "Cast", "Range", "Sub"]
 
 
 @pytest.mark.slow

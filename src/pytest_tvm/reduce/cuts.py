@@ -1,20 +1,23 @@
 """Removing nodes: from both ends, from side branches and from the middle."""
 
-from collections.abc import Collection, Iterator, Sequence
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TypeVar
 
+import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorShapeProto, helper
 
-from pytest_tvm.core.case import Values
+from pytest_tvm.core.case import Value, Values
 from pytest_tvm.core.jobs import DERIVED_DIM
 from pytest_tvm.core.symptom import DECLARED_SHAPE
-from pytest_tvm.models.cutting import Cutter, ancestors, data_dependent
+from pytest_tvm.models.cutting import Cutter, ancestors, data_dependent, declare
 from pytest_tvm.models.graph import copy_of, forget_inner_shapes, holds, reads, rename_reads, writes
 from pytest_tvm.models.signature import Signature, signature_of
 from pytest_tvm.reduce.reducer import Candidate, Reducer
 
 #: Shape, Gather and a Cast or Squeeze.
 _SHORT_WAY = 3
+_MOST_SHORTCUTS = 4
 Dimension = TensorShapeProto.Dimension
 K = TypeVar("K")
 
@@ -58,6 +61,39 @@ def bypass_nodes(reducer: Reducer) -> None:
     for name in [name for node in reducer.model.graph.node[:-1] for name in writes(node)][::-1]:
         rewired = (_reading(reducer.model, name, each) for each in _stand_ins(reducer, name))
         keep_needed(reducer, *rewired)
+
+
+def shorten_the_way(reducer: Reducer) -> None:
+    """Hand the last node an early value of any shape, and give its fed inputs that shape too.
+
+    A lost size may pass through Expand and Reshape before a Sub trips on it. Sub alone trips too.
+    """
+    graph, feed = reducer.model.graph, reducer.feed
+    if len(graph.node) <= _SHORT_WAY + 2:
+        return
+    last = graph.node[-1]
+    made = [name for node in graph.node[:-1] for name in writes(node)]
+    fed = [name for name in last.input if isinstance(feed.get(name), np.ndarray)]
+    computed = [name for name in last.input if name in made]
+    if not fed or len(computed) != 1:
+        return
+
+    def candidates(values: Mapping[str, Value]) -> Iterator[tuple[bool, Candidate]]:
+        dtype = getattr(values.get(computed[0]), "dtype", None)
+        for name in made:
+            early = values.get(name)
+            if isinstance(early, np.ndarray) and early.ndim and early.dtype == dtype:
+                model = _reading(reducer.model, computed[0], name)
+                fitted = {each: np.resize(feed[each], early.shape) for each in fed}
+                for value in (each for each in model.graph.input if each.name in fitted):
+                    value.CopyFrom(declare(value.name, fitted[value.name]))
+                for output in model.graph.output:
+                    output.ClearField("type")
+                nodes = [model.graph.node[at] for at in ancestors(model.graph, writes(last))]
+                if part := Cutter(model).cut(nodes, feed | fitted):
+                    yield True, Candidate(*part)
+
+    reducer.first_of(itertools.islice(candidates(reducer.values), _MOST_SHORTCUTS))
 
 
 def _reading(model: ModelProto, name: str, stand_in: str) -> ModelProto:

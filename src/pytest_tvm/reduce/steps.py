@@ -28,6 +28,7 @@ def make_plain(reducer: Reducer, seconds: float, wants: Wants) -> None:
     if reducer.best.status in (Status.TIMEOUT, Status.OUT_OF_MEMORY):
         return
     with reducer.within(Budget(seconds * 0.8)):
+        cuts.shorten_the_way(reducer)
         if wants.fewest_attributes:
             cuts.drop_attributes(reducer)
         tensors.shrink_tensors(reducer)
