@@ -31,6 +31,20 @@ ISSUES = {
         "The imported module is wrong already",
         "legalization",
     ),
+    "further": (
+        """(int64[2] i) => (int32[2,3] y) <float depth = {3}, int32[2] values = {0, 1}> {
+            y = OneHot (i, depth, values) }""",
+        "[Bug] [Relax][ONNX] OneHot fails to import with float32 input depth: Mismatched type on "
+        "argument 3 when calling: relax.op.one_hot\n",
+        "goes with int64 in place of float32 for `depth`, and the model then ends in `mismatch`",
+        "The same model passes",
+    ),
+    "wrong_output": (
+        "(float[2] x) => (float[2] y, bool[2] mask) { y, mask = Dropout (x) }",
+        "[Bug] [Relax][ONNX] Dropout gives the wrong dtype for its output mask: float32, expected",
+        "passes without the output `mask`",
+        "with the output",
+    ),
     "one_part": (
         "(float[1,3] x) => (seq(float[1,3]) y) { y = SplitToSequence (x) }",
         "[Bug] [Relax][ONNX] SplitToSequence gives the wrong kind of value with size 1 in axis 0",

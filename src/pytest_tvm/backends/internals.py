@@ -53,6 +53,7 @@ _STATED_LIMIT = re.compile(
 )
 #: What is left of "(1 vs. 0)" behind a failed check, and where in the program the VM's check is.
 _NO_PROSE = re.compile(r"^[^():]*\)\s*(?=:)|ErrorContext\(.*?\)\s+(?=[a-z])")
+_SIGNATURE = re.compile(r"(when calling: `?[\w.]+)\(.*")
 _FAILED_CHECK = re.compile(r"Check failed: (.*?)(?: is false| \([^()]* vs\. |\s*: )")
 
 
@@ -256,7 +257,8 @@ def split_check(message: str) -> tuple[str, str]:
 def check_and_prose(error: BaseException) -> tuple[str, str]:
     """As `split_check`, with only what is written for a reader."""
     check, rest = split_check(with_short_operators(str(error)))
-    return check, (_NO_PROSE.sub("", rest) if check else rest).lstrip(": \n")
+    rest = _NO_PROSE.sub("", rest) if check else rest
+    return check, _SIGNATURE.sub(r"\1", rest).lstrip(": \n")
 
 
 def relax_operator(error: BaseException) -> str | None:

@@ -7,6 +7,7 @@ import numpy as np
 import onnx.defs
 from onnx import AttributeProto, helper, numpy_helper
 
+from pytest_tvm.core.result import Status
 from pytest_tvm.core.text import shorten
 from pytest_tvm.models.compare import Array, is_float, widen
 from pytest_tvm.models.cutting import declare
@@ -23,7 +24,7 @@ from pytest_tvm.models.operators import settings
 from pytest_tvm.reproducer.suspect import Suspect
 
 EMPTY_INPUT = "an empty input"
-_USUAL = np.dtype("float32"), np.dtype("int64")
+_USUAL = _FLOAT32, _INT64 = np.dtype("float32"), np.dtype("int64")
 _OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
 
 
@@ -39,6 +40,8 @@ class Trigger:
     about: tuple[str, ...] = ()
     #: The word before `what`.
     joint: str = "with"
+    #: How the model ends without it, if it only gets past this fault and does not pass.
+    then: Status | None = None
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ def dtypes(it: Suspect) -> Iterator[Change]:
     """All tensors of one type become float32, or else int64, unless they are settings."""
     arrays = it.arrays
     for dtype in dict.fromkeys(each.dtype for each in arrays.values()):
-        for usual in _USUAL if dtype != _USUAL[0] and dtype.kind not in "OSUc" else ():
+        for usual in _USUAL if dtype != _FLOAT32 and dtype.kind not in "OSUc" else ():
             names = [
                 n for n, each in arrays.items() if each.dtype == dtype and _takes(it, n, usual)
             ]
@@ -88,6 +91,17 @@ def dtypes(it: Suspect) -> Iterator[Change]:
                 trigger = Trigger(f"{dtype} {which}", f"with {usual} in place of {dtype}")
                 yield _with_values(it, trigger, {n: arrays[n].astype(usual) for n in names})
                 break
+
+
+def float_settings(it: Suspect) -> Iterator[Change]:
+    """A count that ONNX allows as a float, such as OneHot's `depth`, becomes an integer."""
+    for position, name in it.inputs:
+        array, formal = it.value(name), it.input_name(position)
+        is_count = position in settings.INPUTS.get(it.node.op_type, ()) and _takes(it, name, _INT64)
+        if array is not None and is_float(array.dtype) and is_count:
+            change = f"with int64 in place of {array.dtype} for `{formal}`"
+            trigger = Trigger(f"{array.dtype} input {formal}", change, (name,))
+            yield _with_values(it, trigger, {name: array.astype(_INT64)})
 
 
 def special_values(it: Suspect) -> Iterator[Change]:
@@ -135,9 +149,14 @@ def single_sizes(it: Suspect) -> Iterator[Change]:
 
 def settings_as_inputs(it: Suspect) -> Iterator[Change]:
     """A node's inputs become constants, but for its data: one by one, and then all together."""
-    fed = {n: it.input_name(p) for p, n in it.inputs if n in it.feed and n in it.arrays}
-    if not _begins_with_a_setting(it):
-        fed.pop(next(iter(it.node.input), ""), None)
+    data = next(iter(it.node.input), "")
+    fed = {
+        name: it.input_name(at)
+        for at, name in it.inputs
+        if name in it.feed and name in it.arrays
+        # With nothing but constants, a converter may work the result out by itself.
+        if _is_setting(it, at) or (name != data and data not in it.constants)
+    }
     for names in [*([name] for name in fed), *[list(fed)] * (len(fed) > 1)]:
         copy = _copy(it)
         graph = copy.model.graph
@@ -157,7 +176,7 @@ def constant_data(it: Suspect) -> Iterator[Change]:
     copy, name = _copy(it), next(iter(it.node.input), "")
     graph = copy.model.graph
     tensor = next((each for each in graph.initializer if each.name == name), None)
-    if tensor and name in it.constants and not _begins_with_a_setting(it):
+    if tensor and name in it.constants and not _is_setting(it, 0):
         graph.initializer.remove(tensor)
         if all(each.name != name for each in graph.input):
             graph.input.append(declare(name, it.constants[name]))
@@ -200,6 +219,7 @@ def optional_inputs(it: Suspect) -> Iterator[Change]:
 USUAL: tuple[Kind, ...] = (
     attributes,
     dtypes,
+    float_settings,
     special_values,
     empty_inputs,
     further_outputs,
@@ -243,9 +263,9 @@ def spelled(attribute: AttributeProto) -> str:
     return f"{name}={value}" if 0 < len(value) <= 24 else f"the attribute {name}"
 
 
-def _begins_with_a_setting(it: Suspect) -> bool:
+def _is_setting(it: Suspect, position: int) -> bool:
     tables = settings.INPUTS, settings.INPUTS_IF_FIXED
-    return any(0 in table.get(it.node.op_type, ()) for table in tables)
+    return any(position in table.get(it.node.op_type, ()) for table in tables)
 
 
 def _takes(it: Suspect, name: str, dtype: np.dtype[np.generic]) -> bool:

@@ -157,6 +157,8 @@ def contrasts(facts: Facts) -> Paragraphs:
     if len(triggers) > 1:
         yield f"The same model {passes} after any one of these changes:"
         yield _bullets([each.change for each in triggers])
+    elif triggers and (then := triggers[0].then):
+        yield f"This error goes {triggers[0].change}, and the model then ends in {code(then)}."
     elif triggers:
         yield f"The same model {passes} {triggers[0].change}."
     if tried.bare and tried.bare.status.is_green:

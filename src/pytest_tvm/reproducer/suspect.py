@@ -83,15 +83,12 @@ class Suspect:
     def input_name(self, position: int) -> str:
         """As the specification has it."""
         names = [each.name for each in self.schema.inputs] if self.schema else self.contrib_inputs
-        return _formal(names, position)
+        return names[position] if position < len(names) else f"operand {position + 1}"
 
     def output_name(self, position: int) -> str:
-        return _formal([each.name for each in self.schema.outputs] if self.schema else [], position)
+        names = [each.name for each in self.schema.outputs] if self.schema else []
+        return names[position] if position < len(names) else f"number {position + 1}"
 
 
 def plain_domain(domain: str) -> str:
     return "" if domain in STANDARD_DOMAINS else domain
-
-
-def _formal(names: Sequence[str], position: int) -> str:
-    return names[position] if position < len(names) else f"number {position + 1}"

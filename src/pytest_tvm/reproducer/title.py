@@ -108,7 +108,8 @@ def _circumstances(facts: Facts) -> str:
         return ""
     finding, it, triggers = facts.finding, facts.suspect, facts.tried.triggers.needed
     words = [_NO_TENSORS[t.kind] for t in facts.input_types.values() if t.kind in _NO_TENSORS][:1]
-    words += [each.what for each in triggers if each.joint == "with"]
+    named = it.node.output if it and _which_output(facts) else ()
+    words += [t.what for t in triggers if t.joint == "with" and set(t.about).isdisjoint(named)]
     if finding.symptom.how == ONLY_NAN:
         words = [each for each in words if not each.startswith("NaN")]
     words += [SYMBOLIC_DIMS] * has_symbolic_dims(finding)

@@ -11,7 +11,7 @@ import onnx.defs
 
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.jobs import ContribInputs, Rewrite, Vary
-from pytest_tvm.core.result import Culprit
+from pytest_tvm.core.result import Culprit, Status
 from pytest_tvm.core.rewrites import RewriteStep
 from pytest_tvm.core.symptom import DECLARED_SHAPE
 from pytest_tvm.core.trial import Trial
@@ -27,6 +27,7 @@ SYMBOLIC_DIMS = "symbolic dims"
 #: Recent, and one that onnx converts to reliably.
 _LATER_OPSET = 21
 _MOST_TRIES = 20
+_IN_ORDER = (Status.IMPORT_ERROR, Status.COMPILE_ERROR, Status.RUNTIME_ERROR, Status.MISMATCH)
 
 
 def has_symbolic_dims(finding: Finding) -> bool:
@@ -55,7 +56,7 @@ class TriggerSearch:
         self._found: list[Trigger] = []
         #: The changes after which it fails as before, and those after which it fails otherwise.
         self._idle: list[Change] = []
-        self._diverting: list[Trigger] = []
+        self._diverting: dict[Trigger, Status] = {}
 
     def run(self, culprit: Culprit) -> Triggers:
         finding, it = self._finding, Suspect.of(self._finding, culprit)
@@ -82,7 +83,16 @@ class TriggerSearch:
         for further in (self._in_pairs(), _changes(it, changes.LAST_RESORTS)):
             if not (self._found or has_modes):
                 self._try_each(further)
-        return Triggers(tuple(self._found), frozenset(each.trigger.what for each in self._idle))
+        needless = frozenset(each.trigger.what for each in self._idle)
+        return Triggers(tuple(self._found) or self._getting_further(), needless)
+
+    def _getting_further(self) -> tuple[Trigger, ...]:
+        """The first change after which TVM fails only at a later stage, and so is past this one."""
+        status = self._finding.status
+        later = _IN_ORDER[_IN_ORDER.index(status) + 1 :] if status in _IN_ORDER else ()
+        return tuple(replace(t, then=then) for t, then in self._diverting.items() if then in later)[
+            :1
+        ]
 
     def _in_pairs(self) -> Iterator[Change]:
         """PRelu on an int64 scalar has two bugs. Only float32 alone changes how it fails."""
@@ -100,7 +110,7 @@ class TriggerSearch:
             if self._finding.shows_in(left := self._try(each.trigger, job)):
                 self._idle.append(each)
             elif left:
-                self._diverting.append(each.trigger)
+                self._diverting[each.trigger] = left.status
 
     def _try(self, trigger: Trigger, changed: Trial | Vary | Rewrite) -> Finding | None:
         """Keeps the trigger if TVM passes without it. Otherwise gives how TVM fails, if it does."""
