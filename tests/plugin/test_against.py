@@ -72,6 +72,7 @@ def test_only_what_is_worse_here_is_red(project, other, lab):
     result.stdout.fnmatch_lines([headline, "Broke: *", "  pow-import-error*", "Fixed: *"])
     summary = (project.path / "tvm-results/summary.md").read_text()
     assert summary.startswith("## ❌ pytest-tvm: 1 regression in 2 cases")
+    assert "- `mismatch in Abs` is mended" in summary
 
 
 def test_a_baseline_records_the_regressions_alone_and_then_accepts_them(project, other, lab):

@@ -192,6 +192,11 @@ class OtherBuild(Struct, frozen=True):
     #: The operator in which it fails there.
     op: str | None = None
 
+    @property
+    def outcome(self) -> str:
+        """Such as `mismatch in Resize`."""
+        return " in ".join(filter(None, [self.status, self.op]))
+
 
 class Way(Struct, frozen=True, omit_defaults=True):
     """How an exception comes about, in terms that outlast TVM's renaming and rewording."""

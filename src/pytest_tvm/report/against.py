@@ -24,11 +24,9 @@ def held_to_other_build(result: Result, recorded: Result | None) -> Result:
         verdict = "known"
     if verdict in (None, "known"):
         return structs.replace(result, baseline=verdict, findings=findings)
-    outcome = " in ".join(filter(None, [there.status, there.op]))
-    was = ": ".join(filter(None, [f"the other build gives {outcome}", shorten(there.message, 200)]))
-    # What was mended is one story, whatever each case's message was.
-    moved = [f"mended: {outcome}"] * (verdict == "fixed") + [was]
-    return structs.replace(result, baseline=verdict, findings=findings, moved=moved, was=was)
+    outcome = f"the other build gives {there.outcome}"
+    was = ": ".join(filter(None, [outcome, shorten(there.message, 200)]))
+    return structs.replace(result, baseline=verdict, findings=findings, moved=[was], was=was)
 
 
 def _verdict(result: Result, there: OtherBuild, findings: list[Fault]) -> BaselineVerdict | None:

@@ -98,7 +98,8 @@ def _totals(report: Report) -> str:
 
 def _story(story: news.Story, with_tvm: bool) -> str:
     case = story.example
-    details = [f"moved: {_code(line)}" for line in case.moved[:MOST_EXAMPLES]]
+    label = "" if case.other_build else "moved: "
+    details = [label + _code(line) for line in case.moved[:MOST_EXAMPLES]]
     if len(case.moved) > MOST_EXAMPLES:
         details.append(f"{count(len(case.moved) - MOST_EXAMPLES, 'more change')} left out")
     details += [
@@ -113,7 +114,9 @@ def _story(story: news.Story, with_tvm: bool) -> str:
     # A command that is cut short would run something else.
     if case.status.is_red and 0 < len(case.rerun) <= LONGEST_TEXT:
         details.append(f"rerun: {_code(case.rerun)}")
-    return "\n  - ".join([f"- {_outcome(case, story.cases)}", *details])
+    mended = news.mended_outcome(case)
+    title = f"{_code(mended)} is mended" if mended else _outcome(case, story.cases)
+    return "\n  - ".join([f"- {title}", *details])
 
 
 def _models(models: list[Standing]) -> list[str]:

@@ -69,6 +69,11 @@ def news_kind(case: Result) -> Kind | None:
     return case.baseline
 
 
+def mended_outcome(case: Result) -> str | None:
+    """How the other build fails on a case that only this one passes."""
+    return case.other_build.outcome if case.other_build and case.baseline == "fixed" else None
+
+
 def gather_news(cases: Sequence[Result]) -> list[Topic]:
     titles = TITLES | (_TITLES_AGAINST if any(case.other_build for case in cases) else {})
     groups: dict[Kind, dict[Hashable, list[Result]]] = defaultdict(lambda: defaultdict(list))
@@ -76,6 +81,7 @@ def gather_news(cases: Sequence[Result]) -> list[Topic]:
         if kind := news_kind(case):
             # Whatever each case gave before, one change is one story.
             changes = [line for line in case.moved if line != case.was]
+            changes += filter(None, [mended_outcome(case)])
             faults = each_fault(case)
             for each in [each for each in faults if each.baseline != "known"] or faults[:1]:
                 groups[kind][cause_key(each), *changes, *case.failed_attempts].append(each)

@@ -11,6 +11,7 @@ from pytest_tvm.report.news import (
     Story,
     gather_news,
     headline,
+    mended_outcome,
     pipeline_effects,
     shared_builds,
     tally,
@@ -131,10 +132,8 @@ def _against(report: Report) -> list[tuple[str, dict[str, bool]]]:
 
 
 def _story_line(story: Story) -> str:
-    case, there = story.example, story.example.other_build
-    name = case.cause or case.status
-    if there and case.baseline == "fixed":
-        name = " in ".join(filter(None, [there.status, there.op]))
+    case = story.example
+    name = mended_outcome(case) or case.cause or case.status
     return f"  {name:<42} {count(len(story.cases), 'case'):>9}, such as {case.id}"
 
 
