@@ -1,7 +1,9 @@
 """One model's compiled modules. Opsets usually import to the same module, which compiles once."""
 
 import gc
+import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Callable
 
 from onnx import ModelProto
@@ -57,14 +59,15 @@ class Builds:
         self._label = ""
         self._kept: list[Build] = []
         self._last: tuple[object, Build] | None = None
-        self._exposing: list[tuple[object, Program]] = []
+        #: By whether they are of the whole model.
+        self._exposing = defaultdict[bool, list[tuple[object, Program]]](list)
         #: How often a compile was spared because another opset gave the same module.
         self.shared = 0
 
     def keep_only(self, label: str) -> None:
         if label != self._label:
             self._label, self._kept, self._last = label, [], None
-            self._exposing = []
+            self._exposing.clear()
             gc.collect(0)
 
     def kept_for(self, trial: Trial, sample: Sample) -> Build | None:
@@ -79,7 +82,8 @@ class Builds:
         if build := next((b for b in self._kept if _is_shareable(b.source, source)), None):
             self.shared += 1
         else:
-            self._kept, self._exposing = self._kept[1 - _KEPT_BUILDS :], []
+            self._kept = self._kept[1 - _KEPT_BUILDS :]
+            self._exposing.clear()
             release_memory()
             build = Build(source, source.compile(PassWatcher()))
             self._kept.append(build)
@@ -87,12 +91,16 @@ class Builds:
         return build
 
     def exposing(self, trial: Trial, sample: Sample, exposed: ModelProto) -> Program:
-        """Of the trial's model with more outputs. Each sample that differs asks for it again."""
-        key = _key(trial, sample), *(each.name for each in exposed.graph.output)
-        if not (program := next((each for kept, each in self._exposing if kept == key), None)):
-            self._exposing = self._exposing[1 - _KEPT_BUILDS :]
+        """Of the trial's model with more outputs, or of one of its branches.
+
+        Each sample that differs asks for it again.
+        """
+        key = _key(trial, sample), hashlib.sha256(exposed.SerializeToString()).digest()
+        kept = self._exposing[exposed.graph.node == trial.model.value.graph.node]
+        if not (program := next((each for known, each in kept if known == key), None)):
+            del kept[: 1 - _KEPT_BUILDS]
             program = compiled(trial, sample, exposed)
-            self._exposing.append((key, program))
+            kept.append((key, program))
         return program
 
 

@@ -142,12 +142,12 @@ def judge_nodes(
         if found := known if is_known else values_in_tvm(trial, model, sample, names, build):
             actual = {name: as_array_like(expected[name], each) for name, each in found.items()}
             rulings = list(_rulings(model, sample.feed, expected, actual, outputs, is_lenient))
-            rulings = [_through_branch(trial, each, actual) for each in rulings]
+            rulings = [_through_branch(trial, each, actual, build) for each in rulings]
             return Rulings(rulings, actual, expected)
     return None
 
 
-def _through_branch(trial: Trial, ruling: Ruling, actual: Values) -> Ruling:
+def _through_branch(trial: Trial, ruling: Ruling, actual: Values, build: Builder) -> Ruling:
     """An If stands as the nodes of its branch do, provided that they give its result in TVM.
 
     Their values are added to `actual`.
@@ -156,7 +156,7 @@ def _through_branch(trial: Trial, ruling: Ruling, actual: Values) -> Ruling:
         return ruling
     name, branch = ruling.difference.output, _taken_branch(ruling)
     inner = branch and judge_nodes(
-        trial, lifted(ruling.single, 0, branch), Sample(ruling.feed, None), [name]
+        trial, lifted(ruling.single, 0, branch), Sample(ruling.feed, None), [name], None, build
     )
     if not inner or compare_value(name, inner.values[name], actual[name]):
         return ruling
