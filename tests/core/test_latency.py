@@ -64,9 +64,11 @@ def timed_by(times, toolchain=None):
     judge = SimpleNamespace(ask=lambda job: jobs.append(job) or latency(next(answers)))
     timer, trial = Timer(judge, keeps_tuning=False), SimpleNamespace(toolchain=Toolchain())
     passed, case = sample.case(seconds={"total": 1}), case_at("a.onnx")
-    known = Known(Status.PASSED, None, timing=timer.timed(passed, trial, case, None).latency.timing)
+    known = Known(
+        Status.PASSED, None, timing=timer.timed(passed, trial, case, None, None).latency.timing
+    )
     trial.toolchain = toolchain or trial.toolchain
-    return timer.timed(passed, trial, case, known), jobs[1:]
+    return timer.timed(passed, trial, case, known, None), jobs[1:]
 
 
 @pytest.mark.parametrize(
