@@ -3,6 +3,7 @@
 import configparser
 import shutil
 import subprocess
+import threading
 from pathlib import Path
 
 import check_zoo
@@ -56,6 +57,14 @@ def test_a_release_that_does_not_install_is_red_and_the_next_still_runs(project)
     assert not check_zoo.check_zoo(given, WithoutPip(project, "apache-tvm==0.26.0"))
     assert list(project.statuses().values()) == ["passed"]
     assert "tvm-results-0.26 holds no results" in Path("job.md").read_text("utf-8")
+
+
+def test_a_cancelled_job_ends_its_command_and_starts_no_other():
+    commands = check_zoo.Commands()
+    assert commands.succeeds("platform")
+    threading.Timer(0.5, commands.stop).start()
+    assert not commands.succeeds("timeit", "-n1", "-r1", "import time; time.sleep(30)")
+    assert not commands.succeeds("platform")
 
 
 @pytest.mark.parametrize(
