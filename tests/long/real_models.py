@@ -1,7 +1,10 @@
 """Real models, downloaded or exported once into a cache folder."""
 
 import os
+import subprocess
+import sys
 import warnings
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -179,6 +182,14 @@ def _piper_without_noise(path):
     onnx.save(model, path)
 
 
+def _silero(path, release):
+    """The stock voice detector, from its wheel."""
+    command = ["pip", "download", "--no-deps", "--only-binary=:all:", f"silero-vad=={release}"]
+    subprocess.run([sys.executable, "-m", *command], cwd=path.parent, check=True)
+    (wheel,) = path.parent.glob("*.whl")
+    path.write_bytes(zipfile.Path(wheel, "silero_vad/data/silero_vad.onnx").read_bytes())
+
+
 def _squeezenet(path):
     """The graph in the onnx wheel has constant weights, so it gets seeded ones."""
     model = onnx.load(Path(onnx.__file__).parent / "backend/test/data/light/light_squeezenet.onnx")
@@ -207,6 +218,8 @@ MAKERS = {
     ),
     "distilgpt2_slim": _distilgpt2_slim,
     "piper_without_noise": _piper_without_noise,
+    "silero5": lambda path: _silero(path, "5.1.2"),
+    "silero6": lambda path: _silero(path, "6.3"),
     "squeezenet": _squeezenet,
     "t5": lambda path: blocked_models.t5_encoder(path, layers=2),
     "t5_whole": lambda path: blocked_models.t5_encoder(path, layers=6),

@@ -101,6 +101,21 @@ def test_decoders_generate_from_an_empty_cache(tmp_path, name):
     assert max(found["errors"]) < 1e-4
 
 
+@pytest.mark.parametrize("name", ["silero5", "silero6"])
+def test_the_voice_detector_follows_a_stream_at_each_rate(tmp_path, lab, name):
+    """The first has an LSTM among nested branches. The second has its cell written out."""
+    path, out = fetch(name), tmp_path / "adapted.onnx"
+    assert lab.check(path).finding
+    assert main(["adapt", str(path), "-o", str(out)]) == 0
+    printed = subprocess.check_output([sys.executable, HERE / "plain_stream.py", path, out])
+    found = json.loads(printed.splitlines()[-1])
+    print(f"{name}: {found}")
+    assert list(found) == ["8000", "16000"]
+    for each in found.values():
+        assert max(each["probability"], each["state"]) < 1e-4
+        assert each["swing"] > 0.1
+
+
 def test_a_rewrite_that_reads_stale_memory_on_an_empty_cache_is_refused_each_time(tmp_path):
     """`fold` once wrote a size as a bare sum of ones, and TVM leaves an empty sum unwritten."""
     source = shutil.copytree(HERE.parents[1] / "src", tmp_path / "src")
