@@ -46,6 +46,11 @@ EXAMPLES = {
         "combineparallelmatmul-mismatch",
     ),
     rules.refused_shape: ("Abs Tile", lambda op: imported(op, refuses_shape=True), "shapeexpr-"),
+    rules.regressed_operator: (
+        "add mul",
+        lambda trait: wrong("ScatterElements", trait, is_regression=True),
+        "scatterelements-regression",
+    ),
     rules.deaf_converter: (
         "negative positive",
         lambda trait: wrong("IsInf", trait, ignores_all=True),

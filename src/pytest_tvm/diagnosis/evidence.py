@@ -39,6 +39,8 @@ class Evidence:
     ignores_all: bool = False
     #: The stock pass without which the case is right.
     stock_pass: str | None = None
+    #: Whether the other build of TVM is right on it.
+    is_regression: bool = False
 
     @property
     def is_error_in_a_node(self) -> bool:
@@ -63,6 +65,7 @@ def at_hand(location: Location) -> Evidence:
         diagnosis.part,
         makes_up_a_shape=bool(odd and types[writes(odd)[0]].kind is Kind.SHAPE),
         stock_pass=diagnosis.finding.stock_pass,
+        is_regression=diagnosis.finding.standing == "new",
     )
 
 

@@ -77,8 +77,8 @@ class Explainer:
         with self._on_the_clock(case.wants.time_budget and not (known and known.status.is_red)):
             try:
                 location = locate(judge, finding, case.wants, scratch, budget, recorded)
-                location = steps.place_in_tvm(judge, steps.name(judge, location, case.wants))
                 location = with_standing(judge, location, scratch / "rival", budget)
+                location = steps.place_in_tvm(judge, steps.name(judge, location, case.wants))
             except (WorkerDiedError, OSError) as error:
                 notes.append(_setback(error))
         notes += [bug.note] if (bug := known_bugs.matching(location.diagnosis)) else []

@@ -48,6 +48,12 @@ def refused_shape(facts: Evidence) -> str | None:
     return None
 
 
+def regressed_operator(facts: Evidence) -> str | None:
+    """ScatterElements, which the other build gets right, is wrong with each `reduction`."""
+    is_wrong = facts.is_regression and facts.symptom.status is Status.MISMATCH
+    return cause_id(facts.symptom.op, "regression") if is_wrong and facts.symptom.op else None
+
+
 def deaf_converter(facts: Evidence) -> str | None:
     """IsInf without `detect_negative`, or without `detect_positive`: it reads no attribute."""
     is_deaf = facts.is_wrong_node and facts.ignores_all
@@ -141,6 +147,7 @@ ALWAYS: list[Rule] = [in_a_stock_pass, made_up_shape, refused_shape]
 #: For a hunt, which reports each mistake once.
 SHARED: list[Rule] = [
     *ALWAYS,
+    regressed_operator,
     deaf_converter,
     wrong_in_a_family,
     made_in_a_branch,
