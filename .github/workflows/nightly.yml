@@ -47,6 +47,29 @@ jobs:
           path: tvm-results-generated
           overwrite: true
 
+  passes:
+    name: Optimising passes
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: python -m pip install tox
+      - run: tox run -e nightly-passes -- --tvm-seed="$GITHUB_RUN_NUMBER"
+        timeout-minutes: 60
+      - name: Job summary
+        if: ${{ !cancelled() }}
+        run: cat tvm-results-passes/summary.md >> "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v6
+        if: ${{ !cancelled() }}
+        with:
+          name: tvm-results-passes
+          path: tvm-results-passes
+          overwrite: true
+
   qemu:
     name: AArch64 under qemu
     runs-on: ubuntu-latest

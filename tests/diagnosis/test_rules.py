@@ -7,11 +7,13 @@ import pytest
 from pytest_tvm.core.finding import Part
 from pytest_tvm.core.imported import Kind
 from pytest_tvm.core.result import Culprit, Status
+from pytest_tvm.core.stock.table import Proviso
 from pytest_tvm.core.symptom import CODEGEN, Died, Differs, Raised, SharedCode, Symptom
 from pytest_tvm.diagnosis import rules
 from pytest_tvm.diagnosis.evidence import Evidence
 from pytest_tvm.diagnosis.ids import ending_for
 
+EXPANDS = "ExpandMatmulOfSum"
 RAISED = Raised("ValueError", "_impl_v13", 'raise ValueError("no")')
 
 
@@ -35,15 +37,24 @@ def behind(first, kind):
 
 #: rule: (two operators, the evidence with either, how their one cause begins)
 EXAMPLES = {
-    rules.made_up_shape: (
-        "ReduceSum Abs",
-        lambda op: replace(imported(op), culprit=Culprit("Concat"), makes_up_a_shape=True),
-        "concat-gives-a-shape",
+    rules.missed_proviso: (
+        "wrong error",
+        lambda kind: replace(
+            wrong("MatMul") if kind == "wrong" else compiled("Add", EXPANDS, refuses_call=True),
+            stock_pass=EXPANDS,
+            provisos={Proviso.VECTOR, Proviso.BROADCASTING},
+        ),
+        "expandmatmulofsum-with-broadcasting",
     ),
     rules.in_a_stock_pass: (
         "Add Relu",
         lambda op: wrong(op, stock_pass="CombineParallelMatmul"),
         "combineparallelmatmul-mismatch",
+    ),
+    rules.made_up_shape: (
+        "one other",
+        lambda words: imported("Concat", {"makes_up_a_shape": True}, words=words),
+        "concat-gives-a-shape",
     ),
     rules.refused_shape: ("Abs Tile", lambda op: imported(op, refuses_shape=True), "shapeexpr-"),
     rules.regressed_operator: (
@@ -127,3 +138,12 @@ def test_the_frontend_and_the_compiler_share_an_error_in_a_lowering():
 
 def test_an_id_of_the_first_release_is_still_made():
     assert ending_for(Symptom(Status.MISMATCH, Differs("nan"), "Relu")) == "mismatch-245b18"
+
+
+def test_a_stock_pass_has_a_cause_for_each_check_of_its_own_and_one_for_an_invalid_module():
+    def cause(step, **how):
+        evidence = replace(compiled("Add", step, **how), stock_pass="FuseTIR")
+        return rules.cause_by(rules.ALWAYS, evidence)
+
+    assert cause(CODEGEN) == cause("FuseTIR", refuses_call=True) == "fusetir-invalid-module"
+    assert len({cause(CODEGEN), cause("FuseTIR"), cause("FuseTIR", words="another")}) == 3

@@ -15,6 +15,7 @@ WRONG_VALUED = [
     (name.partition("::")[0].removeprefix("models/"), name.rpartition("-")[2], line["cause"])
     for name, lines in CASES.items()
     if name.startswith("models/bugs/")
+    and "/passes/" not in name
     and (line := lines.get("0.27", {})).get("status") == "mismatch"
     and " differ" in line["message"]
 ]

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from harness_kit import IMPORT_ERROR, MISMATCH, RELU, ZOOS
+from harness_kit import IMPORT_ERROR, MISMATCH, MODELS, RELU, ZOOS
 
 from pytest_tvm.core.result import PassCount
 from pytest_tvm.core.stock.table import STOCK_PASSES
@@ -66,6 +66,8 @@ def test_a_pass_may_round_as_its_row_says(lab):
     verdict = lab.check(product(), pipeline="ToMixedPrecision")
     assert (verdict.status, verdict.passes) == ("passed", {"ToMixedPrecision": PassCount(1, 1)})
     assert any("the passes may round otherwise" in note for note in verdict.notes)
+    saturated = product().replace("y = MatMul (large, w)", "t = MatMul (x, w)  y = Sigmoid (t)")
+    assert lab.check(saturated, pipeline="ToMixedPrecision").status == "passed"
     overflowing = lab.check(product(factor=1e6), pipeline="ToMixedPrecision")
     assert overflowing.status == "inconclusive"
 
@@ -80,6 +82,13 @@ def test_a_pass_is_not_charged_with_a_model_that_it_is_not_meant_for(lab):
     verdict = needs_the_bug(lab, model, pipeline="ToMixedPrecision")
     assert verdict.status == "skipped"
     assert "meant for models in float32, and this one computes in int32" in verdict.message
+
+
+def test_a_constant_that_is_overwritten_shows_though_the_first_run_is_right(lab):
+    model = MODELS / "bugs" / "passes" / "inplace_constant.onnxtxt"
+    finding = needs_the_bug(lab, model, pipeline="DataflowUseInplaceCalls").finding
+    assert (finding.stock_pass, finding.position.sample) == ("DataflowUseInplaceCalls", 0)
+    assert not finding.is_stale
 
 
 def test_each_pass_of_a_users_pipeline_is_counted(lab):

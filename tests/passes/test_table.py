@@ -44,6 +44,11 @@ def test_a_row_names_only_what_exists_and_comes_earlier():
         assert all(onnx.defs.has(op) for link in links for op in link.operators.split())
 
 
+def test_the_docs_name_each_pass():
+    page = (TESTS.parent / "docs" / "passes.md").read_text(encoding="utf-8")
+    assert [name for name in STOCK_PASSES if f"`{name}`" not in page] == []
+
+
 def test_a_list_gets_what_its_passes_need():
     fusion = ("LegalizeOps", "AnnotateTIROpPattern", "FuseOps", "FuseTIR")
     assert parse_passes("FuseTIR") == parse_passes("LegalizeOps+FuseOps+FuseTIR") == fusion

@@ -3,6 +3,7 @@
 import gc
 import hashlib
 import os
+import pickle
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -115,9 +116,12 @@ def _sample_key(trial: Trial, index: int) -> object:
 
 
 def _key(trial: Trial, sample: Sample) -> object:
-    return trial.model.path.name, trial.frozen_shapes(sample), trial.toolchain
+    # What one sample's runs have overwritten must not count against the next.
+    own = hash(pickle.dumps(sample.feed)) if trial.toolchain.steps.runs_twice else None
+    return trial.model.path.name, trial.frozen_shapes(sample), trial.toolchain, own
 
 
 def _is_shareable(one: Compilation, other: Compilation) -> bool:
     is_on = os.environ.get("PYTEST_TVM_NO_SHARING") != "1" and one.toolchain == other.toolchain
+    is_on = is_on and not one.toolchain.steps.runs_twice
     return is_on and same_module([one.imported, one.weights], [other.imported, other.weights])

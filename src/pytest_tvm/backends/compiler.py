@@ -109,7 +109,11 @@ class Compilation:
             # TVM's own names for some differ, and the added pass is none of the list.
             if name in self.toolchain.passes:
                 self._counter.before(module, name)
-            module = self._run(line, mod=module.clone())["mod"]
+            try:
+                module = self._run(line, mod=module.clone())["mod"]
+            except TvmError:  # it may have raised in a pass that it runs itself
+                marker.step(name)
+                raise
             self._counter.after(module, name)
             yield name, module
 
@@ -126,7 +130,7 @@ class Compilation:
         built = names["executable"], names["target"]
         is_remote = self.toolchain.place.is_remote
         runner = RemoteRunner(*built, self.toolchain) if is_remote else LocalRunner(*built)
-        return Program(runner, self.weights)
+        return Program(runner, self.weights, runs_twice=steps.runs_twice)
 
     def _run(self, lines: str, *, is_users: bool = False, **names: Any) -> dict[str, Any]:
         """With `is_users`, even an error in the call itself is the pipeline's, and not ours."""
@@ -158,9 +162,12 @@ def unsupported_ops(model: ModelProto) -> list[str]:
 class Program:
     """A compiled module on its device."""
 
-    def __init__(self, runner: LocalRunner | RemoteRunner, weights: list[Any]) -> None:
+    def __init__(
+        self, runner: LocalRunner | RemoteRunner, weights: list[Any], *, runs_twice: bool
+    ) -> None:
         self._runner = runner
         self._weights = weights
+        self._runs_twice = runs_twice
 
     def run(self, feed: Values) -> Value:
         return self.watched(feed, Watch())[0]
@@ -168,6 +175,8 @@ class Program:
     def watched(self, feed: Values, watch: Watch) -> tuple[Value, Sighted | None]:
         """What it returns, and what was seen on the way, where the device allows that."""
         with in_tvm():
+            if self._runs_twice:
+                self._runner.run(self._arguments(feed), Watch(names_kernels=watch.names_kernels))
             return self._runner.run(self._arguments(feed), watch)
 
     @contextlib.contextmanager

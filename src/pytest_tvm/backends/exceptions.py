@@ -60,6 +60,7 @@ def raised(error: BaseException, model: ModelProto) -> Raised:
             is_deliberate and skeleton and internals.refuses_shape(error, skeleton.guard)
         ),
         in_lowering=internals.is_in_lowering(backtrace(error)),
+        refuses_call=internals.is_operators_check(last.filename),
         shared=internals.shared_code(error, _statement(last)),
         places=internals.places_of(error),
         gist=_gist(error, words),

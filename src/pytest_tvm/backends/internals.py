@@ -272,6 +272,11 @@ def is_unpacker(filename: str) -> bool:
     return filename.endswith("function_details.h")
 
 
+def is_operators_check(filename: str) -> bool:
+    """Whether a frame lies where Relax's operators infer their types."""
+    return "src/relax/op/" in filename
+
+
 def is_in_lowering(backtrace: str) -> bool:
     return "tvm/topi/" in backtrace
 

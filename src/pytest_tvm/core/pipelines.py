@@ -29,6 +29,8 @@ class Pipeline:
     setup_advice: str = ""
     #: Whether it runs MetaSchedule, which is too slow to repeat and cannot take symbolic dims.
     tunes: bool = False
+    #: Whether it is the second run that is compared, since the first may overwrite a constant.
+    runs_twice: bool = False
 
 
 # `static_shape_tuning` does the same, but gives the first kernel 64 trials before the next has one.
@@ -116,7 +118,8 @@ def stock_pipeline(passes: tuple[str, ...], *, is_bare: bool) -> Pipeline:
         names.insert(next(later, len(names)), ADDED_PASS)
     lines = [f"mod = relax.transform.{n}({STOCK_PASSES[n].arguments})(mod)" for n in names]
     steps = tuple(zip(names, lines, strict=True))
-    return Pipeline(decompose="", transform="\n".join(lines), passes=steps)
+    runs_twice = any(STOCK_PASSES[name].writes_in_place for name in names)
+    return Pipeline(decompose="", transform="\n".join(lines), passes=steps, runs_twice=runs_twice)
 
 
 def users_pipeline(name: str) -> Pipeline:

@@ -46,6 +46,8 @@ class Raised:
     refuses_shape: bool = field(default=False, compare=False)
     #: Whether it came from TOPI, the code that lowers operators.
     in_lowering: bool = field(default=False, compare=False)
+    #: Whether a Relax operator's type check refused the call that it was given.
+    refuses_call: bool = field(default=False, compare=False)
     shared: SharedCode | None = field(default=None, compare=False)
     #: Its last statements in TVM's converters, legalizations and TOPI.
     places: tuple[Place, ...] = field(default=(), compare=False)

@@ -1,5 +1,6 @@
 """The experiments whose results the rules for causes read."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import onnx
@@ -8,10 +9,12 @@ from pytest_tvm.core.finding import Finding, Part
 from pytest_tvm.core.imported import Kind, RelaxTypes
 from pytest_tvm.core.jobs import IgnoredAttributes, ImportedTypes
 from pytest_tvm.core.result import Culprit, Status
+from pytest_tvm.core.stock.table import Proviso
 from pytest_tvm.core.symptom import Symptom
 from pytest_tvm.diagnosis.location import Location, Method
 from pytest_tvm.judging.judge import Judge
-from pytest_tvm.models.graph import all_graphs, writes
+from pytest_tvm.models.graph import all_graphs, constants_of, writes
+from pytest_tvm.models.inference import infer
 from pytest_tvm.models.oddities import first_odd_node
 
 _DO_NO_WORK = ("Constant", "Identity", "If")
@@ -41,6 +44,8 @@ class Evidence:
     stock_pass: str | None = None
     #: Whether the other build of TVM is right on it.
     is_regression: bool = False
+    #: What the smallest model has that a law of matrices does not hold for.
+    provisos: frozenset[Proviso] = frozenset()
 
     @property
     def is_error_in_a_node(self) -> bool:
@@ -73,7 +78,7 @@ def gather(judge: Judge, location: Location) -> Evidence:
     evidence, smallest = at_hand(location), location.smallest
     op, raised = evidence.symptom.op, evidence.symptom.raised
     if evidence.stock_pass:
-        return evidence
+        return replace(evidence, provisos=frozenset(_provisos(smallest)))
     if evidence.is_wrong_node and op and onnx.defs.has(op):
         names = frozenset(onnx.defs.get_schema(op).attributes)
         ignored = judge.ask(IgnoredAttributes(location.diagnosis.finding, op, names))
@@ -95,6 +100,18 @@ def gather(judge: Judge, location: Location) -> Evidence:
         odd_value=_first_odd_value(smallest, types),
         ignored_list=_ignored_list(judge, smallest),
     )
+
+
+def _provisos(smallest: Finding) -> Iterator[Proviso]:
+    model = smallest.model
+    shapes = {name: each.shape for name, each in infer(model, smallest.sample.shapes).items()}
+    shapes |= {name: list(each.dims) for name, each in constants_of([model.graph]).items()}
+    for node in model.graph.node:
+        given = [shape for name in node.input if (shape := shapes.get(name)) is not None]
+        if node.op_type in ("Add", "Sum") and any(shape != given[0] for shape in given):
+            yield Proviso.BROADCASTING
+        if node.op_type == "MatMul" and any(len(shape) == 1 for shape in given):
+            yield Proviso.VECTOR
 
 
 def _first_odd_value(smallest: Finding, types: RelaxTypes) -> tuple[int, Kind] | None:

@@ -47,9 +47,9 @@ def locate(
         location = replace(_naming(location, pass_name=wrong_pass), wrong_pass=wrong_pass)
     # An import error may surface far from the node that set it up.
     may_lie_elsewhere = symptom.op is None or symptom.status is Status.IMPORT_ERROR
-    if finding.part is not Part.NODE or not may_lie_elsewhere:
+    if finding.part is not Part.NODE or not (may_lie_elsewhere or finding.stock_pass):
         return location
-    if adopted := _as_recorded(location, recorded):
+    if not finding.stock_pass and (adopted := _as_recorded(location, recorded)):
         return adopted
     reducer = Reducer(judge, finding, scratch / "locate")
     location = cut_down(location, reducer, budget)

@@ -23,16 +23,27 @@ Rule = Callable[[Evidence], str | None]
 _PER_OPERATOR = "LegalizeOps"
 
 
+def missed_proviso(facts: Evidence) -> str | None:
+    """x(A + B) is not xA + xB where B is broadcast: an error or a wrong result, by the sizes."""
+    if not (name := facts.stock_pass) or _is_the_passes_own_error(facts):
+        return None
+    missed = (each for each in STOCK_PASSES[name].provisos if each in facts.provisos)
+    return next((cause_id(name, each) for each in missed), None)
+
+
 def in_a_stock_pass(facts: Evidence) -> str | None:
     """A pass that joins two MatMuls wrongly, whichever later node shows it."""
     name, symptom = facts.stock_pass, facts.symptom
     if not name:
         return None
-    if symptom.status is not Status.MISMATCH:
-        how = symptom.raised.check if symptom.raised else symptom.signal or ""
-        return shared_id(name, symptom.status, how)
-    op = _family(facts.culprit.op or "") if STOCK_PASSES[name].is_per_operator else ""
-    return cause_id(f"{name}-{op}".rstrip("-"), Status.MISMATCH)
+    is_per_operator = STOCK_PASSES[name].is_per_operator
+    if symptom.status is Status.MISMATCH:
+        op = _family(facts.culprit.op or "") if is_per_operator else ""
+        return cause_id(f"{name}-{op}".rstrip("-"), Status.MISMATCH)
+    if symptom.raised and not (is_per_operator or _is_the_passes_own_error(facts)):
+        return cause_id(name, "invalid-module")  # who trips on that is chance
+    how = symptom.raised.check if symptom.raised else symptom.signal or ""
+    return shared_id(name, symptom.status, how)
 
 
 def made_up_shape(facts: Evidence) -> str | None:
@@ -146,6 +157,7 @@ def lowering_error(facts: Evidence) -> str | None:
 ALWAYS: list[Rule] = [in_a_stock_pass, made_up_shape, refused_shape]
 #: For a hunt, which reports each mistake once.
 SHARED: list[Rule] = [
+    missed_proviso,
     *ALWAYS,
     regressed_operator,
     deaf_converter,
@@ -169,6 +181,12 @@ def cause_by(rules: Sequence[Rule], facts: Evidence) -> str | None:
 
 def _error(facts: Evidence) -> Raised | None:
     return facts.symptom.raised if facts.is_error_in_a_node else None
+
+
+def _is_the_passes_own_error(facts: Evidence) -> bool:
+    """False where the stock pass builds a call that is refused, or a later step raises."""
+    raised = facts.symptom.raised
+    return bool(raised and raised.step == facts.stock_pass and not raised.refuses_call)
 
 
 def _is_one_operators(raised: Raised, facts: Evidence) -> bool:

@@ -56,6 +56,13 @@ class Rounding(enum.IntEnum):
     FLOAT16 = enum.auto()
 
 
+class Proviso(enum.StrEnum):
+    """What ONNX allows, and a law of matrices does not hold for. It ends a cause's id."""
+
+    BROADCASTING = "with-broadcasting"
+    VECTOR = "with-a-vector"
+
+
 @dataclass(frozen=True)
 class StockPass:
     """One row of the table."""
@@ -74,11 +81,16 @@ class StockPass:
     needs_float32: bool = False
     #: Whether it has code for each operator, so that each has bugs of its own.
     is_per_operator: bool = False
+    #: Where the law that it applies ends. To miss one is one bug, whatever comes of that.
+    provisos: tuple[Proviso, ...] = ()
+    #: Whether kernels then overwrite their inputs, which only the next run may show.
+    writes_in_place: bool = False
 
 
 _ANY_TIME = (Phase.OPERATORS, Phase.KERNELS, Phase.FUNCTIONS)
 _NETWORKS: tuple[Chain, ...] = ((ANY, ANY, ANY),)
 _RELU = Link("Relu")
+_MATRICES = Link("MatMul", ranks=(2, 2))
 _KEEP_THE_LAYOUT = (
     "Add Sub Mul Div Pow Max Min Less Equal Where PRelu",
     "Relu LeakyRelu Sigmoid Tanh Erf Gelu Softplus Clip Cast Dropout Softmax LogSoftmax CumSum",
@@ -88,21 +100,31 @@ _KEEP_THE_LAYOUT = (
     "Transpose Concat Split Slice Squeeze Unsqueeze Tile",
     "Gather GatherElements ScatterElements ScatterND Trilu",
 )
+#: As TVM's backends have it, what a match holds inside must not be used outside. And FuseTIR
+#: refuses a function that has constants bound.
 _PATTERNS = """[
-    (f"{op}_{bias}_{end}", relax.dpl.make_fused_bias_activation_pattern(f"relax.{op}", bias, end))
+    (
+        f"{op}_{bias}_{end}",
+        relax.dpl.make_fused_bias_activation_pattern(f"relax.{op}", bias, end),
+        {},
+        lambda match: not relax.backend.utils.has_leaking_intermediate_variables(match),
+    )
     for op in ("matmul", "nn.conv2d")
-    for bias, end in ((True, "relax.nn.relu"), (True, None), (False, "relax.nn.relu"))
-]"""
+    for bias, end in ((False, "relax.nn.relu"), (True, "relax.nn.relu"), (True, None))
+], bind_constants=False"""
 
 STOCK_PASSES = {
     "AdjustMatmulOrder": StockPass(
         (
             (MATMUL, MATMUL),
             (MATMUL, MATMUL_BY_IT),
-            (Link("MatMul", ranks=(2, 2)), Link("MatMul", ranks=(2, 2))),
+            (_MATRICES, _MATRICES),
+            (_MATRICES, MATMUL_BY_IT),
+            (_MATRICES, TRANSPOSE, _MATRICES),
+            (_MATRICES, TRANSPOSE, MATMUL_BY_IT),
             (MATMUL, TRANSPOSE, MATMUL),
-            (MATMUL, TRANSPOSE, MATMUL_BY_IT),
         ),
+        provisos=(Proviso.VECTOR,),
         rounding=Rounding.LAST_DIGITS,
     ),
     "CombineParallelMatmul": StockPass(
@@ -112,7 +134,8 @@ STOCK_PASSES = {
             (DENSE, BIAS, PARALLEL_DENSE, BIAS),
             (DENSE, BIAS, _RELU, PARALLEL_DENSE, BIAS, Link("Relu Gelu")),
             (DENSE, Link("Relu Gelu"), PARALLEL_DENSE, _RELU, PARALLEL_DENSE, _RELU),
-        )
+        ),
+        provisos=(Proviso.BROADCASTING, Proviso.VECTOR),
     ),
     "ExpandMatmulOfSum": StockPass(
         (
@@ -120,6 +143,7 @@ STOCK_PASSES = {
             (Link("Add", ranks=(2, 2)), MATMUL_BY_IT),
             (Link("Add"), TRANSPOSE, MATMUL_BY_IT),
         ),
+        provisos=(Proviso.BROADCASTING,),
         rounding=Rounding.LAST_DIGITS,
     ),
     "ReorderPermuteDimsAfterConcat": StockPass(
@@ -203,6 +227,7 @@ STOCK_PASSES = {
             (Link("Reshape Split Identity"), ARITHMETIC, Link(main=START)),
         ),
         phases=(Phase.IN_PLACE,),
+        writes_in_place=True,
     ),
     "LegalizeOps": StockPass(_NETWORKS, phases=(Phase.LEGALIZING,), is_per_operator=True),
     "AnnotateTIROpPattern": StockPass(_NETWORKS, needs=("LegalizeOps",), phases=(Phase.KERNELS,)),

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 import numpy as np
-from onnx import ModelProto, numpy_helper
+from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from pytest_tvm.backends.onnxruntime_session import RefusalError
 from pytest_tvm.backends.reference import Reference
@@ -12,18 +12,19 @@ from pytest_tvm.core.case import Value, Values
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.stock.table import Rounding
 from pytest_tvm.models.compare import arrays_in, epsilon, is_float, widen
-from pytest_tvm.models.cutting import exposing, used_values
-from pytest_tvm.models.graph import all_tensors, copy_of
-from pytest_tvm.models.weights import is_small
+from pytest_tvm.models.cutting import data_dependent, exposing, used_values
+from pytest_tvm.models.graph import copy_of
+from pytest_tvm.models.inference import infer
 
 _HALF = np.finfo(np.float16)
-#: A pass rounds inner values too, so the inputs move by several units in the last place.
+_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
+#: In the last place.
 _UNITS = 2
-_DRAWS = 8
+_DRAWS = 16
 
 
 def outputs_rounded_otherwise(finding: Finding) -> Iterator[Values]:
-    """The reference's, with inputs and weights moved as far as the passes may round them."""
+    """The reference's, with each value moved about as far as the passes may round it."""
     is_half = finding.trial.toolchain.rounding is Rounding.FLOAT16
     random = np.random.default_rng(0)
 
@@ -35,19 +36,35 @@ def outputs_rounded_otherwise(finding: Finding) -> Iterator[Values]:
         with np.errstate(all="ignore"):
             return np.asarray(widen(value) * factors).astype(value.dtype)
 
-    def with_weights_moved(model: ModelProto) -> ModelProto:
-        model = copy_of(model)
-        for tensor in all_tensors(model) if is_small(model) else ():
-            array = moved(numpy_helper.to_array(tensor))
-            tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
-        return model
+    model, results = _with_factors(finding.model)
+    with contextlib.suppress(RefusalError):
+        reference = Reference(model)
+        for _ in range(_DRAWS):
+            feed = finding.sample.feed | results
+            yield reference.run({name: moved(value) for name, value in feed.items()})
 
-    for _ in range(_DRAWS):
-        feed = {name: moved(value) for name, value in finding.sample.feed.items()}
-        # A weight may be a setting, such as a scale, which must not move.
-        for model in (with_weights_moved(finding.model), finding.model):
-            with contextlib.suppress(RefusalError):
-                yield Reference(model).run(feed)
+
+def _with_factors(model: ModelProto) -> tuple[ModelProto, Values]:
+    """The model with each float result multiplied by an input of its own, and 1 for each of those.
+
+    What follows from constants and shapes alone may be a setting, such as a scale, and stays.
+    """
+    types, model, ones = infer(model, {}), copy_of(model), {}
+    graph = model.graph
+    movable = data_dependent(graph, through_shapes=False) | {each.name for each in graph.output}
+    nodes = []
+    for node in graph.node:
+        nodes.append(node)
+        for at, name in enumerate(node.output):
+            if name in movable and name in types and (element := types[name].element) in _FLOATS:
+                node.output[at], factor = f"{name}: exact", f"{name}: factor"
+                nodes.append(helper.make_node("Mul", [node.output[at], factor], [name]))
+                graph.input.append(helper.make_tensor_value_info(factor, element, []))
+                ones[factor] = np.ones((), helper.tensor_dtype_to_np_dtype(element))
+    copied = GraphProto(node=nodes)
+    del graph.node[:]
+    graph.node.extend(copied.node)
+    return model, ones
 
 
 def overflows_float16(finding: Finding) -> bool:

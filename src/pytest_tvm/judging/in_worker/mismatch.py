@@ -100,7 +100,7 @@ def _excused_by_a_pass(finding: Finding) -> Verdict | None:
             break
     else:
         return None
-    reason = "the passes may round otherwise, and the reference moves as much when its inputs do"
+    reason = "the passes may round otherwise, and that moves the reference as much"
     is_users = trial.tolerance is not None or bool(trial.output_tolerances)
     if is_users or any(is_past_bound(finding, each, None) for each in finding.differences):
         message = f"{finding.message}. Rounding explains it: {reason}"

@@ -16,6 +16,8 @@ def naming_stale_memory(verdict: Verdict, builds: Builds) -> Verdict:
     if not finding or finding.trial.data.value.random_outputs:
         return verdict
     trial, sample = finding.trial, finding.sample
+    if trial.toolchain.steps.runs_twice:  # each run may differ from the last in any case
+        return verdict
     with contextlib.suppress(TvmError):
         build = builds.get(trial, sample)
         dirty = build.run(trial, finding.position.sample)
