@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 from harness_kit import IMPORT_ERROR, MISMATCH, MODELS, RELU, ZOOS
 
@@ -70,6 +71,19 @@ def test_a_pass_may_round_as_its_row_says(lab):
     assert lab.check(saturated, pipeline="ToMixedPrecision").status == "passed"
     overflowing = lab.check(product(factor=1e6), pipeline="ToMixedPrecision")
     assert overflowing.status == "inconclusive"
+
+
+def test_what_is_excused_without_a_pass_is_not_charged_to_it(lab):
+    """onnxruntime's Sigmoid is coarse near 0, and the pass raises once `t` is exposed."""
+    model = """(float[1,1] x, float[2,1] w) => (float[1,2] y) {
+      t = Transpose <perm = [1, 0]> (w)  p = MatMul (x, t)  s = Sigmoid (p)  y = Sqrt (s) }"""
+    feed = {"x": np.ones((1, 1), "f"), "w": np.array([[-14], [-15]], "f")}
+    plain, fused = (
+        lab.check(model, feeds=(feed,), pipeline=each)
+        for each in ("default", "FuseTransposeMatmul")
+    )
+    assert plain.is_rounding or plain.excuses
+    assert (fused.status, fused.finding) == (plain.status, None)
 
 
 def test_the_right_to_round_excuses_no_wrong_result(lab):

@@ -12,6 +12,7 @@ from onnx import GraphProto, NodeProto
 from pytest_tvm.backends.builds import Builds
 from pytest_tvm.backends.onnxruntime_session import RefusalError, Session
 from pytest_tvm.backends.reference import Reference
+from pytest_tvm.backends.tvm_error import TvmError
 from pytest_tvm.core.case import Values
 from pytest_tvm.core.finding import Finding
 from pytest_tvm.core.result import Culprit, Difference, Status
@@ -58,7 +59,7 @@ def judge_mismatch(finding: Finding, builds: Builds) -> Verdict:
     trial, sample = finding.trial, finding.sample
     if sample.computed is None:
         return verdict_of(finding)
-    if excused := _excused_by_a_pass(finding):
+    if excused := _excused_without_passes(finding, builds) or _excused_by_a_pass(finding):
         return excused
     if trial.toolchain.rounding is table.Rounding.FLOAT16:  # each product would be judged wrong
         return verdict_of(finding)
@@ -82,6 +83,25 @@ def judge_mismatch(finding: Finding, builds: Builds) -> Verdict:
     if reason := _noise_in_the_reference(finding):
         return _put_down_to_rounding(finding, reason, judged)
     return verdict_of(finding)
+
+
+def _excused_without_passes(finding: Finding, builds: Builds) -> Verdict | None:
+    """The excuse that holds without the stock passes, if they leave the outputs as they are.
+
+    Under them the nodes may be past judging, since a pass can fail on the values that are exposed.
+    """
+    trial, plain = finding.trial, finding.trial.with_passes(())
+    if not trial.toolchain.passes:
+        return None
+    with contextlib.suppress(TvmError):
+        ours, theirs = (
+            builds.get(each, finding.sample).run(each, finding.position.sample)
+            for each in (trial, plain)
+        )
+        if not compare_value("", theirs, ours):
+            verdict = judge_mismatch(replace(finding, trial=plain), builds)
+            return None if verdict.finding else verdict
+    return None
 
 
 def _excused_by_a_pass(finding: Finding) -> Verdict | None:
