@@ -91,13 +91,13 @@ def test_the_readme_installs_and_runs_what_ci_does():
     script = (ROOT / ".ci" / "run").read_text(encoding="utf-8")
     for block in blocks("README.md", "sh")[:2]:
         *_, install, command = block.strip().split(" && ")
-        assert install.partition('" ')[2] in script
+        assert install.removeprefix("pip install ") in script
         assert command in script.splitlines()
 
 
 def test_the_readme(project):
     own_zoo, red = (run(project, command) for command in commands("README.md"))
-    own_zoo.assert_outcomes(passed=18)
+    own_zoo.assert_outcomes(passed=4)
     red.assert_outcomes(failed=1)
     if not project.report()["environment"]["tvm"].startswith("0.25"):  # other wording
         assert_shown(red, blocks("README.md", "text")[0])

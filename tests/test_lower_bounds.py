@@ -6,6 +6,8 @@ from pathlib import Path
 
 from harness_kit import RELU
 
+from pytest_tvm.core.releases import GOOD_PAIRS
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -17,6 +19,12 @@ def test_tox_pins_every_lower_bound():
     tox.read(ROOT / "tox.ini", encoding="utf-8")
     # TVM's own bound lets in development builds, which cannot be installed by number.
     assert bounds - set(tox["testenv:oldest"]["deps"].split()) == {"apache-tvm==0.25.0.dev0"}
+
+
+def test_the_tvm_extra_is_the_newest_pair():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    versions = tuple(each.partition("==")[2] for each in project["optional-dependencies"]["tvm"])
+    assert versions == GOOD_PAIRS[max(GOOD_PAIRS)]
 
 
 def test_a_relu_converts_to_older_and_newer_opsets(project):
