@@ -95,3 +95,21 @@ def test_a_part_is_frozen_only_if_that_wins_much_work(project, layer, steps):
     project.add("m.onnx", graph, 17)
     assert main(["adapt", "zoo/m.onnx", "-o", "out.onnx", "--split"]) == 0
     assert dims_in("out.onnx") == {"x": [steps, 1, 1]}
+
+
+@pytest.mark.parametrize(
+    ("outputs", "status", "words"),
+    [
+        ("float[1,1] sum", 0, "but the outputs differ"),
+        ("float same", 0, "turn its rounding into other outputs"),
+        ("float chaos", 1, "the parts together differ"),
+    ],
+)
+def test_rounding_in_tvms_part_is_accepted_while_it_stays_small(
+    project, capsys, outputs, status, words
+):
+    graph = f"""(float[1,4000000] x, float[2,2] m) => ({outputs}, float d) {{
+        a = Abs (x)  sum = ReduceSum (a)  d = Det (m)  same = Det (sum)  chaos = Sin (same) }}"""
+    project.add("m.onnx", graph)
+    assert main(["adapt", "zoo/m.onnx", "-o", "out.onnx", "--split"]) == status
+    assert words in capsys.readouterr().out

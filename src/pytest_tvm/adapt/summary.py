@@ -94,7 +94,7 @@ def _verification(found: Attempt) -> Rows:
             ("verified", f"no node is wrong on {inputs}, but {differ}"),
             ("", describe([rounded[0]])),
         ]
-    if found.joined:
+    if found.joined and not verdict.is_rounding:
         return [("verified", f"the parts together give the original's outputs on {inputs}")]
     if verdict.is_rounding:
         return [

@@ -94,7 +94,7 @@ def _written(model: str, written: Written) -> Row:
     changes += ["with frozen dims"] * (found.frozen is not None)
     dims = [f"{dim} {sizes}" if is_run else dim for dim, sizes in written.ranges.items()]
     dims += [_frozen(dim, each) for dim, each in written.frozen.items()]
-    is_rounding = bool(found.joined.rounded) if found.joined else found.verdict.is_rounding
+    is_rounding = found.verdict.is_rounding or bool(found.joined and found.joined.rounded)
     return Row(
         model,
         Standing.ADAPTED if changes else Standing.AS_IT_IS,

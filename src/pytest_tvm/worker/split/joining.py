@@ -1,6 +1,7 @@
 """Running a chain with TVM's outputs in it, and comparing the result with the original's."""
 
 import contextlib
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -79,18 +80,21 @@ class _Ends:
         ran = self._original.run(feed | self._original.results_in(values))
         expected = {each.name: ran[each.name] for each in whole.original.value.graph.output}
 
-        def differing(outputs: Values) -> list[Difference]:
-            found = self._through("after", values | outputs)
-            return compare(expected, found, whole.tolerance, whole.output_tolerances)
+        def outputs(of_tvm: Values) -> Values:
+            return self._through("after", values | of_tvm)
 
-        error = largest_error(expected, self._through("after", values | actual))
-        if not (differences := differing(actual)):
-            return Joined(error=error)
-        is_set = whole.tolerance is not None or bool(whole.output_tolerances)
-        may_be_rounding = not is_set and not differing(sample.expected)
-        if may_be_rounding and _explains(differences, sample, actual, differing):
-            return Joined((differences[0],), error=error)
-        return Joined(wrong=differences[0])
+        found, limits = outputs(actual), (whole.tolerance, whole.output_tolerances)
+        differences = compare(expected, found, *limits)
+        if differences and compare(expected, outputs(sample.expected), *limits):
+            return Joined(wrong=differences[0])
+        # The verdict on TVM's part has the last word on the outputs that it gives itself.
+        later = [each for each in differences if each.output not in actual]
+        if later and (
+            limits != (None, {})
+            or not _explains(later, sample, actual, lambda v: compare(expected, outputs(v), 0.0))
+        ):
+            return Joined(wrong=later[0])
+        return Joined(tuple(later[:1]), error=largest_error(expected, found))
 
     def _through(self, side: Side, values: Values) -> Values:
         return self._sides[side].run(values) if side in self._sides else values
@@ -109,11 +113,16 @@ def _explains(
             shaken = {n: _shaken(right, actual[n], random) for n, right in sample.expected.items()}
             for noise in differing(shaken):
                 found = left.get(noise.output)
-                if found and (found.error or 0) <= ROUNDING_MARGIN * (noise.error or np.inf):
+                if found and _size(found) <= ROUNDING_MARGIN * _size(noise):
                     del left[noise.output]
         if not left:
             return True
     return False
+
+
+def _size(difference: Difference) -> float:
+    """Another index or another shape is as far off as can be."""
+    return math.inf if difference.error is None else difference.error
 
 
 def _shaken(right: Value, actual: Value, random: np.random.Generator) -> Value:
