@@ -116,3 +116,11 @@ def test_a_missing_output_is_counted():
 def test_one_output_can_have_its_own_tolerance():
     expected, actual = dict.fromkeys("ab", f32(1)), dict.fromkeys("ab", f32(1.01))
     assert [each.output for each in compare(expected, actual, None, {"a": 0.1})] == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("right", "said"), [(0, "differ, by up to 77"), (7, "differ, error 10 (allowed 0.001)")]
+)
+def test_an_error_is_relative_unless_only_zeros_are_expected(right, said):
+    found = compare_value("y", np.array([0, right], "f"), np.array([0, 77], "f"), 1e-3)
+    assert found.summary.endswith(said)

@@ -87,6 +87,7 @@ def test_bare_compile_is_not_called_right_where_it_is_wrong_too(tell):
     assert story.case["culprit"]["pass"] is None
     assert story.case["cause"] == "batchnormalization-mismatch-3d3eb1"  # as 5c7d92b has it
     assert "running_var" in story.title
+    assert "An error is relative" in story.issue
 
 
 @pytest.mark.slow

@@ -28,7 +28,7 @@ ISSUES = {
         """(int64[2] i) => (float[2,3] y) <int64 depth = {3}, float[2] values = {0, 1}> {
             y = OneHot (i, depth, values) }""",
         "[Bug] [Relax][ONNX] OneHot gives the wrong dtype: float64, expected float32",
-        "The imported module is wrong already",
+        "The imported module is wrong already: it gives the result of `OneHot`",
         "legalization",
     ),
     "further": (
@@ -76,6 +76,67 @@ ISSUES = {
         "[Bug] [Relax][ONNX] ReduceMax fails to compile in LegalizeOps with bool data",
         "the error passes through `max`, `python/tvm/topi/reduction.py:",
         "<module>",
+    ),
+    "one_of_several_results": (
+        """(int32[2,2] x) => (int64[?] counts) { y, first, inverse, counts = Unique (x) }""",
+        "[Bug] [Relax][ONNX] Unique fails at run time with the output inverse_indices",
+        "The importer gives the output counts of `Unique` the type",
+        "the result of",
+    ),
+    "size_that_a_later_node_needs": (
+        """(float[1,1,2,1] x) => (float[1,3,2,3] y) <int64[1] a = {3}, int64[1] b = {1}> {
+            shape = Concat <axis = 0> (a, b, a)  y = Expand (x, shape) }""",
+        "[Bug] [Relax][ONNX] Concat with constant inputs makes Expand fail to import",
+        "The importer gives the result of `Concat` the type",
+        "size 2 in axis",
+    ),
+    "zeros_expected": (
+        """(float[1,1,2,2] x) => (float[1,1,1,1] y)
+            <float[1,4] rois = {1, 1, 1, 1}, int64[1] batch = {0}> {
+            y = RoiAlign (x, rois, batch) }""",
+        "[Bug] [Relax][ONNX] RoiAlign returns uninitialized memory",
+        "Each kernel's result is filled with 77",
+        "An error is relative",
+    ),
+    "beside_a_mode": (
+        """(uint8[2,4,3,2] x) => (uint8[2,4,1,1] y) {
+            y = MaxPool <auto_pad = "SAME_UPPER", kernel_shape = [2, 2], strides = [3, 2]> (x) }""",
+        "[Bug] [Relax][ONNX] MaxPool (auto_pad=SAME_UPPER) gives wrong values with strides=[3, 2]",
+        "passes without `strides`",
+        "without `auto_pad`",
+    ),
+    "announced_error": (
+        "(bool[3] x, bool[3] z) => (bool[3] y) { y = Equal (x, z) }",
+        "[Bug] [Relax][ONNX] Equal fails to compile with bool data: LLVM module verification "
+        "failed: Invalid operand types for FCmp instruction\n",
+        "passes with float32 in place of bool",
+        "is filled with",
+    ),
+    "shape_as_data": (
+        "(float[3] x, int64[2] to) => (int64[?,?] y) { s = Shape (x)  y = Expand (s, to) }",
+        "[Bug] [Relax][ONNX] Expand fails to import with a shape as data",
+        "Expand._impl_v13",
+        "a shape as input",
+    ),
+    "error_repeats_the_trigger": (
+        """(float[1,1,2,2] x) => (float[1,1,3,3] y) <int64[4] sizes = {1, 1, 3, 3}> {
+            y = Resize <coordinate_transformation_mode = "half_pixel_symmetric"> (x, , , sizes)
+        }""",
+        "[Bug] [Relax][ONNX] Resize fails to compile in LegalizeOps with "
+        "coordinate_transformation_mode=half_pixel_symmetric\n",
+        "Unsupported coordinate_transformation_mode",
+        "Feature request",
+    ),
+    "empty_setting": (
+        model_text(
+            """(float[4,1,3] x) => (float[4,5,2] y)
+                <float[0] roi = {}, float[0] scales = {}, int64[3] sizes = {4, 5, 2}> {
+                y = Resize (x, roi, scales, sizes) }""",
+            11,
+        ),
+        "[Bug] [Relax][ONNX] Resize fails to import with empty roi and empty scales: Only one of",
+        "Resize._impl_v18",
+        "The same model passes",
     ),
     "contrib": (
         CONTRIB,

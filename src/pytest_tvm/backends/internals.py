@@ -53,6 +53,8 @@ _STATED_LIMIT = re.compile(
 )
 #: What is left of "(1 vs. 0)" behind a failed check, and where in the program the VM's check is.
 _NO_PROSE = re.compile(r"^[^():]*\)\s*(?=:)|ErrorContext\(.*?\)\s+(?=[a-z])")
+#: The end of a line that only announces the next.
+_LEAD_IN = re.compile(r" with the following errors?:\s+")
 _SIGNATURE = re.compile(r"(when calling: `?[\w.]+)\(.*")
 _FAILED_CHECK = re.compile(r"Check failed: (.*?)(?: is false| \([^()]* vs\. |\s*: )")
 
@@ -258,6 +260,7 @@ def check_and_prose(error: BaseException) -> tuple[str, str]:
     """As `split_check`, with only what is written for a reader."""
     check, rest = split_check(with_short_operators(str(error)))
     rest = _NO_PROSE.sub("", rest) if check else rest
+    rest = _LEAD_IN.sub(": ", rest)
     return check, _SIGNATURE.sub(r"\1", rest).lstrip(": \n")
 
 

@@ -140,6 +140,12 @@ def scale_of(expected: Array) -> Array:
     return np.maximum(size, max(bulk, float(ml_dtypes.finfo(expected.dtype).tiny)))
 
 
+def has_scale(expected: Array) -> bool:
+    """Whether it has a magnitude of its own to measure errors against. Zeros have none."""
+    size = np.abs(widen(expected))
+    return bool((size[np.isfinite(size)] >= float(ml_dtypes.finfo(expected.dtype).tiny)).any())
+
+
 def largest_error(expected: Values, actual: Values) -> float:
     """In the float outputs that have the right shape, as a share of each one's scale."""
     pairs = (
@@ -185,6 +191,8 @@ def _compare_floats(name: str, expected: Array, actual: Array, allowed: float) -
         phrase = "differ, some by being NaN or infinite"
         return _describe(name, "values", phrase, expected, actual, errors, wrong)
     phrase = f"differ, error {round_up(error):g} (allowed {allowed:g})"
+    if not has_scale(expected):
+        phrase = f"differ, by up to {round_up(float(distance(expected, actual).max())):g}"
     return _describe(name, "values", phrase, expected, actual, errors, wrong, error, allowed)
 
 

@@ -21,6 +21,7 @@ from pytest_tvm.models.graph import (
     writes,
 )
 from pytest_tvm.models.operators import settings
+from pytest_tvm.models.traits import traits_of
 from pytest_tvm.reproducer.suspect import Suspect
 
 EMPTY_INPUT = "an empty input"
@@ -63,6 +64,15 @@ def attributes(it: Suspect) -> Iterator[Change]:
             copy = _copy(it)
             del copy.node.attribute[index]
             yield Change(Trigger(spelled(attribute), f"without `{name}`"), copy)
+
+
+def attributes_beside_modes(it: Suspect) -> Iterator[Change]:
+    """Those, such as `strides`, without which the node has the same modes."""
+
+    def modes(each: Suspect) -> tuple[str, ...]:
+        return traits_of(each.node, each.model, each.feed)
+
+    return (each for each in attributes(it) if modes(each.result) == modes(it))
 
 
 def required_numbers(it: Suspect) -> Iterator[Change]:
@@ -228,6 +238,8 @@ USUAL: tuple[Kind, ...] = (
     scalars,
     optional_inputs,
 )
+#: For a node whose modes are known to be needed.
+BESIDE_MODES = tuple(attributes_beside_modes if each is attributes else each for each in USUAL)
 #: They could help by chance, so they count only where nothing else does.
 LAST_RESORTS: tuple[Kind, ...] = (required_numbers, single_sizes)
 

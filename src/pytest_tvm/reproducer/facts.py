@@ -83,11 +83,14 @@ class Facts:
         return node if made.intersection(writes(self.suspect.node)) else None
 
     @cached_property
-    def odd_type(self) -> RelaxType | None:
-        """Of a result of the culprit's that has lost its shape or a size, or that is no tensor."""
+    def odd(self) -> str | None:
+        """A result of the culprit's that has lost its shape or a size, or that is no tensor."""
         graph, types = self.finding.model.graph, self.tried.types
-        name = self.suspect and odd_result(graph, self.suspect.node, types)
-        return types[name] if name else None
+        return odd_result(graph, self.suspect.node, types) if self.suspect else None
+
+    @property
+    def odd_type(self) -> RelaxType | None:
+        return self.tried.types[self.odd] if self.odd else None
 
     @cached_property
     def mistyped(self) -> str | None:
@@ -96,7 +99,7 @@ class Facts:
         return mistyped_result(it.node, self.tried.types, expected) if it else None
 
     @property
-    def input_types(self) -> dict[str, RelaxType]:
-        """Of what the culprit reads from other nodes, by the specification's names."""
+    def input_types(self) -> dict[int, RelaxType]:
+        """Of what the culprit reads from other nodes, by position."""
         it, types = self.suspect, self.tried.types
-        return {it.input_name(at): types[n] for at, n in it.inputs if n in types} if it else {}
+        return {at: types[n] for at, n in it.inputs if n in types} if it else {}

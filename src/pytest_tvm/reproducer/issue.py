@@ -12,6 +12,8 @@ from pytest_tvm.core.symptom import CODEGEN, DECLARED_SHAPE
 from pytest_tvm.core.text import markdown_block as block
 from pytest_tvm.core.text import markdown_code as code
 from pytest_tvm.core.text import printable, printable_lines, shorten
+from pytest_tvm.core.trial import DIRT
+from pytest_tvm.models.compare import arrays_in, has_scale, is_float
 from pytest_tvm.models.graph import opset_of, writes
 from pytest_tvm.models.validity import flaw_in
 from pytest_tvm.reproducer import devices, known_bugs
@@ -111,8 +113,10 @@ def actual(facts: Facts) -> Paragraphs:
     lines += [line for each in finding.differences[:1] for line in each.worst_lines]
     yield "### Actual behavior"
     yield block(shorten(printable_lines("\n".join([*lines, "", finding.log])), 8000))
-    if any(each.error for each in finding.differences):
+    if _shows_relative_error(finding):
         yield "An error is relative to the output's largest expected magnitude, outliers aside."
+    if finding.is_stale:
+        yield f"Each kernel's result is filled with {DIRT} first: fresh memory is often 0 by luck."
     yield _bullets([code(shorten(printable(note), 500)) for note in finding.notes[:10]])
 
 
@@ -138,16 +142,16 @@ def lost_types(facts: Facts) -> Paragraphs:
     """Where the type of the culprit's result is wrong, or is what a later node trips over."""
     if not (it := facts.suspect):
         return
-    op, kind = code(it.node.op_type), facts.odd_type if facts.finding.symptom.raised else None
+    op, name = code(it.node.op_type), facts.odd if facts.finding.symptom.raised else None
     if facts.victim and facts.diagnosis.raiser:
         yield f"The error is raised in {code(facts.victim.op_type)}, on what comes from {op}."
     if facts.finding.symptom.how == DECLARED_SHAPE:
-        kind = facts.tried.types.get(writes(it.node)[0])
-    if facts.mistyped:
-        text = code(shorten(facts.tried.types[facts.mistyped].text, 300))
-        yield f"The imported module is wrong already: it gives the result of {op} the type {text}."
-    elif kind:
-        yield f"The importer gives the result of {op} the type {code(shorten(kind.text, 300))}."
+        name = writes(it.node)[0]
+    name = facts.mistyped or name
+    if name and (kind := facts.tried.types.get(name)):
+        who = "The imported module is wrong already: it" if facts.mistyped else "The importer"
+        text = code(shorten(kind.text, 300))
+        yield f"{who} gives the {it.result_name(name)} of {op} the type {text}."
 
 
 def contrasts(facts: Facts) -> Paragraphs:
@@ -288,6 +292,13 @@ SECTIONS: tuple[Callable[[Facts], Paragraphs], ...] = (
 def write_issue(facts: Facts, folder: Path) -> None:
     paragraphs = (text for section in SECTIONS for text in section(facts) if text)
     (folder / FILE_NAME).write_text("\n\n".join(paragraphs) + "\n", encoding="utf-8")
+
+
+def _shows_relative_error(finding: Finding) -> bool:
+    """The message has the first difference only, and that is absolute where zeros are expected."""
+    expected = finding.sample.expected
+    values = [expected.get(each.output) for each in finding.differences[:1] if each.error]
+    return any(is_float(each.dtype) and has_scale(each) for each in arrays_in(values))
 
 
 def _is_news(facts: Facts, other: Finding) -> bool:

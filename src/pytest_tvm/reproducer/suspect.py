@@ -20,9 +20,11 @@ from pytest_tvm.models.graph import (
     function_of,
     label_of,
     small_array,
+    writes,
 )
 
 _MOST_ELEMENTS = 10_000
+_VARIADIC = onnx.defs.OpSchema.FormalParameterOption.Variadic
 
 
 @dataclass(frozen=True)
@@ -86,8 +88,21 @@ class Suspect:
         return names[position] if position < len(names) else f"operand {position + 1}"
 
     def output_name(self, position: int) -> str:
-        names = [each.name for each in self.schema.outputs] if self.schema else []
+        formals = self.schema.outputs if self.schema else []
+        names = [each.name for each in formals if each.option != _VARIADIC]
         return names[position] if position < len(names) else f"number {position + 1}"
+
+    def result_name(self, name: str) -> str:
+        """Such as "output counts", or just "result" if the node has no other."""
+        if len(writes(self.node)) == 1:
+            return "result"
+        return f"output {self.output_name(list(self.node.output).index(name))}"
+
+    @property
+    def is_read(self) -> bool:
+        """Whether another node reads what it gives."""
+        read = {name for node in all_nodes(self.model.graph) for name in node.input}
+        return not read.isdisjoint(writes(self.node))
 
 
 def plain_domain(domain: str) -> str:

@@ -7,6 +7,7 @@ from pytest_tvm.core.imported import Kind
 from pytest_tvm.core.result import Status
 from pytest_tvm.core.symptom import CODEGEN, DECLARED_SHAPE, ONLY_NAN, Differs
 from pytest_tvm.models.graph import all_nodes, subgraphs
+from pytest_tvm.models.operators import settings
 from pytest_tvm.reproducer.changes import EMPTY_INPUT, spelled
 from pytest_tvm.reproducer.facts import Facts
 from pytest_tvm.reproducer.triggers import SYMBOLIC_DIMS, has_symbolic_dims
@@ -69,11 +70,19 @@ def _statement(facts: Facts) -> str:
     else:
         said = f"{subject} {what}{when}"
     # A lone node's odd result explains only that it is left unlowered. Unique's is odd by nature.
-    if raised and facts.odd_type and (victim or (raised.step == CODEGEN and raised.site)):
-        whose = f"the result of {subject}" if victim else "its result"
-        gist = f"{whose} {ODDITIES[facts.odd_type.kind]}"
-    is_spare = facts.tried.triggers.needed and gist.endswith("…")
+    is_explained = raised and (victim or (raised.step == CODEGEN and raised.site))
+    if is_explained and facts.suspect and facts.odd:
+        result = facts.suspect.result_name(facts.odd)
+        whose = f"the {result} of {subject}" if victim else f"its {result}"
+        gist = f"{whose} {ODDITIES[facts.tried.types[facts.odd].kind]}"
+    is_spare = (facts.tried.triggers.needed and gist.endswith("…")) or _repeats(gist, when)
     return f"{said}: {gist}" if gist and not is_spare else said
+
+
+def _repeats(gist: str, when: str) -> bool:
+    """As "Unsupported mode: cubic" does after "with mode=cubic"."""
+    words, said = (set(re.findall(r"\w+", each)) for each in (gist, when))
+    return len(words - said) <= 1 < len(words & said)
 
 
 def _subject(facts: Facts) -> str:
@@ -107,7 +116,7 @@ def _circumstances(facts: Facts) -> str:
     if facts.diagnosis.part is not Part.NODE:
         return ""
     finding, it, triggers = facts.finding, facts.suspect, facts.tried.triggers.needed
-    words = [_NO_TENSORS[t.kind] for t in facts.input_types.values() if t.kind in _NO_TENSORS][:1]
+    words = _no_tensors(facts)[:1]
     named = it.node.output if it and _which_output(facts) else ()
     words += [t.what for t in triggers if t.joint == "with" and set(t.about).isdisjoint(named)]
     if finding.symptom.how == ONLY_NAN:
@@ -116,12 +125,33 @@ def _circumstances(facts: Facts) -> str:
     words += [EMPTY_INPUT] * any(0 in shape for shape in finding.sample.shapes.values())
     words += _surroundings(facts)
     if not (words or triggers or finding.symptom.traits or facts.is_private):
-        words = _optional_attributes(facts)[:2]
+        words = [*_empty_constants(facts), *_optional_attributes(facts)][:2]
     parts = [f"with {' and '.join(list(dict.fromkeys(words))[:_MOST_TRIGGERS])}"] * bool(words)
     parts += [f"{each.joint} {each.what}" for each in triggers if each.joint != "with"]
     if it and it.node not in finding.model.graph.node:
         parts.append("inside an If")
     return "".join(f" {_plain(part, 120)}" for part in parts)
+
+
+def _no_tensors(facts: Facts) -> list[str]:
+    """Expand always has a shape as input, so there it is news only as the data."""
+    usual = settings.INPUTS.get(facts.diagnosis.culprit.op or "")
+    return [
+        "a shape as data"
+        if each.kind is Kind.SHAPE and usual and at == 0 and at not in usual
+        else _NO_TENSORS[each.kind]
+        for at, each in facts.input_types.items()
+        if each.kind in _NO_TENSORS
+    ]
+
+
+def _empty_constants(facts: Facts) -> list[str]:
+    """Such as Resize's `scales`, which cannot be filled where `sizes` is given."""
+    it = facts.suspect
+    if not it or EMPTY_INPUT in facts.tried.triggers.needless:
+        return []
+    empty = {name for name, each in it.constants.items() if not each.size}
+    return [f"empty {it.input_name(at)}" for at, name in it.inputs if name in empty]
 
 
 def _optional_attributes(facts: Facts) -> list[str]:

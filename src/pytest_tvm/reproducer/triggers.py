@@ -78,9 +78,10 @@ class TriggerSearch:
             self._try(Trigger(what, change, joint="at"), job)
         # The judge has narrowed a wrong node down to the modes that it needs.
         has_modes = bool(finding.symptom.traits)
-        usual = [each for each in changes.USUAL if not (has_modes and each is changes.attributes)]
-        self._try_each(_changes(it, usual))
-        for further in (self._in_pairs(), _changes(it, changes.LAST_RESORTS)):
+        self._try_each(_changes(it, changes.BESIDE_MODES if has_modes else changes.USUAL))
+        # Other sizes reach the nodes after it too, and may be what one of those needs.
+        last_resorts = () if it.is_read else changes.LAST_RESORTS
+        for further in (self._in_pairs(), _changes(it, last_resorts)):
             if not (self._found or has_modes):
                 self._try_each(further)
         needless = frozenset(each.trigger.what for each in self._idle)

@@ -19,6 +19,7 @@ from pytest_tvm.models.compare import (
     arrays_in,
     distance,
     epsilon,
+    has_scale,
     is_float,
     scale_of,
     widen,
@@ -48,11 +49,12 @@ class Accuracy:
     #: The distances from the exact result, as shares of its scale. None if that is not known.
     tvm: float | None = None
     onnxruntime: float | None = None
+    #: What turns a share into the figure that is shown, which is absolute for a result of zeros.
+    shown_in: float = 1.0
 
     def __str__(self) -> str:
-        return (
-            f"TVM is {self.tvm:.2g} from the exact result, and the reference {self.onnxruntime:.2g}"
-        )
+        tvm, reference = ((each or 0) * self.shown_in for each in (self.tvm, self.onnxruntime))
+        return f"TVM is {tvm:.2g} from the exact result, and the reference {reference:.2g}"
 
 
 def nudged(feed: Values, random: np.random.Generator, direction: int = 0) -> Values:
@@ -121,7 +123,7 @@ def _as_measured(measured: Measured, expected: Array, actual: Array, besides: Ar
     verdicts = bool((gap <= usual).all()), bool((gap <= possible).all())
     if not is_exact.all() or expected.itemsize == 8:
         return Accuracy(*verdicts)
-    return Accuracy(*verdicts, *_distances(exact, scale, tvm, reference))
+    return Accuracy(*verdicts, *_distances(exact, scale, tvm, reference), _shown_in(expected))
 
 
 def _as_estimated(
@@ -155,12 +157,18 @@ def _as_estimated(
         verdicts = False, False
     if not is_exact:
         return Accuracy(*verdicts)
-    return Accuracy(*verdicts, *_distances(exact, scale_of(expected), actual, expected))
+    distances = _distances(exact, scale_of(expected), actual, expected)
+    return Accuracy(*verdicts, *distances, _shown_in(expected))
 
 
-def _distances(exact: Array, scale: Array, *results: Array) -> list[float]:
+def _shown_in(expected: Array) -> float:
+    return 1.0 if has_scale(expected) else float(scale_of(expected).max(initial=0.0))
+
+
+def _distances(exact: Array, scale: Array, tvm: Array, reference: Array) -> tuple[float, float]:
     with np.errstate(over="ignore"):
-        return [float((distance(exact, each) / scale).max()) for each in results]
+        ours, theirs = (float((distance(exact, each) / scale).max()) for each in (tvm, reference))
+    return ours, theirs
 
 
 def _allowances(
