@@ -157,7 +157,9 @@ def test_the_detector_has_all_its_convolutions_in_tvm(adapt, lab):
     path = ZOOS / "blocked" / "detector_with_nms.onnx"
     assert adapt(path, "--split")[0] == 0
     assert operators_in("out.onnx").count("Conv") == operators_in(path).count("Conv")
-    feeds = [{"images": noise(1, 3, 160, 160, seed=seed) * seed} for seed in (1, 3, 20)]
+    # From no box to about fifty. On far larger values scores tie at 1, and rounding orders them.
+    scales = {6: 0.5, 1: 1, 3: 3}
+    feeds = [{"images": noise(1, 3, 160, 160, seed=seed) * by} for seed, by in scales.items()]
     errors, share = run_plainly(path, "out.onnx", feeds)
     assert (max(errors) < 1e-4, share) == (True, 1)
 

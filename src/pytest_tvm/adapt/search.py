@@ -376,4 +376,4 @@ def _is_sweeping(steps: Steps) -> bool:
 
 def _described(attempt: Attempt) -> str:
     dims = ", ".join(map(quoted, attempt.frozen or ()))
-    return attempt.named(f"{dims} frozen") if dims else attempt.name
+    return attempt.named(f"{dims} frozen") if dims else attempt.name or "it as it is"
