@@ -147,3 +147,12 @@ def test_a_stock_pass_has_a_cause_for_each_check_of_its_own_and_one_for_an_inval
 
     assert cause(CODEGEN) == cause("FuseTIR", refuses_call=True) == "fusetir-invalid-module"
     assert len({cause(CODEGEN), cause("FuseTIR"), cause("FuseTIR", words="another")}) == 3
+
+
+def test_a_wrong_result_on_in_place_calls_does_not_hide_the_passes_others():
+    def cause(earlier):
+        evidence = wrong("Add", stock_pass="FuseOps", earlier_passes=(earlier,))
+        return rules.cause_by(rules.SHARED, evidence)
+
+    assert cause("DataflowUseInplaceCalls") == "fuseops-on-in-place-calls"
+    assert cause("LegalizeOps") == "fuseops-mismatch"

@@ -42,6 +42,8 @@ class Evidence:
     ignores_all: bool = False
     #: The stock pass without which the case is right.
     stock_pass: str | None = None
+    #: The passes before that one which the fault needs.
+    earlier_passes: tuple[str, ...] = ()
     #: Whether the other build of TVM is right on it.
     is_regression: bool = False
     #: What the smallest model has that a law of matrices does not hold for.
@@ -70,6 +72,7 @@ def at_hand(location: Location) -> Evidence:
         diagnosis.part,
         makes_up_a_shape=bool(odd and types[writes(odd)[0]].kind is Kind.SHAPE),
         stock_pass=diagnosis.finding.stock_pass,
+        earlier_passes=diagnosis.finding.trial.toolchain.passes[:-1],
         is_regression=diagnosis.finding.standing == "new",
     )
 

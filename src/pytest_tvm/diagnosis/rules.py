@@ -38,6 +38,9 @@ def in_a_stock_pass(facts: Evidence) -> str | None:
         return None
     is_per_operator = STOCK_PASSES[name].is_per_operator
     if symptom.status is Status.MISMATCH:
+        # Or, once known, this would hide the pass's wrong results on pure calls.
+        if any(STOCK_PASSES[each].writes_in_place for each in facts.earlier_passes):
+            return cause_id(name, "on-in-place-calls")
         op = _family(facts.culprit.op or "") if is_per_operator else ""
         return cause_id(f"{name}-{op}".rstrip("-"), Status.MISMATCH)
     if symptom.raised and not (is_per_operator or _is_the_passes_own_error(facts)):
