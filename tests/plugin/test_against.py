@@ -34,6 +34,20 @@ BEHIND = (
 )
 NON_ZERO = "(float[2,3] x) => (int64[2,N] y) { y = NonZero (x) }"
 
+#: Here the result is int64 at any N.
+MEAN = "(int32[%s,1] x) => (int32[?,1] y) <int64[1] last = {1}> { y = ReduceMean (x, last) }"
+#: Its mean of one number is wrong only for a batch of one.
+WRONG_AT_AN_EDGE = """
+class _Mean(OnnxOpConverter):
+    @classmethod
+    def _impl_v1(cls, bb, inputs, attr, params):
+        batch = relax.op.sum(relax.op.ones_like(inputs[0], "float32"))
+        return inputs[0] + relax.op.astype(relax.op.equal(batch, relax.const(1.0)), "int32")
+
+_usual = _converters
+_converters = lambda: _usual() | {"ReduceMean": _Mean}
+"""
+
 
 @pytest.fixture
 def other(tmp_path):
@@ -73,6 +87,20 @@ def test_only_what_is_worse_here_is_red(project, other, lab):
     summary = (project.path / "tvm-results/summary.md").read_text()
     assert summary.startswith("## ❌ pytest-tvm: 1 regression in 2 cases")
     assert "- `mismatch in Abs` is mended" in summary
+
+
+@pytest.mark.slow
+def test_a_fault_at_an_edge_there_excuses_none_on_ordinary_inputs(project, tmp_path, lab):
+    lab.skip_if_mended(MEAN % 1)
+    project.add("spread.onnx", MEAN % "N")
+    project.add("as_before.onnx", MEAN % 1)
+    other = copy_of_tvm(tmp_path / "other", RENAMED, WRONG_AT_AN_EDGE)
+    project.run(f"--tvm-against={other}", "--tvm-shape-modes=dynamic", "--tvm-reduce=0")
+    cases = {case["model"][4:-5]: case for case in project.cases().values()}
+    for case in cases.values():
+        assert (case["status"], case["other_build"]["status"]) == ("mismatch", "mismatch")
+        assert case["other_build"]["op"] == case["findings"][0]["culprit"]["op"] == "ReduceMean"
+    assert (cases["spread"]["baseline"], cases["as_before"]["baseline"]) == ("changed", "known")
 
 
 def test_a_baseline_records_the_regressions_alone_and_then_accepts_them(project, other, lab):

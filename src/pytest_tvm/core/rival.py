@@ -26,10 +26,12 @@ class OnRival:
     status: Status
     message: str = ""
     symptom: Symptom | None = None
+    #: Whether it gets past the sample that fails here, and fails only on a later one.
+    fails_later: bool = False
 
     def standing_of(self, here: Symptom) -> BaselineVerdict:
         """Words and statements differ between builds, so only what a user would notice counts."""
-        if self.symptom is None:
+        if self.symptom is None or self.fails_later:
             return "new"
         return "known" if _noticed(here) == _noticed(self.symptom) else "changed"
 

@@ -26,7 +26,7 @@ def with_standing(judge: Judge, location: Location, scratch: Path, budget: Budge
     if location.seen.standing == "changed":
         if location.method is Method.AS_SEEN:
             smallest = cut_down(location, Reducer(judge, smallest, scratch), budget).smallest
-        there = judge.on_rival(smallest.trial)
+        there = judge.on_rival(smallest.trial, smallest)
     finding = replace(location.diagnosis.finding, on_rival=there)
     diagnosis = replace(location.diagnosis, finding=finding)
     return replace(location, diagnosis=diagnosis, smallest=replace(smallest, on_rival=there))

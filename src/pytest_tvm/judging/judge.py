@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 T = TypeVar("T")
+#: The faults of a run that come on the same sample each time, unlike a crash or a timeout.
+_REPEATABLE = (Status.MISMATCH, Status.RUNTIME_ERROR)
 
 
 class Judge:
@@ -73,11 +75,13 @@ class Judge:
         """The trial's verdict, with how the other build does on it."""
         if self.rival is None or verdict.status.is_error:
             return verdict
-        return _beside(verdict, self.on_rival(trial))
+        return _beside(verdict, self.on_rival(trial, verdict.finding))
 
-    def on_rival(self, trial: Trial) -> OnRival:
+    def on_rival(self, trial: Trial, here: Finding | None = None) -> OnRival:
+        """`here` is how this build fails that trial."""
         assert self.rival
-        return _as_rivals(self.examine(self.rival.taking(trial)))
+        there = self.examine(self.rival.taking(trial))
+        return replace(_as_rivals(there), fails_later=_comes_later(there.finding, here))
 
     def _refused_by_both(self, trial: Trial) -> Verdict | None:
         """What both builds refuse alike is no news, so no fresh worker need confirm it."""
@@ -164,6 +168,17 @@ class Judge:
 def _as_rivals(verdict: Verdict) -> OnRival:
     symptom = verdict.finding.symptom if verdict.finding else None
     return OnRival(verdict.status, verdict.message, symptom)
+
+
+def _comes_later(one: Finding | None, other: Finding | None) -> bool:
+    """Samples run in order. That says nothing of a fault that shows by chance, or only inside."""
+    if one is None or other is None:
+        return False
+    is_sure = all(
+        each.status in _REPEATABLE and not (each.is_flaky or each.is_stale or each.hidden)
+        for each in (one, other)
+    )
+    return is_sure and one.position.sample > other.position.sample
 
 
 def _beside(verdict: Verdict, there: OnRival) -> Verdict:
