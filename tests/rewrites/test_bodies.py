@@ -86,6 +86,15 @@ def test_a_loop_with_a_constant_counter_is_written_out(most):
     assert "If" not in operators(fold(unrolled))
 
 
+def test_a_body_gets_its_round_and_its_condition_in_the_rank_that_it_declares():
+    model = proto("""(float[2] x) => (float[2] y, int64[?,1] rounds, bool[?,1] flags)
+      <int64[1] most = {3}, bool[1] go = {1}> {
+      y, rounds, flags = Loop (most, go, x) <body = b (int64[1] i, bool[1] c, float[2] h)
+        => (bool[1] more, float[2] g, int64[1] j, bool[1] d) {
+        more = Identity (c)  g = Neg (h)  j = Identity (i)  d = Not (c) }> }""")
+    assert_same(model, apply_equivalents(model), {"x": normal(2)})
+
+
 @pytest.mark.parametrize(
     ("condition", "reason"),
     [

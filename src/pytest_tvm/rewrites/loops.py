@@ -22,10 +22,9 @@ def unroll_loop(build: Builder) -> Outputs:
     body: ir.Graph = build.attribute("body")
     count, goes_on, *state = build.inputs()
     rounds = _rounds(build, count, goes_on, state)
-    true = build.constant(np.array(True))
 
     def inputs(index: int, carried: list[ir.Value]) -> list[ir.Value]:
-        return [build.constant(np.array(index, np.int64)), true, *carried]
+        return [*map(build.constant, _number_and_condition(body, index)), *carried]
 
     state, scans = _unroll(build, rounds, state, inputs, body.outputs[1:])
     return [*state, *(_stack(build, each, 0) for each in scans)]
@@ -56,6 +55,12 @@ def unroll_scan(build: Builder) -> Outputs:
         ordered = rows[::-1] if setting("output_directions", i) else rows
         state.append(_stack(build, ordered, setting("output_axes", i)))
     return state
+
+
+def _number_and_condition(body: ir.Graph, index: int) -> list[NDArray[Any]]:
+    """A round's first two inputs. Each is a scalar, unless the body declares a vector of one."""
+    pairs = zip(body.inputs, (np.int64(index), np.True_), strict=False)
+    return [np.array(value, ndmin=len(each.shape or ())) for each, value in pairs]
 
 
 def _unroll(
@@ -127,7 +132,7 @@ def _rounds(
         return 0
     deciding, carried = _deciding(body), list(map(build.known, state))
     for index in range(min(most, MAX_NODES // max(len(body), 1) + 1) - 1):
-        given = [np.array(index, np.int64), np.array(True), *carried]
+        given = [*_number_and_condition(body, index), *carried]
         values = dict(zip(body.inputs, given, strict=True))
         for node in deciding:
             operands = [values.get(each, build.known(each)) for each in filter(None, node.inputs)]
