@@ -1,7 +1,8 @@
 """A Range up to a number from the data, as in a mask from `arange(lengths.max())`.
 
-TVM cannot follow such a length. But where the result is broadcast against an axis, every valid
-input has that axis's length there, or 1. So the length is read off the axis.
+TVM cannot follow such a length. But where the result is broadcast against an axis, the two are
+equal in every valid input, unless one of them is 1. So the length is read off the axis. With a
+length of 1, only what is broadcast against that axis is sure to keep its values.
 """
 
 from collections import defaultdict
