@@ -103,6 +103,18 @@ def test_a_fault_at_an_edge_there_excuses_none_on_ordinary_inputs(project, tmp_p
     assert (cases["spread"]["baseline"], cases["as_before"]["baseline"]) == ("changed", "known")
 
 
+@pytest.mark.slow
+def test_a_regression_is_found_behind_many_layers_that_both_builds_lack(project, other, lab):
+    lab.skip_if_mended(IMPORT_ERROR)
+    layers = " ".join(f"v{n + 1} = Celu (v{n})" for n in range(10))
+    graph = f"(float[3] v0) => (float[3] y) <int64 e = {{2}}> {{ {layers}  y = Pow (v10, e) }}"
+    project.add("deep.onnx", graph)
+    project.run(other, "--tvm-reduce=0", "--tvm-findings=2").assert_outcomes(failed=1)
+    [case] = project.cases().values()
+    faults = [(each["culprit"]["op"], each["baseline"]) for each in case["findings"]]
+    assert faults == [("Celu", "known"), ("Pow", "new")]
+
+
 def test_a_baseline_records_the_regressions_alone_and_then_accepts_them(project, other, lab):
     lab.skip_if_mended(IMPORT_ERROR)
     project.add("broke.onnx", IMPORT_ERROR)

@@ -21,7 +21,8 @@ def nodes_at_fault(judge: Judge, location: Location, scratch: Path) -> list[int]
     others = [i for i, n in enumerate(nodes) if n.op_type == culprit.op and i not in found]
     # A fault that needs several nodes, or the whole time limit, is found again in its turn.
     is_local = whole.symptom.op == culprit.op or len(location.smallest.model.graph.node) == 1
-    if judge.rival:  # each may stand otherwise with the other build
+    # Each may stand otherwise with the other build, but a converter is there for all or for none.
+    if judge.rival and whole.status is not Status.UNSUPPORTED:
         return found
     if not (found and others and is_local and whole.is_reducible) or whole.status is Status.TIMEOUT:
         return found
