@@ -63,8 +63,7 @@ class Servers:
 
     def start(self, **settings):
         """See `_serve` for the settings."""
-        folder = self._folder / str(len(self._started))
-        folder.mkdir()
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
         settings = {"port": free_port(), "folder": str(folder)} | settings
         print(json.dumps(settings), file=self._forker.stdin, flush=True)
         answer = self._forker.stdout.readline().strip()

@@ -39,6 +39,7 @@ class Kind(enum.Enum):
     NAN = "NaN for a missing value"
     INFINITE = "infinities"
     LARGE = "large values that float16 still holds"
+    SHORT = "lengths that are all 1"
 
 
 #: These leave most of the result as telling as it was, so they can share a sample.
@@ -71,6 +72,7 @@ class InputEdges:
             Kind.NAN: self._with_nan,
             Kind.INFINITE: self._with_infinities,
             Kind.LARGE: self._large,
+            Kind.SHORT: self._short,
         }[kind]
         return [np.asarray(each).astype(values.dtype) for each in draw(values, random)]
 
@@ -108,6 +110,10 @@ class InputEdges:
             return []
         mixed = np.where(_turns(values, 2, random) == 0, shifted, values)
         return [mixed, shifted] if values.size <= _FEW else [mixed]
+
+    def _short(self, values: Array, random: np.random.Generator) -> list[Array]:
+        """A mask from `arange(lengths.max())` is then broadcast along its axis."""
+        return [np.ones_like(values)] if self._role.is_length else []
 
     def _at_landmarks(self, values: Array, random: np.random.Generator) -> list[Array]:
         if self._role.kind == "mask" or self._role.is_distinct or values.dtype.kind == "b":

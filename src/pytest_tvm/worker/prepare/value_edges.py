@@ -49,7 +49,7 @@ class ValueEdges:
     def samples(self) -> list[Sample]:
         # One edge that the reference refuses must not take the others with it.
         found = self._defined(MILD) or [each for kind in MILD for each in self._defined([kind])]
-        for kind in (Kind.ENDS, Kind.TIES, Kind.NAN, Kind.INFINITE):
+        for kind in (Kind.ENDS, Kind.TIES, Kind.NAN, Kind.INFINITE, Kind.SHORT):
             found += self._defined([kind])
         kept = [self._ordinary]
         for sample in (*found, *self._large()):
