@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from edge_feeds import faults_in_tvm
 from harness_kit import proto
 from plain_pairs import faults
 
@@ -67,3 +68,16 @@ def test_weights_stay_on_disk_unread(rewrite, tmp_path):
     rewritten = rewrite(loaded)
     assert rewritten.graph.node != loaded.graph.node
     assert rewritten.graph.initializer == loaded.graph.initializer
+
+
+def test_updates_that_a_slice_cuts_to_the_count_of_a_mask_still_fit_their_indices(lab):
+    """PyTorch writes `x[x > 0] = -x[x > 0]` so."""
+    model = proto("""(float[N] x) => (float[N] y) <float zero = {0}, int64[1] first = {0}> {
+        mask = Greater (x, zero)  a = NonZero (mask)  read = Transpose (a)  b = NonZero (mask)
+        written = Transpose (b)  picked = GatherND (x, read)  negated = Neg (picked)
+        dims = Shape (written)  count = Gather (dims, first)  cut = Slice (negated, first, count)
+        y = ScatterND (x, written, cut) }""")
+    feeds = {"some": {"x": np.float32([1, -2, 3, 4, -5])}, "none": {"x": np.float32([-1, -2])}}
+    lab.skip_before("0.27", "older releases lose the length of NonZero's result")
+    found = faults_in_tvm(lab, {"masked": (model, fold(model), feeds)})
+    assert found == {"masked": dict.fromkeys(feeds)}

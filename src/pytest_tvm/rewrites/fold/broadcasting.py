@@ -53,6 +53,16 @@ def concat(step: Step) -> None:
     step.gives([*dims[:axis], sum(shape[axis] for shape in shapes), *dims[axis + 1 :]])
 
 
+def scatter(step: Step) -> None:
+    """The updates have a row for each index. In `x[mask] = y`, a Slice has cut them to that."""
+    data, indices, updates = map(step.tensor, range(3))
+    if not is_fixed(depth := indices.shape[-1]):
+        raise NotKnownError
+    step.gives(data.shape)
+    if (fitting := (*indices.shape[:-1], *data.shape[depth:])) != updates.shape:
+        step.node.input[2] = step.write.op("Reshape", updates.name, step.write.shape(fitting))
+
+
 def _broadcast(
     step: Step, shapes: Sequence[Sequence[Size]], operands: int | None = None
 ) -> list[Size]:

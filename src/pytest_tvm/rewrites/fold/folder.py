@@ -46,6 +46,7 @@ _FORMS: dict[str, Callable[[Step], None]] = {
     "Range": shaping.counting,
     "Reshape": shaping.reshape,
     "Resize": resizing.resize,
+    "ScatterND": broadcasting.scatter,
     "Slice": shaping.slicing,
     "Split": shaping.split,
     "Tile": shaping.tile,
