@@ -29,7 +29,7 @@ class Published:
     parts: Mapping[Part, list[Path]]
     #: The parts of an earlier split.
     removed: list[Path]
-    #: The user's files that have the name of a part which this split does without.
+    #: The user's files that have the name of a part which this output does without.
     strangers: list[Path]
 
 
@@ -92,6 +92,6 @@ class Staging:
         removed = [path for each in stale for path in each.remove()]
         files: dict[Part, list[Path]] = {side: beside(side).move(folders[side]) for side in sides}
         files["tvm"] = main.move(folders["tvm"])
-        unused = (beside(side).path for side in SIDES if sides and side not in sides)
+        unused = (beside(side).path for side in SIDES if side not in sides)
         parts = {part: files[part] for part in PARTS if part in files}
         return Published(parts, removed, list(filter(os.path.lexists, unused)))

@@ -61,7 +61,7 @@ def _files(files: Published) -> Rows:
         runner = f", for {'TVM' if part == 'tvm' else 'onnxruntime'}" * (len(files.parts) > 1)
         rows.append(("" if rows else "wrote", " and ".join(map(str, paths)) + runner))
     rows += [("removed", f"{path}, of an earlier split") for path in files.removed]
-    return rows + [("warning", f"{path} is no part of this split") for path in files.strangers]
+    return rows + [("warning", f"{path} is no part of this output") for path in files.strangers]
 
 
 def _division(chain: Chain, verb: str = "gets") -> str:

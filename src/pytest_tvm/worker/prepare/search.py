@@ -3,6 +3,7 @@
 import itertools
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,6 +26,8 @@ from pytest_tvm.worker.prepare.worth import Appraiser, Undefined
 from pytest_tvm.zoo.plan import settings_lines
 
 SEARCH_SECONDS = 60
+#: So many sets of sizes are tried with the usual values, before any is with odd ones.
+_LIKELY_PROPOSALS = 6
 #: How many other seeds are tried for a sample that would prove little.
 _REDRAWS = 4
 _MOST_SWITCHED = 6
@@ -179,10 +182,18 @@ class Search:
             for space, sizes in zip(spaces, turn, strict=True)
             if sizes is not None
         )
+        # Wrong sizes are likelier than odd values, and the odd values are many runs each.
+        likely = list(itertools.islice(proposals, _LIKELY_PROPOSALS * len(spaces)))
+        odd = self._odd_fills()
+        attempts = itertools.chain(
+            ((space, sizes, self._usual_fills(thorough=n < 2)) for n, space, sizes in likely),
+            ((space, sizes, odd) for n, space, sizes in likely if n < 2),
+            ((space, sizes, self._usual_fills(thorough=False)) for _, space, sizes in proposals),
+        )
         deadline = time.monotonic() + min(SEARCH_SECONDS, self._case.limits.seconds / 3)
         empty: list[Found] = []
-        for number, space, sizes in proposals:
-            for fills in self._fills_to_try(thorough=number < 2):
+        for space, sizes, choices in attempts:
+            for fills in choices:
                 if sample := self._try(space, sizes, fills):
                     if any(array.size for array in arrays_in(sample.expected)):
                         return Found(space, sizes, fills, sample)
@@ -192,17 +203,23 @@ class Search:
                 break
         return empty[0] if empty else None
 
-    def _fills_to_try(self, *, thorough: bool) -> list[Fills]:
+    def _usual_fills(self, *, thorough: bool) -> list[Fills]:
+        """All integer inputs get the same kind of values."""
         natural: Fills = dict.fromkeys(self._open, "natural")
-        tries = [natural | dict.fromkeys(self._integers, fill) for fill in FILLS]
-        if not thorough:
-            return [tries[0], tries[FILLS.index("ones")]] if self._integers else [natural]
+        fills: Sequence[Fill] = FILLS if thorough else ("natural", "ones")
+        tries = [natural | dict.fromkeys(self._integers, fill) for fill in fills]
+        return tries if self._integers else [natural]
+
+    def _odd_fills(self) -> list[Fills]:
+        """Each integer input gets its own kind of values, or the floats get plain ones too."""
+        tries = self._usual_fills(thorough=True)
+        usual = len(tries)
         if 1 < len(self._integers) <= 4:
             plain: tuple[Fill, ...] = ("zeros", "ones", "large")
             mixes = itertools.product(plain, repeat=len(self._integers))
-            tries += [natural | dict(zip(self._integers, mix, strict=True)) for mix in mixes]
+            tries += [tries[0] | dict(zip(self._integers, mix, strict=True)) for mix in mixes]
         tries += [dict.fromkeys(self._open, fill) for fill in FILLS]
-        return [fills for index, fills in enumerate(tries) if fills not in tries[:index]]
+        return [fills for i, fills in enumerate(tries) if i >= usual and fills not in tries[:i]]
 
     def _grown(self, found: Found) -> Found:
         """Strides can shrink an axis to a single row or frame, over which Softmax is always 1."""
