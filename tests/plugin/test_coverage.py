@@ -1,7 +1,9 @@
 """Green means checked."""
 
+import shutil
+
 import pytest
-from harness_kit import BATCHED_RELU, RELU, UNSUPPORTED, model_text
+from harness_kit import BATCHED_RELU, RELU, UNSUPPORTED, ZOOS, model_text
 from zoo.kit import collect, found, refusal, write
 
 from pytest_tvm.cli import main
@@ -32,6 +34,17 @@ def test_a_model_without_a_checked_case_is_red_until_that_is_meant(project, caps
     result = project.run()
     assert result.ret == 0
     result.stdout.fnmatch_lines(["No failures; 1 case not checked"])
+
+
+def test_a_recorded_mismatch_excuses_an_inconclusive_case_and_no_other_skip(project):
+    shutil.copy(ZOOS / "corpus" / "cast_nan_to_int.onnxtxt", project.zoo / "cast.onnxtxt")
+    write(project.zoo / "custom.onnxtxt", UNCHECKABLE)
+    project.add("relu.onnx", RELU)
+    line = '[cases."zoo/{}.onnxtxt::opset18-static"]\n"0.25" = {{ status = "mismatch" }}\n'
+    write(project.path / "b.toml", "format = 1\n" + line.format("cast") + line.format("custom"))
+    project.run("--tvm-baseline=b.toml")
+    excused = {case["status"]: case["excused"] for case in project.cases().values()}
+    assert (excused["inconclusive"], excused["no-reference"]) == (True, False)
 
 
 def test_the_fixtures_are_held_to_it_and_the_users_skips_are_not(project):

@@ -37,6 +37,10 @@ class Known:
             return True
         return self.also is None and self._starts_with(faults[0], faults)
 
+    def excuses(self, skip: Status) -> bool:
+        """Whether that skip loses no coverage. A known difference may prove to be undefined."""
+        return self.status.is_skip or (self.status, skip) == (Status.MISMATCH, Status.INCONCLUSIVE)
+
     def has_all(self, result: Result) -> bool:
         faults = faults_of(result)
         return all(self.has(each, faults) for each in faults)

@@ -171,7 +171,9 @@ class Harness:
         with self.stopping_on_bad_usage():
             result = self.engine.conclude(checked, case_id, known, self._announce)
         if result.status.is_skip and self._running:
-            is_recorded = bool(known and known.status.is_skip) or self.options.update_baseline
+            is_recorded = (
+                bool(known and known.excuses(result.status)) or self.options.update_baseline
+            )
             excused = is_recorded or self._running.is_case_waived
             result = msgspec.structs.replace(result, excused=excused)
         return self._keep(result)
