@@ -6,6 +6,7 @@ from sample_reports import ENVIRONMENT, case, report
 from pytest_tvm.core.result import Culprit, Fault, Status, Way
 from pytest_tvm.report.baseline import read_baseline
 from pytest_tvm.report.diff import diff_reports
+from pytest_tvm.report.history import Listing
 
 OLD, NEW = "topk-import-error-aaaaaa", "topk-import-error-bbbbbb"
 GRAPH = "generated::seed0-1"
@@ -70,3 +71,33 @@ def test_a_fault_that_a_search_did_not_reach_keeps_its_way(baseline):
 def test_compiling_alone_mends_a_crash_by_its_stage_whatever_its_message(baseline, stage, stays):
     baseline().update([case(status="crash", cause="c", message="gone", stage=stage)], ENVIRONMENT)
     assert baseline().update([case(status="compiled", device="none")], ENVIRONMENT) != stays
+
+
+@pytest.mark.parametrize(
+    ("ways", "tvm", "sha256", "verdict"),
+    [
+        ("", ENVIRONMENT["tvm"], "same", "known"),
+        ("", ENVIRONMENT["tvm"], "other", "changed"),
+        ("", "0.27.dev1", "same", "changed"),
+        (f'ways = {{ {OLD} = {{ error = "ValueError", digest = "1" }} }}', None, "same", "changed"),
+    ],
+)
+def test_a_fault_that_the_first_version_did_not_reach_is_no_news_while_nothing_moves(
+    baseline, tmp_path, ways, tvm, sha256, verdict
+):
+    now = failing(fault(OLD), fault("pad-import-error-bbbbbb"))
+    (tmp_path / "baseline.toml").write_text(f"""format = 1
+        [libraries]
+        "0.27" = {{ tvm = "{tvm or now.tvm}" }}
+        [models."zoo/a.onnx"]
+        "0.27" = {{ sha256 = "same" }}
+        [cases."{now.id}"."0.27"]
+        status = "import-error"
+        cause = "{OLD}"
+        message = "ValueError: no"
+        also = []
+        {ways}""")
+    held, zoo = baseline(), {now.model: Listing([now.id.partition("::")[2]], sha256)}
+    assert held.needs_digests(zoo) or ways
+    held.follow(["zoo"], zoo)
+    assert held.judge(now, ENVIRONMENT).baseline == verdict

@@ -28,6 +28,8 @@ class Known:
     run_only: frozenset[str] = field(default=frozenset(), compare=False)
     #: Whether a workaround is to be sought although the fault is known, as for an update.
     wants_cure: bool = False
+    #: Whether `also` comes from a shorter search of this very model on this very TVM.
+    is_short: bool = field(default=False, compare=False)
 
     def has(self, fault: Fault, faults: Sequence[Fault]) -> bool:
         """`faults` are those that this run has found in the case so far, `fault` among them."""
@@ -35,7 +37,7 @@ class Known:
             return False
         if self._starts_with(fault, faults) or self.causes_of(fault, faults):
             return True
-        return self.also is None and self._starts_with(faults[0], faults)
+        return (self.also is None or self.is_short) and self._starts_with(faults[0], faults)
 
     def excuses(self, skip: Status) -> bool:
         """Whether that skip loses no coverage. A known difference may prove to be undefined."""

@@ -48,12 +48,15 @@ class Baseline:
         self._histories: dict[str, History] = {}
 
     def needs_digests(self, zoo: Mapping[str, Listing]) -> list[str]:
-        """The models that may have moved or been exported again. Hashing all would be slow."""
+        """The models whose content decides what they are held to. Hashing all would be slow."""
         has_vacancy = not self._file.models.keys() <= zoo.keys()
+        tables = self._file.cases.items()
+        maybe_short = {_path(i) for i, by in tables if any(map(_has_old_search, by.values()))}
         return [
             path
             for path, model in zoo.items()
-            if (
+            if path in maybe_short
+            or (
                 model.opset not in map(opset_of, self._names[path])
                 if path in self._names
                 else has_vacancy
@@ -66,10 +69,10 @@ class Baseline:
         """What the case is held to. None if `differences` are far worse."""
         if is_generated(case_id):
             return self._generated_causes(tvm)
-        line = self._held_to(case_id, tvm)[2]
+        _, release, line = self._held_to(case_id, tvm)
         if line is None or changes.worsening(*_errors(line, differences)):
             return None
-        return _known(line)
+        return _known(line, is_short=self._is_short(line, _path(case_id), release, tvm))
 
     def judge(self, result: Result, environment: dict[str, str]) -> Result:
         """The result with its baseline verdict, and with what moved if that is news."""
@@ -80,8 +83,9 @@ class Baseline:
             result = msgspec.structs.replace(result, notes=[*result.notes, *notes])
             return held_to_causes(result, past)
         old_id, release, line = self._held_to(result.id, result.tvm)
-        known, findings = line and _known(line), result.findings
-        verdict = _verdict(line, result)
+        is_short = bool(line and self._is_short(line, result.model, release, result.tvm))
+        known, findings = line and _known(line, is_short=is_short), result.findings
+        verdict = _verdict(line, result, is_short=is_short)
         mended = known.mended_in(result) if known else []
         # The first fault has the case's verdict, unless only a later one is news.
         verdicts: list[BaselineVerdict] = [
@@ -233,6 +237,16 @@ class Baseline:
             self._causes[tvm] = KnownCauses(also=list(lines), ways=ways)
         return self._causes[tvm]
 
+    def _is_short(self, line: OpenedLine, path: str, release: str, tvm: str) -> bool:
+        """Whether version 0.1 wrote the line, and neither TVM nor the model has changed since.
+
+        Its search could end early without a word, so a fault that it missed is no news.
+        """
+        was = self._model(path, tvm)
+        is_same_model = was and was.sha256 == self._zoo.get(path, Listing()).sha256
+        is_same_tvm = self._file.libraries.get(release, {}).get("tvm") == tvm
+        return bool(_has_old_search(line) and is_same_model and is_same_tvm)
+
     def _searched(self, path: str) -> bool:
         return any(
             is_hub_source(r) == is_hub_source(path) and is_under(path, r) for r in self._roots
@@ -326,8 +340,15 @@ def _errors(line: OpenedLine, now: Sequence[Difference]) -> tuple[float | None, 
     return line.first_error, changes.error_of(now[:1])
 
 
-def _known(line: OpenedLine) -> Known:
-    return Known(line.status, line.cause, line.also, line.latency, line.ways, line.run_only)
+def _has_old_search(line: OpenedLine) -> bool:
+    """Only version 0.1 looked behind an exception and kept no digest of its way."""
+    way = line.ways.get(line.cause or "")
+    return line.also is not None and way is not None and not way.digest
+
+
+def _known(line: OpenedLine, *, is_short: bool = False) -> Known:
+    facts = line.status, line.cause, line.also, line.latency, line.ways, line.run_only
+    return Known(*facts, is_short=is_short)
 
 
 def _is_outdated(line: OpenedLine, new: CaseLine, result: Result) -> bool:
@@ -357,12 +378,14 @@ def _line_for(result: Result) -> CaseLine:
     )
 
 
-def _verdict(line: OpenedLine | None, result: Result) -> BaselineVerdict | None:
+def _verdict(
+    line: OpenedLine | None, result: Result, *, is_short: bool = False
+) -> BaselineVerdict | None:
     was_red = line is not None and line.status.is_red
     if result.status.is_red:
         if line is None or not was_red:
             return "new"
-        is_same = _known(line).has_all(result)
+        is_same = _known(line, is_short=is_short).has_all(result)
         is_worse = changes.worsening(*_errors(line, result.differences))
         return "known" if is_same and not (is_worse or result.provisional) else "changed"
     if result.status.is_green:
