@@ -22,7 +22,14 @@ def is_shown_on_drawn_inputs(notes):
     return is_drawn and "onnx.reference agrees with onnxruntime" in notes
 
 
-def test_no_false_blame_and_no_missed_fault(project):
+def is_mended_later(name, notes, lab):
+    """Before 0.27 these miss negative indices. onnxruntime cannot say so at their opset."""
+    is_old = lab.is_on("0.25") or lab.is_on("0.26")
+    is_negative = "it fails with negative indices" in notes
+    return is_old and is_negative and name.startswith(("gathernd", "scatternd"))
+
+
+def test_no_false_blame_and_no_missed_fault(project, lab):
     write_zoo(project.zoo)
     plain_file = project.path / "plain.json"
     script = Path(__file__).with_name("plain_check.py")
@@ -41,6 +48,7 @@ def test_no_false_blame_and_no_missed_fault(project):
     # The plain script runs only the stored inputs, so it cannot speak for drawn ones.
     notes = {case["model"].split("/")[1]: case.get("notes", []) for case in static}
     on_drawn = [name for name in blamed if is_shown_on_drawn_inputs(notes[name])]
+    on_drawn += [name for name in blamed if is_mended_later(name, notes[name], lab)]
     print("right on the stored inputs, and wrong on drawn ones:", on_drawn)
     assert (sorted(set(blamed) - set(on_drawn)), missed) == ([], [])
     excused = [n for n, s in statuses.items() if plain[n] == "wrong" and s == "inconclusive"]
