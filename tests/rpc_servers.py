@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -112,8 +113,6 @@ def _serve(port, folder, is_tracker=False, tracker=None, key="", restarts=True, 
 
 
 if __name__ == "__main__":
-    import tempfile
-
     import tvm.relax  # noqa: F401
     from tvm.rpc.server import PopenRPCServerState
 
