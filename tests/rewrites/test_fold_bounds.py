@@ -81,3 +81,15 @@ def test_updates_that_a_slice_cuts_to_the_count_of_a_mask_still_fit_their_indice
     lab.skip_before("0.27", "older releases lose the length of NonZero's result")
     found = faults_in_tvm(lab, {"masked": (model, fold(model), feeds)})
     assert found == {"masked": dict.fromkeys(feeds)}
+
+
+def test_a_slice_is_not_clamped_where_its_axis_proves_the_bounds():
+    """As in Piper's attention. TVM takes minutes over the arithmetic of many such clamps."""
+    model = proto("""(float[N] x) => (float[?] y) <int64[1] one = {1}, int64[1] end = {9999999999},
+                                                 int64[2] pads = {0, -1}> {
+      twice = Concat <axis = 0> (x, x)  odd = Pad (twice, pads)
+      n = Shape (x)  start = Sub (n, one)  y = Slice (odd, start, end) }""")
+    folded = fold(model)
+    assert "Div" not in {node.op_type for node in folded.graph.node}
+    feeds = {size: {"x": np.arange(size, dtype="f")} for size in (1, 2, 7)}
+    assert faults(model, folded, feeds) == dict.fromkeys(feeds)

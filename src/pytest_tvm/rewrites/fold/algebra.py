@@ -69,6 +69,8 @@ class Algebra:
         self.recipes: dict[Size, Recipe] = {}
         #: Each size that is the length of some axis, with the first such tensor and axis.
         self.places: dict[Size, tuple[str, int]] = {}
+        #: The least that a symbol can be: where an axis is 2n - 1 long, n is at least 1.
+        self.least: dict[Size, int] = {}
         #: For a length that came of broadcasting: those that went in. Each equals it, or is 1.
         self.broadcast_from: dict[Size, set[Size]] = {}
         #: Each two different sizes that were broadcast against each other.
@@ -82,10 +84,18 @@ class Algebra:
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
         """For a body, whose tensors are not seen outside it, and which may never run."""
-        outer = self.places, self.meetings
-        self.places, self.meetings = dict(self.places), []
+        outer = self.places, self.least, self.meetings
+        self.places, self.least, self.meetings = dict(self.places), dict(self.least), []
         yield
-        self.places, self.meetings = outer
+        self.places, self.least, self.meetings = outer
+
+    def place(self, size: Size, tensor: str, axis: int) -> None:
+        """Learns that the size is the length of that axis."""
+        self.places.setdefault(size, (tensor, axis))
+        offset, rest = size.as_coeff_Add()
+        factor, symbol = rest.as_coeff_Mul()
+        if offset < 0 < factor and symbol.is_Symbol:
+            self.least[symbol] = max(self.least.get(symbol, 0), int(-(offset // factor)))
 
     def symbol(self, key: object) -> Size:
         return self._symbols.setdefault(key, sympy.Symbol(f"s{len(self._symbols)}"))
@@ -167,6 +177,7 @@ class _Proof:
 
     def __init__(self, algebra: Algebra) -> None:
         self._places = algebra.places
+        self._least = algebra.least
         self._recipes = algebra.recipes
         self._proven: dict[Size, bool] = {}
 
@@ -181,9 +192,11 @@ class _Proof:
     def _follows(self, size: Size) -> bool:
         if size in self._places:
             return True
-        terms = size.as_coefficients_dict()
-        if min(terms.values()) >= 0 and all(map(self._is_natural_symbol, size.free_symbols)):
+        above_least = {each: each + self._least.get(each, 0) for each in size.free_symbols}
+        factors = sympy.expand(size.xreplace(above_least)).as_coefficients_dict().values()
+        if min(factors) >= 0 and all(map(self._is_natural_symbol, size.free_symbols)):
             return True
+        terms = size.as_coefficients_dict()
         # Put a bound in a symbol's place: Max(a, b) - a is at least a - a.
         return any(
             self.is_natural(plain(size + factor * (bound - term)))

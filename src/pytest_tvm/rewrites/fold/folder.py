@@ -93,7 +93,7 @@ class Folder:
         self._known[tensor.name] = tensor
         for axis, size in enumerate(tensor.dims or ()):
             if not is_fixed(size):
-                self._algebra.places.setdefault(size, (tensor.name, axis))
+                self._algebra.place(size, tensor.name, axis)
 
     @contextlib.contextmanager
     def _scope(self) -> Iterator[None]:

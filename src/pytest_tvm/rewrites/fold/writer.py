@@ -161,7 +161,8 @@ class Writer:
             is_one = self.op("Div", 1, self.op("Add", self._times(gap, gap), 1))
             return self.op("Add", compute(left), self._times(is_one, compute(right - 1)))
         # TVM has no Max of sizes. For whole d, (d² + d + 1) / (d² + 1) is 1 if d >= 0, else 0.
-        gap = self.op("Sub", compute(left), compute(right))
+        # TVM spells d out five times, so what the two sides have in common must cancel first.
+        gap = compute(left - right)
         bottom = self.op("Add", self._times(gap, gap), 1)
         excess = self._times(gap, self.op("Div", self.op("Add", bottom, gap), bottom))
         if op == "Max":
