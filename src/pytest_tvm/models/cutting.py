@@ -65,6 +65,18 @@ def exposing(model: ModelProto, names: Iterable[str]) -> ModelProto:
     return exposed
 
 
+def computing(model: ModelProto, names: Collection[str]) -> ModelProto:
+    """A copy with only these outputs, and only the nodes and the weights that they need."""
+    part, graph = copy_of(model), model.graph
+    nodes = [graph.node[index] for index in ancestors(graph, names)]
+    kept = {*names, *(value.name for value in graph.input), *(n for e in nodes for n in reads(e))}
+    del part.graph.node[:], part.graph.output[:], part.graph.initializer[:]
+    part.graph.node.extend(nodes)
+    part.graph.output.extend(ValueInfoProto(name=name) for name in names)
+    part.graph.initializer.extend(each for each in graph.initializer if each.name in kept)
+    return part
+
+
 def declare(name: str, value: Value, dims: Sequence[Any] | None = None) -> ValueInfoProto:
     if isinstance(value, list) and value and isinstance(value[0], dict):  # from ZipMap
         key = TensorProto.STRING if any(isinstance(k, str) for k in value[0]) else TensorProto.INT64

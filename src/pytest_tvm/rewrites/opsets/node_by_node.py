@@ -44,10 +44,6 @@ class NodeByNode:
         self._source, self._target = opset_of(model) or opset, opset
         self._types = infer(model, {}, with_declared=True)
         self._fresh_name = fresh_names(model.graph)
-        # The layers of a model repeat a few kinds of node.
-        self._converted_alone = functools.cache(
-            lambda alone: converted_alone(ModelProto.FromString(alone), opset)
-        )
         self._convert(self._model.graph, {})
 
     def result(self) -> ModelProto:
@@ -76,7 +72,9 @@ class NodeByNode:
         if stays_as_it_is(node, self._source, self._target):
             return GraphProto(node=[node])
         alone = self._alone(node, constants)
-        graph, is_restated = self._converted_alone(alone.SerializeToString())
+        if isinstance(converted := _converted(alone.SerializeToString(), self._target), str):
+            raise RewriteError(converted)
+        graph, is_restated = converted
         if is_restated:
             self.restated.append(node)
         stand_in = alone.graph.node[0]
@@ -119,3 +117,12 @@ class NodeByNode:
         graph.output.extend(map(helper.make_empty_tensor_value_info, filter(None, outputs)))
         imports = [helper.make_opsetid("", self._source)]
         return ModelProto(graph=graph, opset_import=imports, ir_version=onnx.IR_VERSION)
+
+
+@functools.lru_cache(maxsize=1000)
+def _converted(alone: bytes, opset: int) -> tuple[GraphProto, bool] | str:
+    """Or why it cannot be. Layers repeat a few kinds of node, and each takes ONNX 40 ms."""
+    try:
+        return converted_alone(ModelProto.FromString(alone), opset)
+    except RewriteError as error:
+        return str(error)

@@ -15,7 +15,7 @@ from pytest_tvm.core.result import Status
 from pytest_tvm.core.trial import Trial, shapes_of
 from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.models.compare import compare_value
-from pytest_tvm.models.cutting import Cutter, ancestors, data_dependent, exposing, lifted
+from pytest_tvm.models.cutting import Cutter, ancestors, computing, data_dependent, lifted
 from pytest_tvm.models.graph import reads, writes
 from pytest_tvm.worker.inner_values import symbolic_shapes
 from pytest_tvm.worker.prepare.variations import trial_of
@@ -45,8 +45,7 @@ def step_past(job: StepPast) -> Trial:
     others = (each for each in trial.samples if each is not finding.sample and not each.edge)
     samples = [finding.sample, *others]
     try:
-        reference = Reference(exposing(model, needed))
-        runs = [each.feed | reference.run(each.feed) for each in samples]
+        runs = _runs_with(model, needed, [each.feed for each in samples])
     except RefusalError as refusal:
         raise NoVerdictError(Status.NO_REFERENCE, str(refusal)) from None
     dims = symbolic_shapes(finding) if trial.shape_mode == "dynamic" else None
@@ -70,11 +69,19 @@ def _with_taken_branch(job: StepPast, index: int) -> Trial:
     node = model.graph.node[index]
     marker.stage("reference")
     try:
-        is_true = (feed | Reference(exposing(model, node.input)).run(feed))[node.input[0]].all()
+        is_true = _runs_with(model, [node.input[0]], [feed])[0][node.input[0]].all()
     except RefusalError as refusal:
         raise NoVerdictError(Status.NO_REFERENCE, str(refusal)) from None
     branch = helper.get_node_attr_value(node, "then_branch" if is_true else "else_branch")
     return trial_of(job.finding.trial, job.folder, lifted(model, index, branch), [feed])
+
+
+def _runs_with(model: ModelProto, names: list[str], feeds: list[Values]) -> list[Values]:
+    """Each feed, with these values beside it."""
+    if not names:
+        return feeds
+    reference = Reference(computing(model, names))
+    return [feed | reference.run(feed) for feed in feeds]
 
 
 def _with_readers_of_sequences(model: ModelProto, faulty: frozenset[int]) -> set[int]:
