@@ -6,6 +6,7 @@ handed it before, for this machine's CPU, is the earlier machine code loaded. LL
 that code, which would take five times as long. Reproducers' scripts still get TVM's usual build.
 """
 
+import math
 import os
 import shutil
 import subprocess
@@ -15,6 +16,7 @@ from pathlib import Path
 import tvm
 import tvm_ffi
 
+from pytest_tvm.backends import kernels
 from pytest_tvm.backends.compiler import Compilation
 
 FOLDER = Path(os.environ["KEPT_KERNELS"])
@@ -50,3 +52,4 @@ def _build_with_kept_kernels(compilation, *arguments):
 
 
 Compilation.build = _build_with_kept_kernels
+kernels.FEWEST_KERNELS = math.inf  # the plugin shares only within one run of it, and optimizes

@@ -12,7 +12,7 @@ from onnx import ModelProto
 from pytest_tvm.backends.compiler import Compilation, Program
 from pytest_tvm.backends.devices.watching import Sighted, Watch
 from pytest_tvm.backends.internals import release_memory
-from pytest_tvm.backends.passes import PassWatcher, same_module
+from pytest_tvm.backends.passes import same_module
 from pytest_tvm.core.case import Value
 from pytest_tvm.core.marker import marker
 from pytest_tvm.core.trial import Sample, Trial
@@ -86,7 +86,7 @@ class Builds:
             self._kept = self._kept[1 - _KEPT_BUILDS :]
             self._exposing.clear()
             release_memory()
-            build = Build(source, source.compile(PassWatcher()))
+            build = Build(source, source.program())
             self._kept.append(build)
         self._last = _key(trial, sample), build
         return build
@@ -106,8 +106,7 @@ class Builds:
 
 
 def compiled(trial: Trial, sample: Sample, model: ModelProto) -> Program:
-    source = Compilation(trial.toolchain).load(model, trial.frozen_shapes(sample))
-    return source.compile(PassWatcher())
+    return Compilation(trial.toolchain).load(model, trial.frozen_shapes(sample)).program()
 
 
 def _sample_key(trial: Trial, index: int) -> object:

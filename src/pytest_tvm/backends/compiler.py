@@ -16,6 +16,7 @@ from pytest_tvm.backends.devices.values import to_tvm
 from pytest_tvm.backends.devices.watching import Sighted, Watch
 from pytest_tvm.backends.exceptions import USERS_STEP
 from pytest_tvm.backends.internals import without_converter
+from pytest_tvm.backends.kernels import Kernels, kernel_store
 from pytest_tvm.backends.passes import PassCounter, PassWatcher, same_module
 from pytest_tvm.backends.targets import make_target
 from pytest_tvm.backends.tuning_records import kept_records
@@ -43,6 +44,7 @@ class Compilation:
         #: Whether a user's pipeline has changed the module.
         self.was_changed: bool | None = None
         self._counter = PassCounter()
+        self._kernels: Kernels = {}
         self.notes: list[str] = []
         self._names: dict[str, Any] = {"tvm": tvm, "relax": relax, "from_onnx": from_onnx}
         self._names |= {"target": make_target(toolchain), "weights": []}
@@ -125,11 +127,19 @@ class Compilation:
             raised.passes = self.passes
             raise
 
+    def program(self) -> "Program":
+        """As `compile`, for a build that is only run. It shares its kernels with others."""
+        with kernel_store.supplying(self.toolchain, self._names["target"]) as self._kernels:
+            return self.compile(PassWatcher())
+
     def build(self, module: Module, steps: Pipeline) -> "Program":
         names = self._run(steps.build, mod=module)
         built = names["executable"], names["target"]
-        is_remote = self.toolchain.place.is_remote
-        runner = RemoteRunner(*built, self.toolchain) if is_remote else LocalRunner(*built)
+        runner = (
+            RemoteRunner(*built, self.toolchain)
+            if self.toolchain.place.is_remote
+            else LocalRunner(*built, self._kernels)
+        )
         return Program(runner, self.weights, runs_twice=steps.runs_twice)
 
     def _run(self, lines: str, *, is_users: bool = False, **names: Any) -> dict[str, Any]:

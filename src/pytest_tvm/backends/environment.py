@@ -15,6 +15,7 @@ from tvm.target import codegen
 
 from pytest_tvm import __version__
 from pytest_tvm.backends import onnxruntime_session
+from pytest_tvm.backends.kernels import kernel_store
 from pytest_tvm.backends.targets import make_target
 from pytest_tvm.core.rival import Whereabouts
 from pytest_tvm.core.toolchain import Toolchain
@@ -63,7 +64,8 @@ def loaded_files() -> list[str]:
         files.update(
             str(p) for place in (folder, folder / "lib") for p in place.glob("*tvm*.dylib")
         )
-    return sorted(file for file in files if isinstance(file, str) and Path(file).is_file())
+    paths = (Path(file) for file in files if isinstance(file, str))
+    return sorted(str(each) for each in paths if each.is_file() and not kernel_store.holds(each))
 
 
 def whereabouts() -> Whereabouts:

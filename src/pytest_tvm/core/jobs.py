@@ -36,6 +36,8 @@ class Job(Generic[T]):
     needs_quiet: ClassVar[bool] = False
     #: Whether it must have a fresh worker.
     alone: bool = False
+    #: Whether TVM must make all machine code in its usual way, and take none from other builds.
+    builds_anew: bool = False
 
     @property
     def subject(self) -> Case | Trial | None:
@@ -165,6 +167,7 @@ class RunTrial(Job[Verdict]):
     #: The sample to begin with. It stops after one that does not pass.
     first: int = 0
     alone: bool = False
+    builds_anew: bool = False
     #: A probe is one of many, so its worker is kept unless a kernel may have damaged it.
     is_probe: bool = False
     until: Literal["import", "compile", "compare"] = "compare"

@@ -40,6 +40,7 @@ class Mark(ctypes.Structure):
         ("deadline", ctypes.c_double),
         ("device_deadline", ctypes.c_double),
         ("is_spent", ctypes.c_bool),
+        ("shares_kernels", ctypes.c_bool),
         ("seconds", ctypes.c_double * len(STAGES)),
     )
 
@@ -53,7 +54,7 @@ class Marker:
     def restart(self, seconds: float) -> None:
         """For a job with that time limit."""
         self.mark.deadline, self.mark.device_deadline = time.monotonic() + seconds, 0.0
-        self.mark.is_spent = False
+        self.mark.is_spent = self.mark.shares_kernels = False
         self.mark.stage = self.mark.sample = 0
         self.mark.seconds[:] = [0.0] * len(STAGES)
         self.mark.since = time.monotonic()
@@ -102,6 +103,10 @@ class Marker:
     def spend_worker(self) -> None:
         """Have the worker replaced after this job, whatever its answer."""
         self.mark.is_spent = True
+
+    def share_kernels(self) -> None:
+        """Say that this job's machine code may come from other workers."""
+        self.mark.shares_kernels = True
 
     def position(self) -> Position:
         mark = self.mark

@@ -52,7 +52,7 @@ class Reply(Generic[T]):
     log: str
     #: The time spent in each stage.
     seconds: dict[str, float]
-    #: Whether TVM had run nothing else in its worker.
+    #: Whether TVM had run nothing else in its worker, and no other worker had a part in it.
     was_fresh: bool
 
     def answer(self) -> T:
@@ -96,6 +96,8 @@ class Worker:
             "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1",
             "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
             "ORT_DISABLE_TELEMETRY": "1",
+            # Huge pages: faulting in small ones takes longer than copying weights into them.
+            "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
             **os.environ,
             "OPENBLAS_NUM_THREADS": "1",  # a thread pool in the host would make forking unsafe
             "TMPDIR": str(self.scratch),
@@ -153,8 +155,13 @@ class Worker:
             f"{'; '.join(self._degraded)}. A newer pytest-tvm may."
         )
 
-    def run(self, job: Job[T], folder: Path, hear: Callable[[Pulse], None]) -> Reply[T]:
-        """The job runs in `folder`, and finds the user's pipelines there too."""
+    def run(
+        self, job: Job[T], folder: Path, hear: Callable[[Pulse], None], kernels: Path | None = None
+    ) -> Reply[T]:
+        """The job runs in `folder`, and finds the user's pipelines there too.
+
+        Its builds share machine code with all others that name the folder `kernels`.
+        """
         self.start()
         for module in job.slow_imports:
             self.preload(module)
@@ -163,7 +170,7 @@ class Worker:
         was_fresh = self._is_fresh
         self._last_subject = job.subject or self._last_subject
         search_path = [*self._search_path(), str(folder)]
-        payload = pickle.dumps((job, folder, search_path), pickle.HIGHEST_PROTOCOL)
+        payload = pickle.dumps((job, folder, search_path, kernels), pickle.HIGHEST_PROTOCOL)
         try:
             _ = self.environment
             self._send(Request(payload, job.limits.seconds, memory_bytes(job.limits)))
@@ -174,6 +181,7 @@ class Worker:
         if response is None:
             self.close()
             raise PluginError("The process that supervises TVM was killed.")
+        was_fresh &= not response.shared_kernels
         return Reply(self._take(response, job), response.log, response.seconds, was_fresh)
 
     def retire(self) -> None:

@@ -91,6 +91,8 @@ class Machine:
         #: Each job holds one, and a measurement all. pytest's own thread never waits for a spare's.
         self.cores = Slots(folder / "cores", processes * (self.share + 1))
         self.gigabytes = Slots(folder / "memory", usable_memory() // GB)
+        #: Where the workers keep machine code for each other.
+        self.kernels = folder / "kernels"
 
     def new_folder(self) -> Path:
         """Only its owner can read it."""

@@ -94,8 +94,9 @@ class Pool:
             self._note(text=text or self._lane.activity.text, stage=pulse.stage)
 
         self._note(stage=None)
+        kernels = None if job.builds_anew else self._machine.kernels
         with self._machine.cores.hold(math.inf if job.needs_quiet else 1):
-            return self._worker(job.tvm).run(job, self._folder, hear)
+            return self._worker(job.tvm).run(job, self._folder, hear, kernels)
 
     def offer(self, task: Task[Any], *, is_urgent: bool = False) -> None:
         """Lets a spare core take the task. Whoever needs it before then does it, in `result`."""

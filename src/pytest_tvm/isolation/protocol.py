@@ -10,7 +10,7 @@ from pytest_tvm.core.marker import Position
 class Request:
     """A job for the worker, and its limits. `Pulse`s may come before the response."""
 
-    #: A pickled (job, working folder, sys.path). The host passes it on unread.
+    #: A pickled (job, working folder, sys.path, kernels' folder). The host passes it on unread.
     job: bytes
     seconds: float
     memory_bytes: int
@@ -55,3 +55,5 @@ class Response:
     resident_bytes: int
     #: The time spent in each stage.
     seconds: dict[str, float]
+    #: Whether it ran machine code that other workers may have made.
+    shared_kernels: bool

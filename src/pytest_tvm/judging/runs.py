@@ -38,7 +38,10 @@ class Runs:
         raise not_tvms(reply.body, job.limits)
 
     def confirmed(self, trial: Trial, *, keep_runs: bool, alone: bool = False) -> Verdict:
-        """A failure counts only if it shows in a worker in which TVM has run nothing else."""
+        """A failure counts only if it shows in a worker in which TVM has run nothing else.
+
+        That worker takes no machine code from others either.
+        """
         job = RunTrial(trial, alone=alone, keep_runs=keep_runs, looks_inside=True)
         first, was_fresh = self._all_samples(job)
         finding = first.finding
@@ -50,7 +53,7 @@ class Runs:
         has_failed = not finding.is_objection if finding else bool(first.log)
         if not has_failed or (was_fresh and not lacks_kernel):
             return first
-        job = replace(job, alone=True, watch_kernels=lacks_kernel)
+        job = replace(job, alone=True, builds_anew=True, watch_kernels=lacks_kernel)
         second, _ = self._all_samples(job)
         if not second.status.is_green:
             return second

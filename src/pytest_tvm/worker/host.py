@@ -56,8 +56,9 @@ class Host:
             self._worker.join(5)
             body = Death("crash", _describe_exit(self._worker.exitcode), self._marker.position())
         resident = self._resident_bytes(with_children=False)
-        reply = Response(body, self._read_log(), resident, self._marker.seconds())
-        if isinstance(body, Death) or self._marker.mark.is_spent:
+        mark, seconds = self._marker.mark, self._marker.seconds()
+        reply = Response(body, self._read_log(), resident, seconds, mark.shares_kernels)
+        if isinstance(body, Death) or mark.is_spent:
             self.replace_worker()
         return reply
 

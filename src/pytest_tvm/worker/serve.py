@@ -17,6 +17,7 @@ from pytest_tvm.backends.builds import Builds
 from pytest_tvm.backends.devices.linker import linker_for
 from pytest_tvm.backends.devices.remote import KernelDeath
 from pytest_tvm.backends.devices.servers import DeviceFailure, in_use
+from pytest_tvm.backends.kernels import kernel_store
 from pytest_tvm.backends.onnxruntime_session import contrib_inputs
 from pytest_tvm.core import jobs
 from pytest_tvm.core.device import DeviceError, KernelDiedError
@@ -165,7 +166,7 @@ def serve(connection: Connection, hosts_end: Connection, mark: Any, log: Path) -
     handlers = _Handlers()
     while True:
         try:
-            job, folder, sys.path[:] = pickle.loads(connection.recv_bytes())
+            job, folder, sys.path[:], kernel_store.folder = pickle.loads(connection.recv_bytes())
         except EOFError:
             return
         os.chdir(folder)

@@ -11,6 +11,7 @@ from tvm import relax
 
 from pytest_tvm.backends.devices.values import from_tvm, to_tvm
 from pytest_tvm.backends.devices.watching import Sighted, Watch, Watcher
+from pytest_tvm.backends.kernels import Kernels, linking
 from pytest_tvm.backends.targets import is_cpu
 from pytest_tvm.core.case import Value
 from pytest_tvm.core.marker import marker
@@ -23,8 +24,11 @@ def local_device(target: Any) -> Any:
 class LocalRunner:
     """Runs one executable here."""
 
-    def __init__(self, executable: Any, target: Any) -> None:
-        self._executable = executable
+    def __init__(self, executable: Any, target: Any, kernels: Kernels) -> None:
+        """`kernels` are those that the executable lacks."""
+        # With no machine code of its own, it has an empty C file, which the VM would compile.
+        self._executable = executable.mod if kernels else executable
+        self._kernels = kernels
         self._target = target
         self._device = local_device(target)
 
@@ -35,7 +39,9 @@ class LocalRunner:
         LLVM's JIT runs when the first is made.
         """
         try:
-            yield relax.VirtualMachine(self._executable, self._device), self._device
+            with linking(self._kernels):
+                machine = relax.VirtualMachine(self._executable, self._device)
+            yield machine, self._device
         except Exception:
             # After a CUDA error, every later call of that process fails too.
             if not is_cpu(self._target):
