@@ -126,3 +126,24 @@ def test_a_stopped_pytest_leaves_no_child_even_in_native_code(project, how):
     assert stuck in [child.pid for child in children]
     _, alive = psutil.wait_procs(children, timeout=10)
     assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
+
+
+@pytest.mark.skipif(client.START_METHOD != "fork", reason="elsewhere each host imports TVM")
+def test_a_further_host_is_a_fork_that_outlives_the_first(tmp_path):
+    first = client.Worker(tmp_path, threads=2)
+    further = client.Worker(tmp_path, threads=1, like=first)
+    before = set(psutil.Process().children())
+    try:
+        first.start()
+        assert further.environment == first.environment
+        [interpreter] = set(psutil.Process().children()) - before
+        started = interpreter.children(recursive=True)
+        first.close()  # as after pytest-timeout
+        assert Lab(further, tmp_path).check(RELU).status == "passed"
+        further.close()
+        assert Lab(further, tmp_path).check(RELU).status == "passed"
+    finally:
+        first.close()
+        further.close()
+    _, alive = psutil.wait_procs(started, timeout=1)
+    assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []

@@ -157,7 +157,8 @@ def test_kill_9_of_pytest_and_the_host(project, start, tmp_path, monkeypatch):
         assert project.run("--collect-only").ret == 0
         assert list(tmp_path.rglob("c.onnx"))  # a living run's files stay
         host = children[0]
-        host.parent().suspend()
+        [run] = set(host.parents()) & set(psutil.Process().children())  # never another's process
+        run.suspend()
         host.kill()
 
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))

@@ -5,13 +5,11 @@ import importlib.metadata
 import os
 import pickle
 import shutil
-import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from pytest_tvm.core.case import Case
 from pytest_tvm.core.device import DeviceError, KernelDiedError
@@ -22,9 +20,9 @@ from pytest_tvm.core.releases import ffi_advice
 from pytest_tvm.core.toolchain import Installation
 from pytest_tvm.core.trial import Trial
 from pytest_tvm.core.verdict import NoVerdictError
+from pytest_tvm.isolation.hosts import HostProcess
 from pytest_tvm.isolation.machine import GB, memory_bytes
-from pytest_tvm.isolation.processes import kill_tree
-from pytest_tvm.isolation.protocol import Death, Pulse, Replace, Request, Response
+from pytest_tvm.isolation.protocol import Death, Hello, Pulse, Replace, Request, Response
 
 #: Forking after the import is known to be safe on Linux only.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
@@ -65,12 +63,22 @@ class Reply(Generic[T]):
 class Worker:
     """Runs jobs in a child process, which it replaces whenever that can no longer be trusted."""
 
-    def __init__(self, folder: Path, threads: int, tvm: Installation | None = None) -> None:
-        """It starts in `folder`, from which relative paths in the environment count."""
+    def __init__(
+        self,
+        folder: Path,
+        threads: int,
+        tvm: Installation | None = None,
+        like: "Worker | None" = None,
+    ) -> None:
+        """It starts in `folder`, from which relative paths in the environment count.
+
+        `like` has the same TVM, whose import this one can take over.
+        """
         self.threads = threads
         self._folder = folder
         self._tvm = tvm or Installation()
-        self._host: subprocess.Popen[bytes] | None = None
+        self._like = like
+        self._host: HostProcess | None = None
         self._environment: dict[str, str] | None = None
         self._degraded: list[str] | None = None
         self._preloaded: set[str] = set()
@@ -104,32 +112,16 @@ class Worker:
         }
         if self._tvm.has_libraries:
             variables.pop("TVM_LIBRARY_PATH", None)
-        self._host_log = tempfile.TemporaryFile()  # noqa: SIM115
-        self._host = subprocess.Popen(
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                "pytest_tvm.worker.host",
-                str(self.scratch),
-            ],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._host_log,
-            cwd=self._folder,
-            env=variables,
-            start_new_session=True,  # Ctrl-C is for pytest, which then closes this
-        )
-        self._send((os.getpid(), self._search_path(), START_METHOD))
+        hello = Hello(os.getpid(), self.scratch, self._search_path(), variables, START_METHOD)
+        self._host = HostProcess(hello, self._folder, self._like._host if self._like else None)
 
     @property
     def environment(self) -> dict[str, str]:
         self.start()
         if self._environment is None:
-            greeting = self._receive()
+            greeting = self._line.receive()
             if not isinstance(greeting, dict):
-                self._host_log.seek(0)
-                reason = greeting or self._host_log.read()[-1000:].decode(errors="replace")
+                reason = greeting or self._line.last_words()
                 self.close()
                 reason = reason.strip() or "the import crashed"
                 raise UsageError(reason if self._tvm.path else _import_failure(reason))
@@ -173,7 +165,7 @@ class Worker:
         payload = pickle.dumps((job, folder, search_path, kernels), pickle.HIGHEST_PROTOCOL)
         try:
             _ = self.environment
-            self._send(Request(payload, job.limits.seconds, memory_bytes(job.limits)))
+            self._line.send(Request(payload, job.limits.seconds, memory_bytes(job.limits)))
             response = self._await_response(hear)
         except BaseException:  # after Ctrl-C or pytest-timeout, its answer would come unasked
             self.close()
@@ -187,21 +179,21 @@ class Worker:
     def retire(self) -> None:
         """Replace the worker, unless it is still unused."""
         if self._jobs_run:
-            self._send(Replace())
+            self._line.send(Replace())
         self._forget_worker()
 
     def preload(self, module: str) -> None:
         """Import a slow module once, for all later workers."""
         if self._host and module not in self._preloaded:
             self._preloaded.add(module)
-            self._send(Replace((module,)))
+            self._line.send(Replace((module,)))
             self._forget_worker()
 
     def interrupt(self) -> None:
         """End the job that another thread is waiting for."""
         if host := self._host:
             self._was_interrupted = True
-            kill_tree(host.pid)
+            host.kill()
 
     def close(self) -> None:
         if self._host is None:
@@ -209,9 +201,7 @@ class Worker:
         host, self._host, self._was_interrupted = self._host, None, False
         self._environment, self._preloaded = None, set()
         self._forget_worker()
-        kill_tree(host.pid)
-        with contextlib.suppress(OSError), host:
-            self._host_log.close()
+        host.close()
         self._held.close()
         shutil.rmtree(self.scratch, ignore_errors=True)
 
@@ -255,27 +245,17 @@ class Worker:
     def _forget_worker(self) -> None:
         self._jobs_run, self._resident_bytes, self._is_fresh = 0, 0, True
 
-    def _send(self, message: object) -> None:
+    @property
+    def _line(self) -> HostProcess:
         assert self._host is not None
-        assert self._host.stdin is not None
-        with contextlib.suppress(OSError):  # the next read shows that the host is gone
-            pickle.dump(message, self._host.stdin, pickle.HIGHEST_PROTOCOL)
-            self._host.stdin.flush()
+        return self._host
 
     def _await_response(self, hear: Callable[[Pulse], None]) -> Response | None:
-        message: Response | Pulse | None = self._receive()
+        message: Response | Pulse | None = self._line.receive()
         while isinstance(message, Pulse):
             hear(message)
-            message = self._receive()
+            message = self._line.receive()
         return message
-
-    def _receive(self) -> Any:
-        assert self._host is not None
-        assert self._host.stdout is not None
-        try:
-            return pickle.load(self._host.stdout)
-        except (EOFError, pickle.UnpicklingError):
-            return None
 
 
 def _import_failure(reason: str) -> str:

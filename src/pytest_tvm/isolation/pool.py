@@ -18,13 +18,13 @@ from pytest_tvm.core.activity import Activity, Show
 from pytest_tvm.core.errors import PluginError, UsageError
 from pytest_tvm.core.jobs import Job
 from pytest_tvm.core.toolchain import Installation
-from pytest_tvm.isolation.client import Reply, Worker
+from pytest_tvm.isolation.client import START_METHOD, Reply, Worker
 from pytest_tvm.isolation.machine import GB, Machine
 from pytest_tvm.isolation.protocol import Pulse
 from pytest_tvm.isolation.tasks import Task, TaskQueue
 
-#: A further worker takes seconds to start, which a shorter run would not win back.
-SECONDS_BEFORE_SPARES = 2.0
+#: A host that is no fork takes seconds to start, which a shorter run would not win back.
+SECONDS_BEFORE_SPARES = 0.0 if START_METHOD == "fork" else 2.0
 _POLL_SECONDS = 0.25
 
 T = TypeVar("T")
@@ -41,9 +41,9 @@ class _Lane:
     def note(self, **changes: Any) -> None:
         self.activity = replace(self.activity, **changes)
 
-    def worker(self, tvm: Installation, folder: Path) -> Worker:
+    def worker(self, tvm: Installation, folder: Path, like: Worker | None) -> Worker:
         if tvm not in self.workers:
-            self.workers[tvm] = Worker(folder, self.workers[Installation()].threads, tvm)
+            self.workers[tvm] = Worker(folder, self.workers[Installation()].threads, tvm, like)
         return self.workers[tvm]
 
     def interrupt(self) -> None:
@@ -184,7 +184,7 @@ class Pool:
         lane = self._lane
         if self._is_closed and lane is not self._main:
             raise PluginError("The run has ended.")
-        return lane.worker(tvm, self._folder)
+        return lane.worker(tvm, self._folder, self._main.workers.get(tvm))
 
     def _note(self, **changes: Any) -> None:
         lane = self._lane
@@ -213,7 +213,7 @@ class Pool:
             firsts = [lane.workers[Installation()] for lane in self._spares.values()]
             if not self._is_closed and len(firsts) < self.cores and all(w.is_up for w in firsts):
                 thread = threading.Thread(target=self._serve, daemon=True)
-                self._spares[thread] = _Lane(Worker(self._folder, threads=1))
+                self._spares[thread] = _Lane(Worker(self._folder, threads=1, like=self._first))
                 thread.start()
 
     def _serve(self) -> None:

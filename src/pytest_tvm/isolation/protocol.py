@@ -1,9 +1,27 @@
 """What pytest's process, the host and the worker say to each other."""
 
+import struct
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from pytest_tvm.core.marker import Position
+
+#: A nursery's answer: the host that it has forked.
+PID = struct.Struct("q")
+
+
+@dataclass(frozen=True)
+class Hello:
+    """What a host is told first. It answers with the libraries' versions, or why it has none."""
+
+    #: Of pytest, with which the host ends.
+    parent_pid: int
+    scratch: Path
+    search_path: list[str]
+    variables: dict[str, str]
+    #: For its workers, as `multiprocessing` names it.
+    start_method: str
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,9 @@ import os
 import pickle
 import shutil
 import signal
+import socket
 import sys
+import tempfile
 import traceback
 from collections.abc import Callable
 from multiprocessing.connection import wait
@@ -23,7 +25,7 @@ import psutil
 
 from pytest_tvm.core.marker import Mark, Marker
 from pytest_tvm.isolation.processes import kill_tree
-from pytest_tvm.isolation.protocol import Death, Pulse, Request, Response
+from pytest_tvm.isolation.protocol import PID, Death, Hello, Pulse, Request, Response
 
 _POLLS_IN_A_SECOND = 20
 _LOG_BYTES = 8000
@@ -126,9 +128,8 @@ def _send(replies: IO[bytes], message: object) -> None:
     replies.flush()
 
 
-def _serve(requests: IO[bytes], replies: IO[bytes], scratch: Path) -> None:
-    parent_pid, sys.path[:], start_method = pickle.load(requests)
-    parent = psutil.Process(parent_pid)
+def _serve(requests: IO[bytes], replies: IO[bytes], hello: Hello, nursery: int | None) -> None:
+    parent = psutil.Process(hello.parent_pid)
     gc.disable()
     try:
         from pytest_tvm.backends.environment import versions
@@ -140,7 +141,9 @@ def _serve(requests: IO[bytes], replies: IO[bytes], scratch: Path) -> None:
     read_frontend()  # a failure spends its worker, so each would take a tenth of a second for it
     gc.freeze()  # collections in a worker then skip all of this, and copy none of its pages
     gc.enable()
-    host = Host(scratch, parent, start_method)
+    if nursery is not None:
+        _open_nursery(socket.socket(fileno=nursery))
+    host = Host(hello.scratch, parent, hello.start_method)
     try:
         _send(replies, versions())
         while True:
@@ -156,7 +159,32 @@ def _serve(requests: IO[bytes], replies: IO[bytes], scratch: Path) -> None:
         host.stop()
 
 
-def main() -> None:
+def _open_nursery(line: socket.socket) -> None:
+    """A fork that stays as the host is now, and forks further hosts on the streams it is sent."""
+    if os.fork():
+        line.close()
+        return
+    try:
+        while streams := socket.recv_fds(line, 1, 3)[1]:
+            if not (pid := os.fork()):
+                line.close()
+                _become_host(streams)
+            list(map(os.close, streams))
+            line.send(PID.pack(pid))
+    finally:
+        os._exit(0)
+
+
+def _become_host(streams: list[int]) -> None:
+    os.setsid()
+    for standard, stream in enumerate(streams):
+        os.dup2(stream, standard)
+        os.close(stream)
+    main(None)
+
+
+def main(nursery: int | None) -> None:
+    """`nursery` is the socket on which further hosts are asked for."""
     # Libraries print, so the conversation moves off the standard streams.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -169,12 +197,15 @@ def main() -> None:
         null = os.open(os.devnull, os.O_RDWR)
         ends = (requests.fileno(), replies.fileno())
         os.register_at_fork(after_in_child=lambda: [os.dup2(null, end) for end in ends])
-    scratch = Path(sys.argv[1])
-    with contextlib.suppress(EOFError, BrokenPipeError, OrphanedError, psutil.NoSuchProcess):
-        _serve(requests, replies, scratch)
-    shutil.rmtree(scratch, ignore_errors=True)
+    with contextlib.suppress(EOFError):
+        hello: Hello = pickle.load(requests)
+        sys.path[:], tempfile.tempdir = hello.search_path, None
+        os.environ.update(hello.variables)  # a fork has those of another host
+        with contextlib.suppress(EOFError, BrokenPipeError, OrphanedError, psutil.NoSuchProcess):
+            _serve(requests, replies, hello, nursery)
+        shutil.rmtree(hello.scratch, ignore_errors=True)
     os._exit(0)  # TVM's destructors take time and can crash
 
 
 if __name__ == "__main__":
-    main()
+    main(int(sys.argv[1]) if sys.argv[1:] else None)
