@@ -24,6 +24,8 @@ OUTLIER_SIZE, OUTLIER_GAP = 1e3, 100
 #: Below this share of the scale, a value may be nothing but rounding.
 _NOISE = 1e-6
 _MANY = 0.1
+#: Of the wrong values, the worst.
+_SHOWN = 5
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
@@ -171,7 +173,9 @@ def distance(expected: Array, actual: Array) -> Array:
     """Zero where both are the same NaN or infinity, and infinite where only one is."""
     wide_expected, wide_actual = widen(expected), widen(actual)
     with np.errstate(all="ignore"):
-        gap = np.abs(wide_actual - wide_expected)
+        gap = np.asarray(np.abs(wide_actual - wide_expected))
+    if not np.isnan(gap).any():
+        return gap
     same = (wide_expected == wide_actual) | (np.isnan(wide_expected) & np.isnan(wide_actual))
     return np.where(same, 0.0, np.where(np.isnan(gap), np.inf, gap))
 
@@ -213,7 +217,9 @@ def _describe(
     allowed: float | None = None,
 ) -> Difference:
     places = np.flatnonzero(wrong)
-    worst = places[np.argsort(-np.ravel(errors)[places], kind="stable")[:5]]
+    ranks, shown = -np.ravel(errors)[places], min(_SHOWN, places.size)
+    near = np.flatnonzero(ranks <= np.partition(ranks, shown - 1)[shown - 1])
+    worst = places[near[np.argsort(ranks[near], kind="stable")[:shown]]]
     return Difference(
         name,
         kind,

@@ -248,10 +248,10 @@ def _rule(single: ModelProto, local: Sample, name: str, actual: Value) -> Ruling
     """`local` is the reference's run of the node alone."""
     feed, expected = local.feed, local.expected[name]
     exactly = compare_value(name, expected, actual, 0.0)
-    plainly = compare_value(name, expected, actual)
+    plainly = exactly and compare_value(name, expected, actual)
     ruling = Ruling(Standing.RIGHT, single.graph.node[0], single, feed, plainly or exactly)
     recast = _recast(expected, actual)
-    off = compare_value(name, expected, recast, 0.0)
+    off = exactly if recast is actual else compare_value(name, expected, recast, 0.0)
     if (not off or off.total) and (reason := why_undefined(single, feed, local.expected)):
         # Where both give the same integers, nothing has happened yet.
         is_harmless = not exactly and not _has_infinity(actual)
@@ -299,7 +299,7 @@ def _recast(expected: Value, actual: Value) -> Value:
     """TVM's value in the reference's dtype and shape, where it fits."""
     if not isinstance(expected, np.ndarray) or not isinstance(actual, np.ndarray):
         return actual
-    if np.squeeze(actual).shape == np.squeeze(expected).shape:
+    if actual.shape != expected.shape and np.squeeze(actual).shape == np.squeeze(expected).shape:
         actual = actual.reshape(expected.shape)
     with np.errstate(all="ignore"):
         return actual.astype(expected.dtype, copy=False)
