@@ -59,6 +59,22 @@ def test_fifty_nodes_with_one_cause_are_one_finding(lab, use):
     assert (result.searched, result.checked) == ("all", 0.5)
 
 
+def test_a_fault_that_needs_its_neighbours_in_every_layer_hides_none_behind_it(lab):
+    """There are more layers than the search has rounds, and `fine` is of the culprit's kind."""
+    layer = """s{1} = Shape (v{0})  n{1} = Gather (s{1}, first)  z{1} = ConstantOfShape (n{1})
+        c{1} = Concat <axis = 0> (v{0}, z{1})  r{1} = Reshape (c{1}, pairs)
+        v{1} = ReduceSum <keepdims = 0> (r{1}, last)"""
+    body = " ".join(layer.format(*pair) for pair in itertools.pairwise(range(26)))
+    graph = f"""(float[4] v0) => (float[4] y)
+        <int64[1] first = {{0}}, int64[1] last = {{1}}, int64[2] pairs = {{-1, 2}},
+        int64[1] four = {{4}}, int64 e = {{2}}> {{ {body}  fine = ConstantOfShape (four)
+        c = Concat <axis = 0> (v25, fine)  r = Reshape (c, pairs)
+        w = ReduceSum <keepdims = 0> (r, last)  y = Pow (w, e) }}"""
+    result = lab.survey(graph)
+    found = [(fault.culprit.op, fault.count) for fault in result.findings]
+    assert (found, result.searched) == ([("ConstantOfShape", 25), ("Pow", 1)], "all")
+
+
 def test_the_branch_of_a_faulty_if_is_searched_and_the_rest_is_not_called_right(lab):
     graph = f"""(float[1,1,5] x) => (float[?,?,?] y) <int64 e = {{2}}, bool c = {{1}}> {{
       y = If <then_branch = t () => (float[?,?,?] a) {{ p = Pow (x, e)  a = {POOL} (p) }},

@@ -9,6 +9,7 @@ from pytest_tvm.core.result import Status
 from pytest_tvm.diagnosis.location import Location
 from pytest_tvm.judging.judge import Judge
 from pytest_tvm.models.graph import holds, small_array, writes
+from pytest_tvm.models.surroundings import Surroundings
 from pytest_tvm.reduce.cuts import cut_after_the_error, needed_without, parts_with
 from pytest_tvm.reduce.reducer import Reducer
 
@@ -19,22 +20,33 @@ def nodes_at_fault(judge: Judge, location: Location, scratch: Path) -> list[int]
     nodes = whole.model.graph.node
     found = [index for index, node in enumerate(nodes) if holds(node, culprit.op, culprit.node)][:1]
     others = [i for i, n in enumerate(nodes) if n.op_type == culprit.op and i not in found]
-    # A fault that needs several nodes, or the whole time limit, is found again in its turn.
-    is_local = whole.symptom.op == culprit.op or len(location.smallest.model.graph.node) == 1
     # Each may stand otherwise with the other build, but a converter is there for all or for none.
     if judge.rival and whole.status is not Status.UNSUPPORTED:
         return found
-    if not (found and others and is_local and whole.is_reducible) or whole.status is Status.TIMEOUT:
+    # A fault that takes the whole time limit is found again in its turn.
+    if not (found and others and whole.is_reducible) or whole.status is Status.TIMEOUT:
         return found
+    needed, raiser = len(location.smallest.model.graph.node), whole.symptom.op
     reducer = Reducer(judge, whole, scratch / "alike")
     seen: dict[object, bool] = {}
-    for index in others:
-        for model, feed in parts_with(reducer, [index]):
+
+    def shows_in(indices: list[int]) -> bool | None:
+        """None if those nodes cannot be cut out."""
+        shows = None
+        for model, feed in parts_with(reducer, indices):
             if (key := _without_names(model)) not in seen:
                 seen[key] = reducer.shows_in(model, feed)
-            if seen[key]:
-                found.append(index)
-                break
+            shows = shows or seen[key]
+        return shows
+
+    if raiser == culprit.op or needed == 1:
+        found += [index for index in others if shows_in([index])]
+    if whole.status is Status.IMPORT_ERROR and raiser:
+        around = Surroundings(whole.model.graph)
+        for index in [each for each in others if each not in found]:
+            if (way := around.way_to(raiser, index, needed)) and shows_in(around.with_sizes(way)):
+                is_needed = way == [index] or shows_in(around.with_sizes(way[1:], index)) is False
+                found += [index] * is_needed
     return found
 
 
@@ -69,12 +81,15 @@ def _writing(finding: Finding, names: set[str]) -> list[int]:
     return [index for index, node in enumerate(nodes) if not names.isdisjoint(node.output)]
 
 
-def _without_names(single: ModelProto) -> object:
-    """Equal for the same node in each layer of a network."""
-    graph = single.graph
-    kinds = {value.name: value.type.SerializeToString() for value in graph.input}
+def _without_names(part: ModelProto) -> object:
+    """Equal for the same nodes in each layer of a network."""
+    graph = part.graph
+    kinds: dict[str, object] = {value.name: value.type.SerializeToString() for value in graph.input}
     for tensor in graph.initializer:
-        value = small_array(tensor)
-        kinds[tensor.name] = repr((tensor.data_type, list(tensor.dims), value)).encode()
-    attributes = (each.SerializeToString() for each in graph.node[0].attribute)
-    return *map(kinds.get, graph.node[0].input), *attributes, len(graph.output)
+        kinds[tensor.name] = repr((tensor.data_type, list(tensor.dims), small_array(tensor)))
+    nodes = []
+    for place, node in enumerate(graph.node):
+        attributes = (each.SerializeToString() for each in node.attribute)
+        nodes.append((node.op_type, *map(kinds.get, node.input), *attributes))
+        kinds |= {name: (place, position) for position, name in enumerate(node.output)}
+    return *nodes, len(graph.output)

@@ -1,6 +1,7 @@
 """Cutting a set of nodes out of a model, with real values in place of what is cut away."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -125,6 +126,11 @@ class Cutter:
         self._inputs = {value.name: value for value in fed_inputs(graph)}
         self._outputs = {output.name for output in graph.output}
         self._used = set(used_values(graph))
+
+    @cached_property
+    def variable(self) -> set[str]:
+        """The values that the inputs' content can change."""
+        return data_dependent(self._model.graph, through_shapes=False)
 
     def cut(
         self,

@@ -143,12 +143,10 @@ def parts_with(
     reducer: Reducer, indices: Sequence[int], *, as_inputs: bool = False
 ) -> Iterator[tuple[ModelProto, Values]]:
     """Models of these nodes alone. What TVM could have folded stays a constant, as it was."""
-    model = reducer.model
-    nodes = [model.graph.node[index] for index in indices]
-    variable = data_dependent(model.graph, through_shapes=False)
-    constants = set() if as_inputs else {n for node in nodes for n in reads(node)} - variable
+    cutter, nodes = reducer.cutter, [reducer.model.graph.node[index] for index in indices]
+    constants = set() if as_inputs else {n for node in nodes for n in reads(node)} - cutter.variable
     dims = reducer.dims if reducer.best.trial.shape_mode == "dynamic" else None
-    part = Cutter(model).cut(nodes, reducer.values, as_constants=constants, dims=dims)
+    part = cutter.cut(nodes, reducer.values, as_constants=constants, dims=dims)
     # TVM has other code for a sequence that is an input than for one that it saw being made.
     if part and all(n in reducer.feed for n, v in part[1].items() if isinstance(v, list)):
         for each in _without_derived_dims(*part, signature_of(reducer.start.model)):

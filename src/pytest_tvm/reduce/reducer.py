@@ -25,6 +25,7 @@ from pytest_tvm.core.verdict import NoVerdictError
 from pytest_tvm.isolation.client import WorkerDiedError
 from pytest_tvm.judging.judge import Judge
 from pytest_tvm.judging.refusals import REFUSALS
+from pytest_tvm.models.cutting import Cutter
 from pytest_tvm.models.graph import all_nodes, all_tensors, count_nodes
 from pytest_tvm.models.weights import weight_bytes, weights_as_inputs
 
@@ -93,6 +94,7 @@ class Reducer:
         self._kept_op = kept_op
         self._tried: set[str] = set()
         self._values: Mapping[str, Value] | None = None
+        self._cutter: tuple[Finding, Cutter] | None = None
         self._deadline = self._work_left = math.inf
         #: The second is the last one that TVM was given with its weights.
         self._best = self._seen_whole = start
@@ -107,6 +109,13 @@ class Reducer:
     @property
     def model(self) -> ModelProto:
         return self.best.model
+
+    @property
+    def cutter(self) -> Cutter:
+        """Of the best model. Making one takes a pass over all its nodes."""
+        if self._cutter is None or self._cutter[0] is not self._best:
+            self._cutter = self._best, Cutter(self.model)
+        return self._cutter[1]
 
     @property
     def feed(self) -> Values:
