@@ -50,7 +50,7 @@ def typo_in(name, worker):
 
 
 def _plant_in_a_worker():
-    file = Path(sys.argv[1], FILE_NAME)
+    file = Path(os.environ["TMPDIR"], FILE_NAME)  # the host's scratch folder
     if file.exists():
         _plant(file.read_text())
 
