@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import psutil
 
-_POLL_SECONDS = 0.5
+#: Counting the pages of large processes takes time from the run that is measured.
+_MEMORY_POLL_SECONDS = 1.0
 
 
 class Cost(NamedTuple):
@@ -26,8 +27,9 @@ class Cost(NamedTuple):
     cure_seconds: float
 
 
-def plugin(folder, *args, must_pass=True):
-    return _pytest(folder, ["--tvm-models=zoo", "--tvm-shape-modes=static", *args], must_pass)
+def plugin(folder, *args, must_pass=True, mode="static", python=sys.executable):
+    args = ["--tvm-models=zoo", f"--tvm-shape-modes={mode}", *args]
+    return _pytest(folder, args, must_pass, python)
 
 
 def explaining(folder, python, *args):
@@ -46,7 +48,8 @@ def _pytest(folder, args, must_pass, python=sys.executable):
     variables = os.environ | {"PLUGIN_REPORT": "tvm-results/report.json"}
     log, own, worker, total, cure = folder / "pytest.log", 0, 0, 0, None
     journal = folder / "tvm-results" / "cases.jsonl"
-    began = time.perf_counter()
+    journal.unlink(missing_ok=True)  # an earlier run's would show a cure at once
+    began, size = time.perf_counter(), 0
     with log.open("w") as file:
         command = [python, "-m", "pytest", "-q", *args]
         child = subprocess.Popen(command, cwd=folder, env=variables, stdout=file, stderr=file)
@@ -54,16 +57,17 @@ def _pytest(folder, args, must_pass, python=sys.executable):
     while child.poll() is None:
         time.sleep(0.01)
         if time.perf_counter() > next_poll:
-            next_poll += _POLL_SECONDS
+            next_poll += _MEMORY_POLL_SECONDS
             with contextlib.suppress(psutil.Error):
                 process = psutil.Process(child.pid)
                 family = [p.memory_full_info() for p in (process, *process.children(True))]
                 own = max(own, family[0].rss)
                 worker = max([worker, *(each.rss for each in family[1:])])
                 total = max(total, sum(each.pss for each in family))
-            with contextlib.suppress(FileNotFoundError):
-                if cure is None and b'"helps":true' in journal.read_bytes():
-                    cure = time.perf_counter() - began
+        with contextlib.suppress(FileNotFoundError):
+            if cure is None and size != (size := journal.stat().st_size):
+                is_cured = b'"helps":true' in journal.read_bytes()
+                cure = time.perf_counter() - began if is_cured else None
     seconds = time.perf_counter() - began
     if must_pass and child.returncode:
         sys.exit(f"{' '.join(command)} failed:\n{log.read_text()[-3000:]}")

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import json
 import os
 import statistics
@@ -33,6 +34,11 @@ def medians(repeats, *runs):
     ]
 
 
+def pythons():
+    """This tree's interpreter, and the one that OLD_PYTHON names, which has the last release."""
+    return sys.executable, os.environ["OLD_PYTHON"]
+
+
 def show(work, slower, faster, target):
     ratio = slower.seconds / faster.seconds
     print(f"{work}: {slower.seconds:.1f} s / {faster.seconds:.1f} s = {ratio:.2f} ({target})")
@@ -44,9 +50,27 @@ def real(repeats):
             repeats, lambda: plugin(folder, OPSETS), lambda: hand_written(folder)
         )
         show("real models, hand-written / plugin", by_hand, cold, "at least 3.5")
-        plugin(folder, OPSETS, "--tvm-cache")
-        [cached] = medians(repeats, lambda: plugin(folder, OPSETS, "--tvm-cache"))
-        show("real models, cold / cached", cold, cached, "at least 10")
+
+
+def cached(repeats):
+    """Each release has a project of its own, since the two would not share a cache."""
+    with project(zoos.real) as ours, project(zoos.real) as theirs:
+        runs = [
+            functools.partial(plugin, folder, OPSETS, "--tvm-cache", python=python)
+            for folder, python in zip((ours, theirs), pythons(), strict=True)
+        ]
+        medians(1, *runs)
+        show("a cached rerun / the last release", *medians(repeats, *runs), "at most 0.5")
+
+
+def passing(repeats):
+    with project(zoos.real) as folder:
+        for mode, target in (("static", "at most 1.25"), ("dynamic", "at most 2")):
+            runs = [
+                functools.partial(plugin, folder, mode=mode, must_pass=False, python=python)
+                for python in pythons()
+            ]
+            show(f"real models, {mode} / the last release", *medians(repeats, *runs), target)
 
 
 def small(repeats):
@@ -69,9 +93,8 @@ def rpc(repeats):
 
 
 def beside_the_release(folder, repeats):
-    """This tree's cost and cases, and then those of the interpreter that OLD_PYTHON names."""
-    pythons = [sys.executable, os.environ["OLD_PYTHON"]]
-    rounds = [[explaining(folder, python) for python in pythons] for _ in range(repeats)]
+    """This tree's cost, the last release's, and this tree's cases."""
+    rounds = [[explaining(folder, python) for python in pythons()] for _ in range(repeats)]
     (now, cases), (old, before) = (
         (Cost(*map(statistics.median, zip(*(cost for cost, _ in runs), strict=True))), runs[0][1])
         for runs in zip(*rounds, strict=True)
@@ -141,7 +164,10 @@ def scale(_repeats):
     print(f"largest worker: {many.worker_mb:.0f} MB / {few.worker_mb:.0f} MB (flat)")
 
 
-PARTS = {part.__name__: part for part in (real, small, rpc, explain_real, explain, collect, scale)}
+PARTS = {
+    part.__name__: part
+    for part in (real, cached, passing, small, rpc, explain_real, explain, collect, scale)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
