@@ -159,6 +159,7 @@ def ship(project, feed):
         )
 
 
+@pytest.mark.lengthy
 def test_shipping_three_parts(project):
     graph = """(float[N,2,2] x) => (float[N,2,2] y, float[N] z) <int64[2] axes = {1, 2}> {
         d = Det (x)  u = Unsqueeze (d, axes)  a = Mul (x, u)  b = MatMul (a, x)  y = MatMul (b, x)
@@ -225,6 +226,7 @@ def test_gating_a_pull_request_and_finding_the_commit(lab, tmp_path, monkeypatch
     assert "    culprit" in bisected.stdout.partition("is the first bad commit")[2]
 
 
+@pytest.mark.lengthy
 def test_the_walk_through(project, lab):
     lab.skip_before("0.27", "it shows a regression in TVM 0.27")
     lab.skip_if_mended(MODELS / "bugs" / "range_from_dim.onnxtxt")

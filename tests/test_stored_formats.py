@@ -109,6 +109,7 @@ def test_the_baselines_of_a_release_open_whole(path):
     assert holds(cases, stored)
 
 
+@pytest.mark.lengthy
 def test_the_script_still_shows_its_fault(tmp_path):
     script = [sys.executable, "-B", REPRODUCER / "repro.py"]
     done = subprocess.run(script, cwd=tmp_path, capture_output=True, text=True)

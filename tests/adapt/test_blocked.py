@@ -55,12 +55,14 @@ def test_adapt_cures_it_and_bare_tvm_agrees(name, project, lab):
     assert found == {name: dict.fromkeys(feeds)}
 
 
+@pytest.mark.lengthy
 def test_any_order_is_right_for_an_unsorted_top_k(project, capsys):
     (node,) = adapted("topk_unsorted").graph.node
     assert "equivalents.TopK" in capsys.readouterr().out
     assert (node.op_type, list(node.attribute)) == ("TopK", [])
 
 
+@pytest.mark.lengthy
 def test_a_mask_from_lengths_is_not_folded_where_a_length_of_one_would_change_it(project):
     text = (ZOOS / "blocked" / "length_mask.onnxtxt").read_text(encoding="utf-8")
     dividing = "w = Where(p3, fz, feats)  n = Cast<to = 1>(longest)  y = Div(w, n)"

@@ -36,6 +36,7 @@ def nightly_worker(nightly):
         yield worker
 
 
+@pytest.mark.lengthy
 def test_new_words_are_no_news_but_a_new_way_to_fail_is(project, nightly_worker, capsys):
     for name, graph in {"celu": UNSUPPORTED, "topk": TOP_K, "two": TWO_FAULTS}.items():
         project.add(f"{name}.onnx", graph)
@@ -70,6 +71,7 @@ def test_new_words_are_no_news_but_a_new_way_to_fail_is(project, nightly_worker,
     assert "two.onnx" not in changes
 
 
+@pytest.mark.lengthy
 def test_adapt_still_cures_a_celu_and_warns_once(project, nightly_worker, capsys):
     project.add("celu.onnx", UNSUPPORTED)
     project.worker = nightly_worker
@@ -79,6 +81,7 @@ def test_adapt_still_cures_a_celu_and_warns_once(project, nightly_worker, capsys
     assert err.count(WARNING) == 1
 
 
+@pytest.mark.lengthy
 def test_a_pool_serves_two_builds_side_by_side(lab, nightly):
     usual = lab.case(TOP_K)
     other = replace(usual, toolchain=replace(usual.toolchain, tvm=nightly))

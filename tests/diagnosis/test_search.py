@@ -115,6 +115,7 @@ def test_no_input_stands_in_for_a_sequence(lab):
     assert summary(result) == [("unsupported", "Celu"), ("mismatch", "SequenceInsert")]
 
 
+@pytest.mark.lengthy
 def test_each_fault_of_a_classifier_with_a_list_of_dicts_gets_its_reproducer(project):
     shutil.copy(ZOOS / "exports" / "tabular" / "sklearn_forest.onnx", project.zoo)
     project.run("--tvm-shape-modes=static")
@@ -149,6 +150,7 @@ def test_a_fault_behind_local_functions_is_found(lab):
     assert summary(lab.survey(text)) == [("unsupported", None), ("unsupported", "Celu")]
 
 
+@pytest.mark.lengthy
 def test_every_report_knows_every_fault(project, capsys):
     """A night on which a new fault comes behind a known one, and then one of three is mended."""
     two = (IN_A_ROW % 2).replace("Pow (c, e)", "Relu (c)")
@@ -204,6 +206,7 @@ def test_the_nodes_of_local_functions_count_in_what_was_compared(lab):
     assert lab.survey(text).checked == 0.75
 
 
+@pytest.mark.lengthy
 def test_a_search_that_ends_early_or_only_compiles_drops_no_cause_that_it_cannot_see(project):
     project.add("m.onnx", IN_A_ROW % 2)
     options = ["--tvm-baseline=b.toml", "--tvm-update-baseline", "--tvm-reduce=0"]

@@ -206,6 +206,7 @@ def test_a_model_that_was_just_written_is_read_again(bench, monkeypatch):
     assert bench.open().recall(file) is None
 
 
+@pytest.mark.lengthy
 def test_an_unchanged_rerun_imports_no_onnx_and_starts_no_host(project, settled):
     project.add("relu.onnx", RELU)
     project.run("--tvm-cache")

@@ -26,6 +26,7 @@ def make_it_fast_once(baseline):
     baseline.write_text(text)
 
 
+@pytest.mark.lengthy
 def test_each_pass_is_timed_even_with_a_shared_build_or_a_cache(project):
     project.add("net.onnx", NET)
     project.add("celu.onnx", UNSUPPORTED)
@@ -71,6 +72,7 @@ def test_slow_kernels_have_their_onnx_nodes_and_generic_code_is_called_so(projec
     better.stdout.no_fnmatch_line("*generic code*")
 
 
+@pytest.mark.lengthy
 def test_a_slowdown_from_its_baseline_to_its_acceptance(project, capsys):
     project.add("net.onnx", NET)
     baseline = project.path / "base.toml"

@@ -51,6 +51,7 @@ def far_ahead(project, two_cores, monkeypatch):
     return begin
 
 
+@pytest.mark.lengthy
 def test_cases_that_are_checked_ahead_end_as_they_otherwise_do(project, far_ahead):
     project.add("a.onnx", BATCHED_RELU)
     project.add("b.onnx", UNSUPPORTED)

@@ -104,6 +104,7 @@ def digest(seed):
     return hashlib.sha256(b"".join(parts)).hexdigest()
 
 
+@pytest.mark.lengthy
 def test_another_process_draws_the_same_bytes_without_tvm():
     code = f"""
 import hashlib, sys

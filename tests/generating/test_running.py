@@ -24,6 +24,7 @@ def project(project, monkeypatch):
     return project
 
 
+@pytest.mark.lengthy
 def test_failures_are_known_by_cause_and_passes_are_counted(project, capsys):
     def run(seed, *args):
         options = f"--tvm-seed={seed}", f"--tvm-out=out{seed}", "--tvm-baseline=known.toml"

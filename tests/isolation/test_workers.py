@@ -51,6 +51,7 @@ def test_a_limit_that_onnxruntime_breaks_is_not_charged_to_tvm(lab):
     )
 
 
+@pytest.mark.lengthy
 def test_a_case_that_crashes_and_is_reduced_is_prepared_once(project):
     """The stored inputs are ruined by the first compile, so preparing again would fail."""
     project.add("m.onnx", "(float[3] x) => (float[3] y) { a = Neg (x)  y = Sigmoid (a) }")
@@ -128,6 +129,7 @@ def test_a_stopped_pytest_leaves_no_child_even_in_native_code(project, how):
     assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
 
 
+@pytest.mark.lengthy
 @pytest.mark.skipif(client.START_METHOD != "fork", reason="elsewhere each host imports TVM")
 def test_a_further_host_is_a_fork_that_outlives_the_first(tmp_path):
     first = client.Worker(tmp_path, threads=2)

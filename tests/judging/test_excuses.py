@@ -17,6 +17,7 @@ def in_both_branches(inputs, kind, constants, body):
     return IN_A_BRANCH.format(inputs=inputs, kind=kind, constants=constants, body=body, other=other)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("parts", "settings", "status", "words"),
     [

@@ -129,6 +129,7 @@ def test_without_inner_values_each_part_of_an_output_has_its_own_scale(lab):
     assert (verdict.status, verdict.finding.hidden.cover) == ("mismatch", Cover.SCALE)
 
 
+@pytest.mark.lengthy
 def test_a_hidden_fault_is_news_that_says_tvm_did_not_change(project):
     project.add("m.onnx", CLOSED)
     project.pytester.syspathinsert(ZOOS.parent)

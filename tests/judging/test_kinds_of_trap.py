@@ -271,6 +271,7 @@ def test_a_local_function_with_a_standard_name_is_not_that_operators_fault(lab):
     assert finding.message.startswith("TVM does not inline the model's local functions (Relu)")
 
 
+@pytest.mark.lengthy
 def test_no_cut_makes_up_a_dim(lab):
     graph = """(float[N,1,T] x, float[1,1,5] w, float[1,1,4] v) => (int64 n)
         <int64 zero = {0}, int64[1] lo = {0}, int64[1] hi = {-3}, int64[1] ax = {2}> {

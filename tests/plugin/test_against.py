@@ -54,6 +54,7 @@ def other(tmp_path):
     return f"--tvm-against={copy_of_tvm(tmp_path / 'other', RENAMED, OTHER)}"
 
 
+@pytest.mark.lengthy
 def test_only_what_is_worse_here_is_red(project, other, lab):
     lab.skip_if_mended(IMPORT_ERROR)
     models = {"same": RELU, "broke": IMPORT_ERROR, "mended": SIGNED, "behind": BEHIND}
@@ -115,6 +116,7 @@ def test_a_regression_is_found_behind_many_layers_that_both_builds_lack(project,
     assert faults == [("Celu", "known"), ("Pow", "new")]
 
 
+@pytest.mark.lengthy
 def test_a_baseline_records_the_regressions_alone_and_then_accepts_them(project, other, lab):
     lab.skip_if_mended(IMPORT_ERROR)
     project.add("broke.onnx", IMPORT_ERROR)
@@ -127,6 +129,7 @@ def test_a_baseline_records_the_regressions_alone_and_then_accepts_them(project,
     assert result.ret == 0
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("spec", "complaint"),
     [

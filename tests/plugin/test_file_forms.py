@@ -74,6 +74,7 @@ def add_broken_forms(zoo):
     }
 
 
+@pytest.mark.lengthy
 def test_every_form_in_one_read_only_zoo(project):
     zoo = project.zoo
     good = add_good_forms(zoo, project.path / "store")

@@ -1,3 +1,4 @@
+import pytest
 from harness_kit import RELU
 
 LOADED = """
@@ -17,6 +18,7 @@ def test_unused_it_imports_nothing_writes_nothing_and_says_nothing(project):
     assert not (project.path / "tvm-results").exists()
 
 
+@pytest.mark.lengthy
 def test_a_tvm_that_cannot_be_imported_stops_the_run_and_blames_no_model(project):
     project.add("a.onnx", RELU)
     project.add("b.onnx", RELU)

@@ -135,6 +135,7 @@ def assert_reports_the_first_case(project, out):
     assert (project.path / "tvm-results/mine.txt").exists()
 
 
+@pytest.mark.lengthy
 def test_a_second_run_is_refused_and_ctrl_c_ends_the_first_which_never_imported_tvm(project, start):
     def second_run(_):
         result = project.run()
@@ -180,6 +181,7 @@ def test_a_stop_signal_leaves_the_reports_and_no_unpacked_archive(project, start
     assert FIRST in (project.path / "baseline.toml").read_text()
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     "how", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)]
 )

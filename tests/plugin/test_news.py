@@ -3,6 +3,7 @@
 import re
 import tomllib
 
+import pytest
 from harness_kit import BATCHED_RELU, RELU, UNSUPPORTED
 
 from pytest_tvm.cli import main
@@ -20,6 +21,7 @@ def recorded(project):
     return tomllib.loads((project.path / "baseline.toml").read_text())
 
 
+@pytest.mark.lengthy
 def test_a_bad_night_is_told_alike_everywhere(project, capsys):
     for size, name in enumerate(("regressed", "deleted", "broken", "moved"), 1):
         project.add(f"{name}.onnx", relu(size), 17)

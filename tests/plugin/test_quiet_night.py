@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from harness_kit import RELU, UNSUPPORTED
 
 from pytest_tvm.adapt.remedies import Remedies
@@ -11,6 +12,7 @@ BLOCKED = "(float[2,2] x) => (float y) { y = Det (x) }"
 CELU = "zoo/celu.onnx::opset18-static"
 
 
+@pytest.mark.lengthy
 def test_an_update_adds_the_workaround_and_a_quiet_night_has_it_for_nothing(project, monkeypatch):
     for name, graph in {"relu": RELU, "celu": UNSUPPORTED, "det": BLOCKED}.items():
         project.add(f"{name}.onnx", graph)

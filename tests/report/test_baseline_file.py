@@ -425,6 +425,7 @@ def test_the_users_words_outlive_a_gone_case(file):
     assert file.text.endswith(f'{HEADER}# {{ owner = "kim" }}\n# beside\n')
 
 
+@pytest.mark.lengthy
 def test_a_large_file_takes_another_release(file):
     results = [result(model=f"zoo/{n // 4}.onnx", opset=n % 4) for n in range(1000)]
     file.update(*results)

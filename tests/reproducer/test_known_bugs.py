@@ -19,6 +19,7 @@ def test_the_page_lists_what_the_package_knows():
     assert f"these {len(known)} bugs" in page
 
 
+@pytest.mark.lengthy
 def test_a_bug_is_matched_only_with_what_it_needs(lab):
     finding = lab.check(MISMATCH).finding
     assert matching(Diagnosis.as_seen(finding)) == known_bugs()["maxpool_same_lower_odd"]

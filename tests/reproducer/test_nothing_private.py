@@ -193,7 +193,7 @@ HOLDERS = [of_every_dtype, with_strings_and_a_sequence, with_bodies, fitted]
 @pytest.mark.parametrize(
     ("makers", "options", "causes"),
     [
-        (HOLDERS, ["--tvm-reduce=0", "--tvm-findings=1"], 4),
+        pytest.param(HOLDERS, ["--tvm-reduce=0", "--tvm-findings=1"], 4, marks=pytest.mark.lengthy),
         ([behind_a_fault], ["--tvm-reduce=0", "--tvm-findings=2"], 2),
         pytest.param([*HOLDERS, behind_a_fault], [], 6, marks=pytest.mark.slow),
     ],

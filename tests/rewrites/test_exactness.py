@@ -68,6 +68,7 @@ def test_a_rewritten_trap_keeps_its_results(name):
     assert faults(*pair_of(name)) == dict.fromkeys(feeds_of(name))
 
 
+@pytest.mark.lengthy
 def test_tvm_gets_the_edges_right(lab):
     """The traps that only TVM shows, and a few forms. tests/long/test_forms.py has the rest."""
     traps = (

@@ -49,6 +49,7 @@ def test_a_mistyped_rewrite_is_refused(project, name, advice):
     result.stderr.fnmatch_lines([advice])
 
 
+@pytest.mark.lengthy
 def test_the_command_that_a_failure_prints_writes_a_model_that_passes(project, capsys):
     both = """(float[N,3] x) => (float[N,3] y, float[N,3] a) <int64 e = {2}> {
       a = Celu (x)  y = Pow (a, e) }"""
@@ -64,6 +65,7 @@ def test_the_command_that_a_failure_prints_writes_a_model_that_passes(project, c
     project.pytest("--tvm-models=zoo.my model.tvm.onnx").assert_outcomes(passed=2)
 
 
+@pytest.mark.lengthy
 def test_adapt_freezes_only_the_dim_that_it_must(project, capsys):
     steps = """(float[T,N,1] x) => (float[1,N,1] h) <float[1,3,1] w = {0.5, -1, 2}> {
       y, h = GRU <hidden_size = 1> (x, w, w) }"""
@@ -83,6 +85,7 @@ def test_adapt_keeps_a_weight_that_the_stored_data_overrides(project):
     assert onnx.numpy_helper.to_array(weight).tolist() == [1, 2]
 
 
+@pytest.mark.lengthy
 def test_a_rewrite_of_the_users_is_never_served_from_the_cache(project):
     project.add("relu.onnx", RELU)
     (project.path / "own_rewrites.py").write_text("def same(model):\n    return model")

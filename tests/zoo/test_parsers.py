@@ -111,6 +111,7 @@ def test_any_setting_is_kept_or_refused_by_origin(key, value):
         assert msgspec.to_builtins(outcome)[key] == value
 
 
+@pytest.mark.lengthy
 @quick
 @given(NAMES.filter(lambda name: "/" not in name), st.text(max_size=6), SIZES)
 def test_suggested_lines_read_back(stem, name, shape):

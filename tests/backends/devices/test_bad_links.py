@@ -41,6 +41,7 @@ def relay(server, fates):
         listener.shutdown(socket.SHUT_RDWR)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     "fates", [["drop", "drop"], pytest.param(["stall"], marks=pytest.mark.slow)], ids=str
 )
@@ -53,6 +54,7 @@ def test_trouble_that_passes_is_no_fault(project, servers, fates):
     assert "did not show again" in case["notes"][-1]
 
 
+@pytest.mark.lengthy
 def test_a_link_that_keeps_dropping_stops_the_run(project, servers):
     project.add("m.onnx", NEG)
     with relay(servers.start(), [None, *["drop"] * 20]) as option:

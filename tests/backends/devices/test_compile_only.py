@@ -19,6 +19,7 @@ NONE = "--tvm-device=none"
 LIBRARIES = {"tvm": "0.27.0"}
 
 
+@pytest.mark.lengthy
 def test_every_kind_of_target_compiles_without_its_device(project):
     project.add("pool.onnx", MISMATCH)
     targets = ["cuda", "opencl", "metal", "webgpu", "rocm", "llvm -mtriple=riscv64-linux-gnu"]
@@ -31,6 +32,7 @@ def test_every_kind_of_target_compiles_without_its_device(project):
     )
 
 
+@pytest.mark.lengthy
 def test_a_fault_in_a_gpus_schedule_has_a_reproducer_that_needs_no_gpu(project):
     shutil.copy(ZOOS / "traps" / "gpu_schedule_fails.onnxtxt", project.zoo)
     project.run(NONE, "--tvm-target=cuda", "--tvm-reduce=0", "--tvm-findings=1")

@@ -60,6 +60,7 @@ def when_a_kernel_is_loaded(server, act):
     return thread
 
 
+@pytest.mark.lengthy
 def test_a_zoo_runs_on_a_server_and_its_reproducer_does_too(project, servers, monkeypatch):
     server = servers.start(key="hush")
     project.add("batched.onnx", BATCHED_RELU)
@@ -87,6 +88,7 @@ def test_a_zoo_runs_on_a_server_and_its_reproducer_does_too(project, servers, mo
     assert project.pytester.run(sys.executable, folder / "repro.py").ret == 125
 
 
+@pytest.mark.lengthy
 def test_a_tracker_hands_out_a_server_that_can_be_timed(project, servers):
     pytest.importorskip("tornado")
     tracker = servers.start(is_tracker=True)
@@ -99,6 +101,7 @@ def test_a_tracker_hands_out_a_server_that_can_be_timed(project, servers):
     project.run(f"{option}bored").stderr.fnmatch_lines(["*no free server with the key 'bored'*"])
 
 
+@pytest.mark.lengthy
 def test_a_crash_is_that_cases_failure_and_the_run_goes_on(project, servers):
     server = servers.start()
     project.add("a.onnx", SIGMOID)
@@ -131,6 +134,7 @@ def test_a_hang_is_that_cases_failure_and_frees_the_device(project, servers):
     assert hang["message"] == "over 3 s (--tvm-timeout) while running"
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("comes_back", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_server_that_is_killed_inside_a_kernel_is_not_tvms_fault(project, servers, comes_back):
     server = servers.start()
@@ -180,6 +184,7 @@ def test_the_server_of_the_docs_serves_and_listens_on_loopback_only(project):
             kill_tree(server.pid)
 
 
+@pytest.mark.lengthy
 def test_a_device_that_cannot_serve_stops_the_run_before_any_case(project, servers):
     project.add("relu.onnx", RELU)
 
