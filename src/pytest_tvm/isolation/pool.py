@@ -26,6 +26,8 @@ from pytest_tvm.isolation.tasks import Task, TaskQueue
 #: A host that is no fork takes seconds to start, which a shorter run would not win back.
 SECONDS_BEFORE_SPARES = 0.0 if START_METHOD == "fork" else 2.0
 _POLL_SECONDS = 0.25
+#: A thread that is busy in this process gets no further job, so Ctrl-C need not wait for it.
+_SECONDS_TO_STOP = 3.0
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -165,7 +167,10 @@ class Pool:
         with self._hiring:
             self._is_closed = True
         self._queue.close()
+        deadline = time.monotonic() + _SECONDS_TO_STOP
         while busy := [thread for thread in self._spares if thread and thread.is_alive()]:
+            if time.monotonic() > deadline:
+                break
             for thread in busy:  # all at once, since one may wait for another
                 self._spares[thread].interrupt()
             busy[0].join(0.05)
