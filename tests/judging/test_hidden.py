@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from gates import GATES, buried
-from harness_kit import ZOOS, proto
+from harness_kit import MODELS, ZOOS, proto
 
 from pytest_tvm.core.inside import Cover
 
@@ -157,6 +157,15 @@ def test_stale_memory_shows_every_time_and_in_the_script(project, lab):
     assert "ReduceSum returns uninitialized memory" in (folder / "ISSUE.md").read_text()
     script = subprocess.run([sys.executable, folder / "repro.py"], capture_output=True, text=True)
     assert (script.returncode, "77." in script.stderr) == (1, True)
+
+
+def test_what_onnxruntime_writes_into_its_inputs_is_not_taken_for_stale_memory(lab):
+    feed = {name: np.ones(2, "f") for name in ("scale", "bias", "mean")}
+    feed["x"] = np.arange(8, dtype="f").reshape(4, 2)
+    path = MODELS / "bugs" / "batchnorm_training.onnxtxt"
+    lab.skip_if_mended(path, feeds=(feed,))
+    finding = lab.check(path, feeds=(feed,)).finding
+    assert (finding.is_stale, finding.sample.feed["mean"].tolist()) == (False, [1, 1])
 
 
 def test_a_hidden_fault_is_shown_by_what_feeds_it_and_the_rest_is_still_searched(lab):

@@ -1,5 +1,6 @@
 """onnxruntime."""
 
+import copy
 import ctypes
 import functools
 import os
@@ -74,7 +75,8 @@ class Session:
     def run(self, feed: Values) -> Values:
         with foreign_errors(RefusalError):
             if self.speaks_numpy:
-                outputs = self._session.run(None, feed)
+                # A copy, since a BatchNormalization that trains writes into its inputs.
+                outputs = self._session.run(None, copy.deepcopy(feed))
             else:
                 raw = {name: _to_ort(value) for name, value in feed.items()}
                 outputs = list(map(_from_ort, self._session.run_with_ort_values(None, raw)))
@@ -86,7 +88,7 @@ class Session:
         if self.speaks_numpy and all(isinstance(each, np.ndarray) for each in feed.values()):
             binding = self._session.io_binding()  # so that nothing is copied
             for name, array in feed.items():
-                binding.bind_cpu_input(name, array)
+                binding.bind_cpu_input(name, array.copy())
             for name in self._names:
                 binding.bind_output(name)
             run = functools.partial(self._session.run_with_iobinding, binding)
