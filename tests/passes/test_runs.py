@@ -68,7 +68,7 @@ def test_the_issue_leads_with_the_module_before_and_after_the_pass(project, lab)
     project.run("--tvm-pipeline=AdjustMatmulOrder+ConvertLayout+FuseTIR").assert_outcomes(failed=2)
     wrong, error = project.report()["cases"]
     assert wrong["cause"] == "convertlayout-layernormalization-mismatch"
-    assert error["cause"].startswith("adjustmatmulorder-compile-error-")
+    assert error["cause"] == "adjustmatmulorder-invalid-module"
 
     def read(case, file):
         assert case["reduction"]["verified"] == "verified"

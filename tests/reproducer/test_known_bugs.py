@@ -33,6 +33,5 @@ def test_each_bugs_model_matches_it(lab, name):
     lab.skip_before("0.27", "earlier releases raise an error for some")
     path = MODELS / "bugs" / f"{name}.onnxtxt"
     mode = "dynamic" if name == "negative_start_to_shape" else "static"
-    lab.skip_if_mended(path, shape_mode=mode)
-    finding = lab.check(path, shape_mode=mode).finding
+    finding = lab.reduce(lab.locate(path, shape_mode=mode))  # so that the node's values show
     assert matching(Diagnosis.as_seen(finding)) == known_bugs()[name]

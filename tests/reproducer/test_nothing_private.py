@@ -99,9 +99,11 @@ def with_bodies(mark):
 
 
 def fitted(mark):
+    """The offsets are negative, so that the signs of what is computed are the same for any seed."""
+    offsets = ", ".join(map(str, -mark("f", 2)))
     text = f"""<ir_version: 8, opset_import: ["" : 18, "ai.onnx.ml" : 3]>
     g (float[1,2] x, int64[1] s) => (float[1,1] y, string[1] z) {{
-      a = ai.onnx.ml.Scaler <offset = [{mark.text("f", 2)}], scale = [{mark.text("f", 2)}]> (x)
+      a = ai.onnx.ml.Scaler <offset = [{offsets}], scale = [{mark.text("f", 2)}]> (x)
       b = ai.onnx.ml.Binarizer <threshold = {mark.text("f", 1)}> (a)
       y = ai.onnx.ml.LinearRegressor <coefficients = [{mark.text("f", 2)}]> (b)
       z = ai.onnx.ml.LabelEncoder <values_strings = ["{mark.text("O", 1)}"],
