@@ -56,7 +56,8 @@ def test_adapt_cures_it_and_bare_tvm_agrees(name, project, lab):
 
 
 @pytest.mark.lengthy
-def test_any_order_is_right_for_an_unsorted_top_k(project, capsys):
+def test_any_order_is_right_for_an_unsorted_top_k(project, lab, capsys):
+    lab.skip_before("0.26", "its TopK gives int32 indices")
     (node,) = adapted("topk_unsorted").graph.node
     assert "equivalents.TopK" in capsys.readouterr().out
     assert (node.op_type, list(node.attribute)) == ("TopK", [])

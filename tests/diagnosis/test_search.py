@@ -61,6 +61,7 @@ def test_fifty_nodes_with_one_cause_are_one_finding(lab, use):
 
 def test_a_fault_that_needs_its_neighbours_in_every_layer_hides_none_behind_it(lab):
     """There are more layers than the search has rounds, and `fine` is of the culprit's kind."""
+    lab.skip_before("0.26", "it fails at the Gather")
     layer = """s{1} = Shape (v{0})  n{1} = Gather (s{1}, first)  z{1} = ConstantOfShape (n{1})
         c{1} = Concat <axis = 0> (v{0}, z{1})  r{1} = Reshape (c{1}, pairs)
         v{1} = ReduceSum <keepdims = 0> (r{1}, last)"""

@@ -71,6 +71,7 @@ def test_a_rewritten_trap_keeps_its_results(name):
 @pytest.mark.lengthy
 def test_tvm_gets_the_edges_right(lab):
     """The traps that only TVM shows, and a few forms. tests/long/test_forms.py has the rest."""
+    lab.skip_before("0.27", "earlier releases cannot import some of them")
     traps = (
         "causal_mask_empty_past mha_f16_large onehotencoder_nan relu_hides_nan slice_above_table"
     )

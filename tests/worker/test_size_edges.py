@@ -138,6 +138,7 @@ def test_a_fault_at_an_edge_fails_the_case(lab, name, rewrite, op, edge):
     ],
 )
 def test_a_slice_that_must_clamp_is_right_or_caught(lab, name, is_edge):
+    lab.skip_before("0.27", "earlier releases fail on these at any size")
     verdict = lab.check(EDGES / f"{name}.onnxtxt", shape_mode="dynamic", rewrite="fold")
     if verdict.finding:
         assert is_edge(verdict.finding.whole_sample.shapes)
