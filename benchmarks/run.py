@@ -75,14 +75,14 @@ def passing(repeats):
 
 def small(repeats):
     with project(zoos.small) as folder:
-        serial, by_hand, parallel = medians(
+        plain, by_hand, parallel = medians(
             repeats,
             lambda: plugin(folder),
             lambda: hand_written(folder),
             lambda: plugin(folder, "-n2"),
         )
-    show("300 small models, plugin / hand-written", serial, by_hand, "at most 1")
-    show("300 small models, serial / -n 2", serial, parallel, "at least 1.6")
+    show("300 small models, plugin / hand-written", plain, by_hand, "at most 1")
+    show("300 small models, plain / -n 2", plain, parallel, "1, since both use every core")
 
 
 def rpc(repeats):
