@@ -105,7 +105,8 @@ class Worker:
             "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
             "ORT_DISABLE_TELEMETRY": "1",
             # Huge pages: faulting in small ones takes longer than copying weights into them.
-            "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+            # With a fixed threshold, glibc hands back each large block that is freed.
+            "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=1048576",
             **os.environ,
             "OPENBLAS_NUM_THREADS": "1",  # a thread pool in the host would make forking unsafe
             "TMPDIR": str(self.scratch),
