@@ -36,7 +36,8 @@ def nodes_at_fault(judge: Judge, location: Location, scratch: Path) -> list[int]
         for model, feed in parts_with(reducer, indices):
             if (key := _without_names(model)) not in seen:
                 seen[key] = reducer.shows_in(model, feed)
-            shows = shows or seen[key]
+            if shows := seen[key]:
+                break
         return shows
 
     if raiser == culprit.op or needed == 1:
